@@ -1,0 +1,20 @@
+"""The paper's Table 3: `pairs:mnli,snli`, `pairs:rte,qqp`, `pairs:mrpc,scitail`, or reversed."""
+
+from ml_collections import ConfigDict
+
+from dadee_jax.config import apply_preset, default_config, domain_pair
+
+TASKS = ["mnli", "snli", "rte", "qqp", "mrpc", "scitail"]
+
+
+def get_config(arguments: str = "") -> ConfigDict:
+    source, target, preset = domain_pair(arguments, TASKS)
+    config = apply_preset(default_config(), preset)
+    config.source.path = f"pairs:{source}"
+    config.target.path = f"pairs:{target}"
+    config.target.test_path = f"pairs:{target}/test"
+    if preset == "cpu":  # MNLI, SNLI and QQP have 360,000 pairs or more.
+        config.source.max_examples = 4000
+        config.source.max_validation_examples = 1000
+        config.target.max_test_examples = 3000
+    return config

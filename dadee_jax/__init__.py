@@ -1,0 +1,31 @@
+"""Unsupervised domain adaptation with early exits. Only the names in `__all__` are public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dadee_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from dadee_jax.config import default_config, load_config
+    from dadee_jax.experiments.loading import load
+    from dadee_jax.experiments.run import run
+
+__all__ = ["InputError", "default_config", "load", "load_config", "run"]
+
+# Imported on first use, so that `dadee inspect` and `--help` never wait for JAX.
+_HOMES = {
+    "default_config": "config",
+    "load": "experiments.loading",
+    "load_config": "config",
+    "run": "experiments.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dadee_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"dadee_jax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

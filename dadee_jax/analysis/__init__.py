@@ -1,0 +1,1 @@
+"""Scores and the ways of showing them."""

@@ -1,0 +1,65 @@
+"""Accuracy, F1 and the speed-up in layers, from predictions as class indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """Macro-F1 averages over the classes that occur or are predicted, as scikit-learn's does."""
+    hits, claimed, support = (
+        np.bincount(x, minlength=len(names))
+        for x in (labels[predicted == labels], predicted, labels)
+    )
+    f1 = 2 * hits / np.maximum(claimed + support, 1)
+    return {
+        "accuracy": float(hits.sum() / len(labels)),
+        "macro_f1": float(f1[claimed + support > 0].mean()),
+        "per_class": {
+            name: {
+                "precision": float(hits[i] / claimed[i]) if claimed[i] else None,
+                "recall": float(hits[i] / support[i]) if support[i] else None,
+                "f1": float(f1[i]),
+                "support": int(support[i]),
+            }
+            for i, name in enumerate(names)
+        },
+    }
+
+
+def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
+    """The paper's speed-up (section 4.3). Exits count from 1."""
+    return float(num_layers / exit_layers.mean())
+
+
+def describe(
+    predicted: np.ndarray,
+    exit_layers: np.ndarray,
+    labels: np.ndarray | None,
+    names: Sequence[str],
+    num_layers: int,
+) -> dict[str, Any]:
+    """One row of the results. Texts with the label -1 have none, and are not scored."""
+    scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
+    if labels is not None and (known := labels >= 0).any():
+        scores = label_scores(predicted[known], labels[known], names)
+    shares = np.bincount(predicted, minlength=len(names)) / len(predicted)
+    return scores | {
+        "speedup": layer_speedup(exit_layers, num_layers),
+        "exits_per_layer": np.bincount(exit_layers - 1, minlength=num_layers).tolist(),
+        "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
+    }
+
+
+def paired_gain(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+    """The change in accuracy on the same texts, with Agresti and Min's 95% interval."""
+    gained, lost = (after & ~before).sum() + 0.5, (before & ~after).sum() + 0.5
+    count = len(before) + 2
+    margin = 1.96 * np.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
+    centre = (gained - lost) / count
+    return {
+        "mean": float(after.mean() - before.mean()),
+        "low": float(max(centre - margin, -1)),
+        "high": float(min(centre + margin, 1)),
+    }

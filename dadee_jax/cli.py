@@ -1,0 +1,120 @@
+"""The `dadee` command: flags only. Each subcommand imports what it needs, so `inspect` is quick."""
+
+import argparse
+import dataclasses
+import sys
+import typing
+from collections.abc import Sequence
+
+from dadee_jax.console import Parser, format_facts, run_command
+from dadee_jax.settings import DEFAULT_DATA_DIR, Format, Reading
+
+_RUN = "a run's folder, an export, or a zip of either"
+
+
+def _inspect(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.inspect_file import describe_file, print_rows
+    from dadee_jax.data.columns import Request
+    from dadee_jax.data.reader import open_dataset
+
+    dataset = open_dataset(flags.file, Request(_reading(flags)), flags.data_dir)
+    if flags.rows:
+        print_rows(dataset)
+    else:
+        print(format_facts(describe_file(dataset)))
+
+
+def _predict(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.predict_file import Job, predict_file
+
+    job = Job(
+        run=flags.run,
+        file=flags.file,
+        output=None if flags.output == "-" else flags.output,
+        output_format=flags.output_format,
+        reading=_reading(flags),
+        data_dir=flags.data_dir,
+        stage=flags.stage,
+        exit=flags.threshold,
+    )
+    predict_file(job)
+
+
+def _export(flags: argparse.Namespace) -> None:
+    from dadee_jax.experiments.export import export
+
+    export(flags.run, flags.dir, flags.stage)
+    print(f"Exported to {flags.dir}")
+
+
+def _info(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.describe_run import describe_run
+
+    print(describe_run(flags.run))
+
+
+def _reading(flags: argparse.Namespace) -> Reading:
+    return Reading(**{f.name: getattr(flags, f.name, None) for f in dataclasses.fields(Reading)})
+
+
+def _threshold(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return value
+
+
+def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading (each is worked out if not given)").add_argument
+    add("--text-column", metavar="NAME")
+    add("--text-pair-column", metavar="NAME")
+    add("--format", choices=typing.get_args(Format))
+    add("--encoding", help="for example cp1251")
+    add("--sheet", help="of a workbook")
+    add("--data-dir", default=DEFAULT_DATA_DIR, help="holds the named data sets")
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="dadee", description="To train, run python -m dadee_jax.main.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: object, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(action=action)
+        return subparser
+
+    inspect = command("inspect", _inspect, "show what was understood of a file")
+    inspect.add_argument("file")
+    inspect.add_argument("--rows", action="store_true", help="print each row as a line of JSON")
+    inspect.add_argument("--label-column", metavar="NAME")
+
+    predict = command("predict", _predict, "classify every row of a file")
+    predict.add_argument("run", help=_RUN)
+    predict.add_argument("file", nargs="?", default="-", help="default: standard input")
+    predict.add_argument("-o", "--output", help="a .csv or .jsonl file (default: standard output)")
+    predict.add_argument("--output-format", choices=("csv", "jsonl"))
+    predict.add_argument(
+        "--threshold", type=_threshold, help="instead of the run's; 1 is full depth"
+    )
+
+    export = command("export", _export, "write a folder to share, which transformers opens too")
+    export.add_argument("run", help=_RUN)
+    export.add_argument("dir")
+
+    command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
+    for reads_files in (inspect, predict):
+        _add_reading_flags(reads_files)
+    for loads_model in (predict, export):
+        loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def dispatch() -> None:
+        flags = _parser().parse_args(argv)
+        flags.action(flags)
+
+    return run_command(dispatch)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

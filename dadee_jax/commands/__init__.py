@@ -1,0 +1,1 @@
+"""What the `dadee` subcommands do, apart from their flags."""

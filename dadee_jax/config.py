@@ -1,0 +1,123 @@
+"""Finds and runs config files, and applies `--config.key=value` overrides to them."""
+
+import ast
+import dataclasses
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from dadee_jax.errors import InputError
+from dadee_jax.schema import field_hints, suggest
+from dadee_jax.settings import Settings
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def default_config() -> ConfigDict:
+    """The paper's settings, with no data chosen."""
+    return ConfigDict(dataclasses.asdict(Settings()))
+
+
+def load_config(spec: str) -> ConfigDict:
+    """The config that `--config SPEC` names: a file or a shipped name, then `:arguments`."""
+    name, arguments = _split(spec)
+    path = _find(name)
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        if get_config is None:
+            raise InputError(f"{path} defines no get_config().")
+        if arguments and not inspect.signature(get_config).parameters:
+            raise InputError(f"The config {name} takes no arguments, but got {arguments!r}.")
+        config = get_config(arguments) if arguments else get_config()
+    except InputError:
+        raise
+    except Exception as error:  # The file is the user's code, so its faults are theirs to mend.
+        raise InputError(f"The config {path} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict | dict):
+        raise InputError(f"get_config() in {path} must return a ConfigDict, not {config!r}.")
+    return ConfigDict(config)
+
+
+def apply_preset(config: ConfigDict, preset: str) -> ConfigDict:
+    """`config`, changed in place to a named recipe."""
+    if preset == "cpu":
+        config.model.name = "sentence-transformers/all-MiniLM-L6-v2"
+        config.model.pooling = "mean"
+        config.model.truncation = "head_tail"
+        config.train.epochs = 2
+        config.train.learning_rate = 5e-5
+        config.train.exit_learning_rate = 1e-3
+        config.adapt.epochs = 1
+    elif preset != "paper":
+        raise InputError(f"Unknown preset {preset!r}. Choose from: paper, cpu.")
+    return config
+
+
+def domain_pair(arguments: str, known: list[str]) -> tuple[str, str, str]:
+    """Parses a shipped config's `SOURCE,TARGET[,PRESET]`."""
+    parts = [part.strip() for part in arguments.split(",")]
+    if len(parts) not in (2, 3):
+        raise InputError(
+            f"This config needs :SOURCE,TARGET or :SOURCE,TARGET,PRESET after its name, "
+            f"with SOURCE and TARGET from {', '.join(known)}."
+        )
+    for name in parts[:2]:
+        if name not in known:
+            raise InputError(f"Unknown data set {name!r}. {suggest(name, known)}")
+    return parts[0], parts[1], parts[2] if len(parts) == 3 else "paper"
+
+
+def override(config: ConfigDict, key: str, text: str) -> None:
+    """Sets a dotted key from a flag's text. `validate` judges the key and the value later."""
+    *groups, name = key.split(".")
+    hint: object = Settings
+    for part in (*groups, name):
+        hint = field_hints(hint).get(part) if dataclasses.is_dataclass(hint) else None
+    with config.unlocked(), config.ignore_type():
+        node = config
+        for group in groups:
+            if group not in node:
+                node[group] = ConfigDict(type_safe=False)
+            if not isinstance(node := node[group], ConfigDict):
+                raise InputError(f"Unknown config key {key}: {group} has no keys under it.")
+        is_text = hint is str or (hint == str | None and text != "None")
+        node[name] = text if is_text else _literal(text)
+
+
+def run_name(spec: str) -> str:
+    """The default folder name for a config: `sentiment-books-dvd-cpu`."""
+    name, arguments = _split(spec)
+    return "-".join([Path(name).stem, *re.findall(r"\w+", arguments)])
+
+
+def _literal(text: str) -> object:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _split(spec: str) -> tuple[str, str]:
+    # Splitting after ".py" leaves the colon of a Windows drive alone.
+    name, found, arguments = spec.partition(".py:")
+    if found or spec.endswith(".py"):
+        return name + found[:-1], arguments
+    name, _, arguments = spec.partition(":")
+    return name, arguments
+
+
+def _find(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    shipped = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    bare = name.removeprefix("configs/").removesuffix(".py")
+    if bare not in shipped:
+        raise InputError(f"No config file {name}. The shipped ones are: {', '.join(shipped)}.")
+    return shipped[bare]

@@ -1,0 +1,1 @@
+"""Files or TFDS to examples, splits and token batches. Nothing here imports JAX."""

@@ -1,0 +1,176 @@
+"""Finds a table's text and label columns where that is unambiguous, and asks otherwise."""
+
+import dataclasses
+import itertools
+import re
+import statistics
+from collections.abc import Iterable
+from typing import Literal
+
+from dadee_jax.data import names
+from dadee_jax.data.dataset import Columns
+from dadee_jax.data.formats.table import Table, cell_text, is_blank
+from dadee_jax.data.names import name_key, word_count
+from dadee_jax.errors import InputError
+from dadee_jax.settings import Reading
+
+_SAMPLE = 500
+_ROW_NUMBERS = re.compile(r"index|idx|id|unnamed\d+|indexlevel\d+")
+
+Sample = dict[str, list[str]]  # Each column's first non-empty values.
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a caller wants of a file."""
+
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    prefix: str = "--"  # How the user spells a setting here: "source.", "target." or "--".
+    # "likely" takes the best candidate. "evident" takes only a column that is surely the label.
+    labels: Literal["required", "likely", "evident", "ignored"] = "likely"
+    like: Columns | None = None  # The columns of the file that this one should match.
+    split: str = "train"  # Or "test": which part of a TFDS data set.
+
+    def setting(self, name: str) -> str:
+        return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
+
+    @property
+    def expected_names(self) -> frozenset[str]:
+        reading = self.reading
+        given = reading.text_column, reading.text_pair_column, reading.label_column
+        return names.KNOWN | {name_key(name) for name in (*given, *(self.like or ())) if name}
+
+
+def find_columns(table: Table, request: Request) -> Columns:
+    sample = _sample(table)
+    if table.format == "file per class":  # The names were for the files inside.
+        ignores = request.reading.label_column == ""
+        request = dataclasses.replace(
+            request, reading=Reading(label_column="" if ignores else None)
+        )
+    text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
+    label = None if request.labels == "ignored" else _stated(table, request, "label_column")
+    if text is None:
+        free = {name: values for name, values in sample.items() if name not in (pair, label)}
+        text, partner = _find_texts(table, free, request)
+        pair = partner if request.reading.text_pair_column is None else pair
+    if label is None and request.labels != "ignored" and request.reading.label_column is None:
+        free = {name: values for name, values in sample.items() if name not in (text, pair)}
+        label = _find_label(table, free, request)
+    if label is None and request.labels == "required":
+        if len(table.columns) == 1:
+            raise InputError(f"{table.name} holds only texts, and labels are needed here.")
+        raise _ask(table, request, "label", "label_column")
+    if label in (text, pair or text):
+        raise InputError(f"The column {label!r} of {table.name} cannot be both text and label.")
+    return Columns(text, pair, label)
+
+
+def _sample(table: Table) -> Sample:
+    filled = (
+        row.cells for row in table.rows() if not row.fault and not is_blank(row.cells.values())
+    )
+    rows = list(itertools.islice(filled, _SAMPLE))
+    return {
+        name: [
+            text
+            for cells in rows
+            if not isinstance(cells.get(name), list | dict)
+            and (text := cell_text(cells.get(name))[:200].strip())
+        ]
+        for name in table.columns
+    }
+
+
+def _stated(table: Table, request: Request, key: str) -> str | None:
+    name = getattr(request.reading, key)
+    if not name or name in table.columns:
+        return name or None
+    if len(close := _called(table.columns, {name_key(name)})) == 1:
+        return close[0]
+    raise InputError(
+        f"{request.setting(key)} is {name!r}, but {table.name} has the columns {_listed(table)}."
+    )
+
+
+def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, str | None]:
+    if table.roles:
+        return table.roles[:2]
+    like = request.like if table.has_header else None
+    by_key = {name_key(name): name for name in sample}
+    familiar = [(name_key(like.text), name_key(like.text_pair or ""))] if like else []
+    if like is None or like.text_pair:
+        for first, second in (*familiar, *names.PAIRS):
+            if first in by_key and second in by_key:
+                return by_key[first], by_key[second]
+    prose = [name for name, values in sample.items() if _is_prose(values)]
+    lettered = [name for name, values in sample.items() if _has_letters(values)]
+    for candidates in (
+        _called(sample, {"text"}),
+        _called(prose, {first for first, _ in familiar}),
+        _called(prose, names.TEXTS),
+        prose,
+        _called(sample, names.TEXTS),
+        [name for name in lettered if name not in _called(lettered, names.KNOWN)],
+        list(sample),
+    ):
+        if len(candidates) == 1:
+            return candidates[0], None
+        if candidates is prose and len(prose) == 2 and not table.has_header:
+            return prose[0], prose[1]
+        if candidates:
+            break
+    raise _ask(table, request, "text", "text_column")
+
+
+def _find_label(table: Table, sample: Sample, request: Request) -> str | None:
+    if table.roles:
+        return table.roles[2] if table.roles[2] in sample else None
+    familiar = request.like.label if request.like and table.has_header else None
+    tiers = [_called(sample, {name_key(familiar or "label")}), _called(sample, names.LABELS)]
+    if request.labels != "evident" or not table.has_header:
+        others = [
+            name for name, values in sample.items() if values and not _counts_rows(name, values)
+        ]
+        tiers += [
+            _called(others, names.LIKELY_LABELS),
+            [
+                name
+                for name in others
+                if 1 < len(set(sample[name])) <= max(2, len(sample[name]) / 2)
+            ],
+            others if request.labels == "required" else [],  # Later checks say what is wrong.
+        ]
+    best = next((tier for tier in tiers if tier), [])
+    return best[0] if len(best) == 1 else None
+
+
+def _called(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
+    wanted = set(keys)
+    return [name for name in columns if name_key(name) in wanted]
+
+
+def _is_prose(values: list[str]) -> bool:
+    varied = len(set(values)) > min(len(values) / 3, 50)
+    return varied and _has_letters(values) and statistics.fmean(map(word_count, values)) >= 2.5
+
+
+def _has_letters(values: list[str]) -> bool:
+    joined = "".join(values)
+    return sum(map(str.isalpha, joined)) > len(joined) / 3
+
+
+def _counts_rows(name: str, values: list[str]) -> bool:
+    distinct_numbers = len(set(values)) == len(values) > 2 and all(map(str.isdigit, values))
+    return distinct_numbers or _ROW_NUMBERS.fullmatch(name_key(name)) is not None
+
+
+def _ask(table: Table, request: Request, what: str, key: str) -> InputError:
+    return InputError(
+        f"Cannot tell which column of {table.name} holds the {what}. "
+        f"Name one of {_listed(table)} with {request.setting(key)}."
+    )
+
+
+def _listed(table: Table) -> str:
+    return ", ".join(f"{name!r:.60}" for name in table.columns[:40])

@@ -1,0 +1,196 @@
+"""A run's data: read, checked and split before any model is loaded."""
+
+import dataclasses
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.data import splits
+from dadee_jax.data.columns import Request
+from dadee_jax.data.dataset import Columns, Inventory, take_inventory
+from dadee_jax.data.labels import label_key
+from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.tokens import TextEncoder, Tokens
+from dadee_jax.errors import InputError
+from dadee_jax.progress import progress_bar
+from dadee_jax.settings import Settings
+
+_log = logging.getLogger(__name__)
+_NAMES_SHOWN = 8
+
+
+class Part(NamedTuple):
+    """Some rows of a data set."""
+
+    inventory: Inventory
+    rows: np.ndarray
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return self.inventory.hashes[self.rows]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.inventory.labels[self.rows]
+
+    def tokenize(self, encoder: TextEncoder, cache: Path) -> Tokens:
+        def texts() -> Any:
+            with progress_bar("tokenising", len(self.rows), "text") as bar:
+                for example in self.inventory.select(self.rows):
+                    bar.update()
+                    yield example.texts
+
+        identity = self.inventory.text_fingerprint + _digest(self.rows.tobytes())
+        return encoder.encode_cached(texts(), cache, identity)
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    label_names: list[str]
+    source_train: Part
+    source_validation: Part
+    target_train: Part
+    target_test: Part
+    test_labels: np.ndarray | None  # In the source's classes, -1 where absent. For scoring only.
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.source_train.inventory.dataset.columns.text_pair is not None
+
+    @property
+    def seen_test_texts(self) -> int:
+        trained_on = np.concatenate([self.source_train.hashes, self.target_train.hashes])
+        return int(np.isin(self.target_test.hashes, trained_on).sum())
+
+    def fingerprints(self) -> dict[str, str]:
+        source, test = self.source_train.inventory, self.target_test.inventory
+        labels = b"" if self.test_labels is None else self.test_labels.tobytes()
+        names = "\0".join(self.label_names).encode()
+        return {
+            "source": _digest(source.text_fingerprint.encode() + source.labels.tobytes() + names),
+            "target": self.target_train.inventory.text_fingerprint,
+            "test": _digest(test.text_fingerprint.encode() + labels),
+        }
+
+
+def read_corpus(settings: Settings) -> Corpus:
+    source, seed = settings.source, settings.seed
+    labelled = _read(settings, source.path, Request(source, "source.", "required"))
+    check_classes(labelled)
+    train, validation = splits.stratified_split(
+        labelled.hashes, labelled.labels, source.validation_share, seed
+    )
+    train, validation = (
+        splits.stratified_sample(rows, labelled.hashes, labelled.labels, limit, seed)
+        for rows, limit in (
+            (train, source.max_examples),
+            (validation, source.max_validation_examples),
+        )
+    )
+    if len(train) < len(labelled.label_names):
+        raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
+    target_train, target_test = _split_target(settings, labelled.dataset.columns, len(train))
+    for part in (target_train, target_test):
+        _check_same_kind(labelled, part.inventory)
+    corpus = Corpus(
+        label_names=labelled.label_names,
+        source_train=Part(labelled, train),
+        source_validation=Part(labelled, validation),
+        target_train=target_train,
+        target_test=target_test,
+        test_labels=_in_source_classes(target_test, labelled.label_names),
+    )
+    if seen := corpus.seen_test_texts:
+        _log.warning(
+            "%d of the %d test texts also occur in the training data, which flatters their scores.",
+            *(seen, len(target_test.rows)),
+        )
+    return corpus
+
+
+def check_classes(source: Inventory) -> None:
+    names, column = source.label_names, source.dataset.columns.label
+    if len(names) == 1:
+        raise InputError(f"{source.name} has only one class, {names[0]!r}. A classifier needs two.")
+    if len(names) > max(len(source) / 2, 5):
+        raise InputError(
+            f"The label column {column!r} of {source.name} has {len(names):,} different values in "
+            f"{len(source):,} rows, so it looks like free text or an id. "
+            "Name the right one with source.label_column."
+        )
+    _, firsts = np.unique(source.hashes, return_index=True)
+    distinct = np.bincount(source.labels[firsts], minlength=len(names))
+    if small := [name for name, count in zip(names, distinct, strict=True) if count < 2]:
+        raise InputError(
+            f"Too small to split into training and validation: {_listed(small)} in {source.name}. "
+            "Each class needs 2 different texts. Add some, or merge or remove the class."
+        )
+
+
+def _read(settings: Settings, path: str, request: Request) -> Inventory:
+    dataset = open_dataset(path, request, settings.data_dir)
+    inventory = take_inventory(dataset, need_labels=request.labels == "required")
+    name = inventory.name
+    chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
+    _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
+    if ignored := dataset.table.facts.get("ignored"):
+        _log.warning("%s: ignored %s.", name, ignored)
+    for line in inventory.skipped.lines():
+        _log.warning("%s: %s.", name, line)
+    return inventory
+
+
+def _split_target(settings: Settings, like: Columns, source_size: int) -> tuple[Part, Part]:
+    target, seed = settings.target, settings.seed
+    request = Request(target, "target.", "ignored" if target.test_path else "evident", like)
+    texts = _read(settings, target.path, request)
+    if target.test_path:
+        request = dataclasses.replace(request, labels="required", split="test")
+        tests = _read(settings, target.test_path, request)
+        train = np.arange(len(texts))
+        test = splits.sample(np.arange(len(tests)), tests.hashes, target.max_test_examples, seed)
+    else:
+        tests = texts
+        train, test = splits.hash_split(
+            texts.hashes, target.test_share, target.max_test_examples, seed
+        )
+        if len(train) == 0:
+            raise InputError(f"{texts.name} has one distinct text, and adaptation needs more.")
+    # Texts that the schedule would never draw need not be tokenised.
+    drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
+    train = splits.sample(train, texts.hashes, min(drawn, target.max_examples or drawn), seed)
+    return Part(texts, train), Part(tests, test)
+
+
+def _check_same_kind(source: Inventory, target: Inventory) -> None:
+    kinds = ["pairs" if x.dataset.columns.text_pair else "single texts" for x in (source, target)]
+    if kinds[0] != kinds[1]:
+        raise InputError(
+            f"{source.name} holds {kinds[0]}, but {target.name} holds {kinds[1]}. "
+            "Name the columns with text_column and text_pair_column under source and target."
+        )
+
+
+def _in_source_classes(test: Part, source_names: list[str]) -> np.ndarray | None:
+    index_of = {label_key(name): index for index, name in enumerate(source_names)}
+    names = test.inventory.label_names
+    if unseen := [name for name in names if label_key(name) not in index_of]:
+        raise InputError(
+            f"{test.inventory.name} has labels that the source lacks: {_listed(unseen)}. "
+            f"The source has {_listed(source_names)}. Rename them, or ignore the target's labels "
+            "with --config.target.label_column=''."
+        )
+    labels = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)[test.labels]
+    return labels if (labels >= 0).any() else None
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(f"{name!r:.60}" for name in names[:_NAMES_SHOWN]) + more
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,77 @@
+"""Folders: one file or one subfolder a class."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from dadee_jax.data.dataset import Dataset
+from dadee_jax.data.formats.decoding import find_encoding, read_lines
+from dadee_jax.data.formats.table import Row, Table
+from dadee_jax.errors import InputError
+
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}  # Blitzer's and IMDB's names.
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "readme", "readme.md", "readme.txt"}
+
+
+def folder_table(folder: Path, encoding: str | None, open_file: Callable[[Path], Dataset]) -> Table:
+    entries = _entries(folder)
+    if not entries:
+        raise InputError(f"The folder {folder} is empty.")
+    if subfolders := [entry for entry in entries if entry.is_dir()]:
+        table = _folder_per_class(folder, subfolders, encoding)
+        ignored = ", ".join(entry.name for entry in entries if not entry.is_dir())
+        return dataclasses.replace(table, facts={"ignored": ignored} if ignored else {})
+    return _file_per_class(folder, {path: open_file(path) for path in entries})
+
+
+def _folder_per_class(folder: Path, subfolders: list[Path], encoding: str | None) -> Table:
+    """Each file is one text."""
+
+    def rows() -> Iterator[Row]:
+        for subfolder in subfolders:
+            for path in _entries(subfolder):
+                if path.is_dir():
+                    raise InputError(
+                        f"{folder} should hold a folder of text files for each class, but {path} "
+                        f"is a folder too. Did you mean {subfolder}?"
+                    )
+                text = "".join(read_lines(path, find_encoding(path, encoding)))
+                place = f"{subfolder.name}/{path.name}"
+                yield Row(place, {"file": place, "text": text, "label": _label(subfolder.name)})
+
+    columns = ["file", "text", "label"]
+    return Table(str(folder), "folder per class", columns, rows, roles=("text", None, "label"))
+
+
+def _file_per_class(folder: Path, files: dict[Path, Dataset]) -> Table:
+    """A file's name labels its rows, unless it has a label column of its own."""
+    pairs = {dataset.columns.text_pair is not None for dataset in files.values()}
+    if len(pairs) > 1:
+        raise InputError(f"Some files in {folder} hold pairs, and some single texts.")
+    pair = "text_pair" if pairs.pop() else None
+    columns = [name for name in ("text", pair, "label") if name]
+
+    def rows() -> Iterator[Row]:
+        for path, dataset in files.items():
+            name = _label(Path(path.name.removesuffix(".gz")).stem)
+            for row in dataset.table.rows():
+                cells = dataset.example(row)._asdict()
+                if dataset.columns.label is None and cells["text"]:
+                    cells["label"] = name
+                yield Row(
+                    f"{path.name}:{row.place}", {key: cells[key] for key in columns}, row.fault
+                )
+
+    return Table(str(folder), "file per class", columns, rows, roles=("text", pair, "label"))
+
+
+def _label(name: str) -> str | None:
+    return None if name.lower() in _UNLABELLED else name
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith((".", "~$")) and path.name.lower() not in _CLUTTER
+    )

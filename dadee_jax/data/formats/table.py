@@ -1,0 +1,52 @@
+"""What every format is read into: named columns, and rows that can be read again."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from dadee_jax.data.examples import valid_unicode
+from dadee_jax.errors import InputError
+
+MAX_FIELD_CHARACTERS = 10_000_000
+
+
+class Row(NamedTuple):
+    place: int | str  # A line number, or a file and line.
+    cells: dict[str, Any]  # Empty for a line between records, which is no record itself.
+    fault: str | None = None  # Why its cells cannot be trusted.
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    name: str
+    format: str
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]
+    facts: dict[str, str] = dataclasses.field(default_factory=dict)  # For `dadee inspect`.
+    # The text, pair and label columns, where the format itself settles them.
+    roles: tuple[str, str | None, str | None] | None = None
+    has_header: bool = True
+
+
+def cell_text(value: Any) -> str:
+    """A cell as text. Only a real null is empty: "NA" and "null" are words."""
+    if isinstance(value, str):
+        return valid_unicode(value)
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return str(value)
+
+
+def is_blank(cells: Any) -> bool:
+    return not any(cell_text(value).strip() for value in cells)
+
+
+def too_long(name: str, place: int | str) -> InputError:
+    return InputError(
+        f"{name}, line {place}: a field is longer than the limit of "
+        f"{MAX_FIELD_CHARACTERS:,} characters. A quote that is never closed can cause this."
+    )

@@ -1,0 +1,67 @@
+"""Seeded splits that keep the copies of a text on one side."""
+
+import hashlib
+
+import numpy as np
+
+from dadee_jax.data.examples import Example
+
+
+def text_hash(example: Example) -> int:
+    """Equal for texts that differ only in case or spacing."""
+    parts = (" ".join(text.casefold().split()) for text in (example.text, example.text_pair or ""))
+    return int.from_bytes(hashlib.blake2b("\n".join(parts).encode(), digest_size=8).digest())
+
+
+def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """A number in [0, 1) for each text, which depends on that text alone (SplitMix64)."""
+    salt = hashlib.blake2b(f"{purpose} {seed}".encode(), digest_size=8).digest()
+    bits = hashes + np.uint64(int.from_bytes(salt))
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> 31)) >> 11) / 2**53
+
+
+def stratified_split(
+    hashes: np.ndarray, labels: np.ndarray, share: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Training and validation rows. Each class has at least one distinct text on both sides."""
+    distinct, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    order = np.argsort(draws(distinct, seed, "validation"), kind="stable")
+    held_out = np.zeros(len(distinct), bool)
+    for label in np.unique(labels):
+        members = order[labels[firsts][order] == label]
+        held_out[members[: min(max(round(share * len(members)), 1), len(members) - 1)]] = True
+    return np.flatnonzero(~held_out[groups]), np.flatnonzero(held_out[groups])
+
+
+def stratified_sample(
+    rows: np.ndarray, hashes: np.ndarray, labels: np.ndarray, limit: int | None, seed: int
+) -> np.ndarray:
+    """At most `limit` of `rows`, in the classes' proportions, starting with one of each."""
+    if limit is None or len(rows) <= limit:
+        return rows
+    shuffled = rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
+    depth = np.empty(len(rows))
+    for label in np.unique(labels[rows]):
+        members = labels[shuffled] == label
+        depth[members] = np.arange(members.sum()) / members.sum()
+    return np.sort(shuffled[np.argsort(depth, kind="stable")[:limit]])
+
+
+def hash_split(
+    hashes: np.ndarray, share: float, limit: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to adapt on, and about `share` of them (at most `limit`) held out. It sees no label."""
+    drawn = draws(hashes, seed, "test")
+    cut = share if len(drawn) <= limit else min(share, np.partition(drawn, limit)[limit])
+    # A handful of texts may all fall on one side of the cut.
+    held_out = (drawn < min(cut, drawn.max())) | (drawn == drawn.min())
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
+    """At most `limit` of `rows`, in file order."""
+    if limit is None or len(rows) <= limit:
+        return rows
+    return np.sort(rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")[:limit]])

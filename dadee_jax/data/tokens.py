@@ -1,0 +1,115 @@
+"""Texts as token ids: tokenising, truncating, and the ragged table that holds the result."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from dadee_jax.data.examples import Text
+from dadee_jax.iteration import chunks
+
+HEAD_SHARE = 3 / 8  # Of what head-and-tail truncation keeps, the share taken from the start.
+_CHUNK = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokens:
+    """Token ids of many texts, end to end. It has no labels."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    second_starts: np.ndarray  # Where token type 1 begins: the length, if it never does.
+    truncated: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.ids[self.starts[index] : self.starts[index] + self.lengths[index]]
+
+    def subset(self, rows: np.ndarray) -> "Tokens":
+        facts = self.starts, self.lengths, self.second_starts, self.truncated
+        return Tokens(self.ids, *(values[rows] for values in facts))
+
+
+class TextEncoder:
+    """A tokenizer with our truncation. It never changes, so threads can share it."""
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int, truncation: str) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self.tokenizer, self.max_length, self.truncation = tokenizer, max_length, truncation
+
+    def encode(self, texts: Iterable[Text]) -> Tokens:
+        parts = [self._encode_chunk(chunk) for chunk in chunks(texts, _CHUNK)]
+        ids = np.concatenate([np.empty(0, np.int32), *(ids for ids, _ in parts)])
+        return _table(ids, [facts for _, facts in parts])
+
+    def encode_cached(self, texts: Iterable[Text], folder: Path, identity: str) -> Tokens:
+        """Like `encode`, with the ids in a file. `texts` is only read if `identity` is new."""
+        settings = f"{identity} {self.max_length} {self.truncation} {self.tokenizer.to_str()}"
+        stem = folder / hashlib.sha256(settings.encode()).hexdigest()[:24]
+        ids_path, facts_path = stem.with_suffix(".ids"), stem.with_suffix(".npy")
+        if not (facts_path.exists() and ids_path.exists()):
+            folder.mkdir(parents=True, exist_ok=True)
+            facts = [np.empty((0, 3), np.int32)]
+            with ids_path.open("wb") as file:
+                for chunk in chunks(texts, _CHUNK):
+                    ids, chunk_facts = self._encode_chunk(chunk)
+                    file.write(ids.tobytes())
+                    facts.append(chunk_facts)
+            np.save(partial := stem.with_suffix(".partial.npy"), np.concatenate(facts))
+            os.replace(partial, facts_path)  # Last, so that it marks a whole cache.
+        if ids_path.stat().st_size == 0:
+            return self.encode([])
+        return _table(np.memmap(ids_path, np.int32, "r"), [np.load(facts_path)])
+
+    def _encode_chunk(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
+        rows, facts = [], []
+        for encoding in self.tokenizer.encode_batch_fast(list(texts)):
+            ids, types = encoding.ids, encoding.type_ids
+            if too_long := len(ids) > self.max_length:
+                kept = list(self._kept(encoding.special_tokens_mask))
+                ids, types = [ids[i] for i in kept], [types[i] for i in kept]
+            rows.append(ids)
+            facts.append((len(ids), types.count(0), too_long))
+        flat = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+        return flat, np.array(facts, np.int32)
+
+    def _kept(self, is_special: list[int]) -> Iterator[int]:
+        """The positions that survive truncation. Special tokens always do."""
+        runs = [
+            (special, list(positions))
+            for special, positions in itertools.groupby(
+                range(len(is_special)), is_special.__getitem__
+            )
+        ]
+        lengths = [len(positions) for special, positions in runs if not special]
+        allowed = iter(share_budget(lengths, self.max_length - sum(is_special)))
+        for special, positions in runs:
+            count = len(positions) if special else next(allowed)
+            head = count if self.truncation == "head" else round(count * HEAD_SHARE)
+            yield from positions[:head]
+            yield from positions[len(positions) - (count - head) :]
+
+
+def share_budget(lengths: list[int], budget: int) -> list[int]:
+    """How many tokens each text of a pair keeps. The longer one is cut first."""
+    if len(lengths) == 1:
+        return [min(lengths[0], budget)]
+    first, second = lengths
+    shorter = min(first, second, budget // 2)
+    longer = min(max(first, second), budget - shorter)
+    return [longer, shorter] if first > second else [shorter, longer]
+
+
+def _table(ids: np.ndarray, facts: list[np.ndarray]) -> Tokens:
+    lengths, second_starts, truncated = np.concatenate([np.empty((0, 3), np.int32), *facts]).T
+    starts = np.cumsum(lengths, dtype=np.int64) - lengths
+    return Tokens(ids, starts, lengths, second_starts, truncated.astype(bool))

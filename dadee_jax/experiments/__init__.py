@@ -1,0 +1,1 @@
+"""Stages in order, from a config to a run's folder."""

@@ -1,0 +1,96 @@
+"""The layout of a run's folder. docs/run-folder.md describes it, and old ones must always open."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from dadee_jax import storage
+from dadee_jax.data.tokens import TextEncoder
+from dadee_jax.errors import InputError
+from dadee_jax.models.classifier import Classifier, compute_dtype
+from dadee_jax.models.encoder import Architecture
+
+FORMAT_VERSION = 1
+STAGES = ("source", "adapt", "exit", "evaluate")
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelCard:
+    """Everything but the weights that a prediction depends on: model.json."""
+
+    backbone: str
+    architecture: Architecture
+    label_names: list[str]
+    pairs: bool
+    pooling: str
+    max_length: int
+    truncation: str
+    dtype: str
+
+    def classifier(self, remat: bool = False) -> Classifier:
+        dtype = compute_dtype(self.dtype)
+        return Classifier(self.architecture, len(self.label_names), self.pooling, dtype, remat)
+
+
+class RunFolder:
+    def __init__(self, path: storage.PathLike) -> None:
+        self.path = storage.resolve(path)
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.json"
+        self.model = self.path / "model.json"
+        self.tokenizer = self.path / "tokenizer.json"
+        self.tokenizer_config = self.path / "tokenizer_config.json"
+        self.exit_rule = self.path / "exit_rule.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.tensorboard = self.path / "tensorboard"
+        self.cache = self.path / "cache"
+
+    def weights(self, stage: str) -> storage.Path:
+        return self.path / "checkpoints" / stage / "weights"
+
+    def progress(self, stage: str) -> storage.Path:
+        return self.path / "checkpoints" / stage / "progress"
+
+    def outputs(self, stages: Sequence[str]) -> list[storage.Path]:
+        """What the given stages write, the mark of a finished run first."""
+        written = {
+            "evaluate": [self.results, self.report, self.tensorboard],
+            "exit": [self.exit_rule],
+            "adapt": [self.weights("adapt").parent],
+            "source": [self.weights("source").parent],
+        }
+        return [path for stage, paths in written.items() if stage in stages for path in paths]
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.path.is_dir():
+            raise InputError(f"There is no run at {self.path}: it is not a folder.")
+        if not self.manifest.exists():
+            raise InputError(f"{self.path} is not a run's folder: it has no run.json.")
+        manifest = storage.read_json(self.manifest)
+        version = manifest.get("format_version") if isinstance(manifest, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{self.manifest} states no format_version, so it is not ours.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, and this dadee_jax reads up to "
+                f"{FORMAT_VERSION}. Upgrade dadee_jax."
+            )
+        return dict(manifest)
+
+    def read_card(self) -> ModelCard:
+        stored = storage.read_json(self.model)
+        try:
+            return ModelCard(**stored | {"architecture": Architecture(**stored["architecture"])})
+        except (TypeError, KeyError) as error:
+            raise InputError(f"{self.model} is damaged: {error}") from error
+
+    def read_text_encoder(self, card: ModelCard) -> TextEncoder:
+        try:
+            tokenizer = Tokenizer.from_str(self.tokenizer.read_text())
+        except Exception as error:  # The tokenizers library raises the bare base class.
+            raise InputError(f"{self.tokenizer} is missing or damaged: {error}") from error
+        return TextEncoder(tokenizer, card.max_length, card.truncation)

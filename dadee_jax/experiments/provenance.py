@@ -1,0 +1,100 @@
+"""What a run was made from, and whether a workdir's finished stages still hold for it."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dadee_jax.experiments.folder import STAGES
+from dadee_jax.schema import flatten
+from dadee_jax.settings import Reading
+
+_PACKAGES = (
+    "dadee_jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "transformers",
+    "tokenizers",
+    "numpy",
+)
+
+# The first stage that each key affects, by the longest prefix that matches. None: no result
+# depends on it, or it only says where data is, which is compared by its content.
+_FIRST_STAGE: dict[str, str | None] = {
+    "": "source",
+    **dict.fromkeys(("method", "adapt.", "target.", "data.target"), "adapt"),
+    "exit.": "exit",
+    "data.test": "evaluate",
+    **dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"), None),
+    **dict.fromkeys(("source.path", "target.path", "target.test_path", "adapt.feature_cache_mb")),
+    **{
+        f"{side}.{field.name}": None
+        for side in ("source", "target")
+        for field in dataclasses.fields(Reading)
+    },
+}
+
+_TRAINING_CODE = (
+    "data/batches.py",
+    "data/packing.py",
+    "data/splits.py",
+    "data/tokens.py",
+    "models/*.py",
+    "training/loop.py",
+    "training/updates.py",
+)
+_STAGE_CODE = {
+    "source": (*_TRAINING_CODE, "methods/context.py", "methods/source.py"),
+    "adapt": (*_TRAINING_CODE, "methods/*.py"),
+    "exit": ("inference/rules.py", "experiments/evaluation.py"),
+    "evaluate": ("inference/*.py", "analysis/scores.py", "experiments/evaluation.py"),
+}
+
+
+def package_versions() -> dict[str, str]:
+    def version(name: str) -> str:
+        try:
+            return importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            return "not installed"
+
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+
+
+def code_fingerprint(stage: str) -> str:
+    package = Path(__file__).parents[1]
+    files = sorted({path for pattern in _STAGE_CODE[stage] for path in package.glob(pattern)})
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each stage, in order, the changed inputs that first matter there.
+
+    Both arguments are a config with the data's fingerprints under "data".
+    """
+    before, after = flatten(old), flatten(new)
+    for flat in (before, after):  # With a test file, no target text is held out of adaptation.
+        flat["target.test_path is set"] = bool(flat["target.test_path"])
+    changes: dict[str, list[str]] = {stage: [] for stage in STAGES}
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key) and (stage := _first_stage(key, after)):
+            changes[stage].append(
+                f"the {key.removeprefix('data.')} data has changed"
+                if key.startswith("data.")
+                else f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
+            )
+    return {stage: found for stage, found in changes.items() if found}
+
+
+def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
+    if key == "target.test_path is set":
+        return "adapt"
+    if key in ("target.max_test_examples", "target.test_share") and config["target.test_path"]:
+        return "evaluate"
+    return _FIRST_STAGE[max((prefix for prefix in _FIRST_STAGE if key.startswith(prefix)), key=len)]

@@ -1,0 +1,1 @@
+"""Exit rules, the early-exit loop and the predictor."""

@@ -1,0 +1,26 @@
+"""Keeps compiled programs on disk, so that a second start skips the compiler."""
+
+import os
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+_MAX_BYTES = 2 * 2**30
+
+
+def enable_compile_cache() -> None:
+    """Does nothing if the user has chosen a cache or turned it off in JAX's own settings."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    if not jax.config.values["jax_enable_compilation_cache"]:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dadee_jax/xla"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Its files are run as code.
+    except (OSError, RuntimeError):
+        return  # A read-only home only makes starts slower.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", _MAX_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compilation_cache.reset_cache()  # JAX reads these settings once, at its first compilation.

@@ -1,0 +1,113 @@
+"""The model that `dadee_jax.load` returns."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.data.examples import Text, valid_unicode
+from dadee_jax.data.tokens import TextEncoder
+from dadee_jax.errors import InputError
+from dadee_jax.inference.engine import Engine
+from dadee_jax.inference.rules import ExitRule, as_rule
+from dadee_jax.iteration import chunks
+from dadee_jax.models.classifier import Classifier, Params
+
+WINDOW = 2048  # Texts that are read ahead, to be grouped by length.
+
+Exit = ExitRule | float | bool | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prediction:
+    label: str
+    confidence: float
+    exit_layer: int
+    probabilities: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Predictions:
+    labels: list[str]
+    confidences: np.ndarray
+    exit_layers: np.ndarray
+    probabilities: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        columns = self.confidences.tolist(), self.exit_layers.tolist(), self.probabilities
+        return map(Prediction, self.labels, *columns)
+
+
+class Predictor:
+    """An early-exit text classifier. It never changes, so threads can share it."""
+
+    task = "classification"
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        params: Params,
+        text_encoder: TextEncoder,
+        label_names: Sequence[str],
+        exit_rule: ExitRule,
+    ) -> None:
+        self._engine = Engine(classifier, params, text_encoder.max_length)
+        self._text_encoder = text_encoder
+        self._label_names = tuple(label_names)
+        self.num_layers = classifier.architecture.num_layers
+        self.exit_rule = exit_rule
+
+    @property
+    def label_names(self) -> list[str]:
+        return list(self._label_names)
+
+    def predict(self, texts: str | Iterable[Text], exit: Exit = None) -> Predictions:
+        """Classifies texts or `(text, text_pair)` tuples, and answers in their order.
+
+        `exit` is False for full depth, a confidence threshold, or an exit rule. By default it is
+        the run's own rule.
+        """
+        rule = as_rule(exit, self.exit_rule)
+        parts = [self._run(window, rule) for window in chunks(_checked(texts), WINDOW)]
+        columns = zip(*parts or [self._run([], rule)], strict=True)
+        return self._package(*map(np.concatenate, columns))
+
+    def predict_iter(self, texts: str | Iterable[Text], exit: Exit = None) -> Iterator[Prediction]:
+        """Like `predict`, with one `Prediction` a text and memory that does not grow."""
+        rule = as_rule(exit, self.exit_rule)
+        windows = chunks(_checked(texts), WINDOW)
+        return (one for window in windows for one in self._package(*self._run(window, rule)))
+
+    def warmup(self, exit: Exit = None) -> None:
+        """Compiles ahead, so that no later call waits. One call serves every threshold."""
+        self._engine.warmup(as_rule(exit, self.exit_rule))
+
+    def _run(self, texts: list[Text], rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+        return self._engine.run(self._text_encoder.encode(texts), rule)
+
+    def _package(self, probabilities: np.ndarray, exit_layers: np.ndarray) -> Predictions:
+        labels = [self._label_names[index] for index in probabilities.argmax(-1)]
+        return Predictions(labels, probabilities.max(-1), exit_layers, probabilities)
+
+
+def _checked(texts: Any) -> Iterator[Text]:
+    if isinstance(texts, str):
+        texts = [texts]
+    # A table or a mapping iterates over its column names, which would be classified silently.
+    is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")
+    if is_table or isinstance(texts, bytes) or not isinstance(texts, Iterable):
+        raise InputError(f"Expected a text or a sequence of texts, not {type(texts).__name__}.")
+    return (_checked_text(index, item) for index, item in enumerate(texts))
+
+
+def _checked_text(index: int, item: Any) -> Text:
+    if isinstance(item, str):
+        return valid_unicode(item)
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    if is_pair and all(isinstance(part, str) for part in item):
+        return valid_unicode(item[0]), valid_unicode(item[1])
+    raise InputError(f"Text {index} must be a string or a pair of strings, not {item!r:.80}.")

@@ -1,0 +1,1 @@
+"""One file a method: its losses and pure update steps."""

@@ -1,0 +1,217 @@
+"""Stage 2 of DAdEE: adversarial adaptation with distillation, at every layer (section 3.2).
+
+A step updates the generator (the target encoder) first. Its one forward pass also yields the
+detached features that the discriminators then learn from, so no pass runs twice.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from dadee_jax.data.batches import Shuffle
+from dadee_jax.data.packing import Packed
+from dadee_jax.inference.full_pass import all_features
+from dadee_jax.methods.context import Context, micro_batched, over_layers
+from dadee_jax.models.classifier import Classifier, Params, apply
+from dadee_jax.models.discriminator import Discriminators
+from dadee_jax.schema import Positive
+from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.updates import Learner, accumulate, step_key
+
+_DISCRIMINATORS, _SOURCE_ORDER, _TARGET_ORDER, _DROPOUT = range(3, 7)  # Random streams.
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The defaults are the paper's equations. The authors' code has "adapted", 20, 0.01 and 1."""
+
+    discriminator_source: Literal["frozen", "adapted"] = "frozen"
+    temperature: Positive = 1.0
+    discriminator_clip: Positive | None = None
+    gradient_clip: Positive | None = None
+
+
+class AdaptBatch(NamedTuple):
+    texts: Packed  # The source texts, then as many target texts.
+    frozen: Array  # [source texts, layers, size], from the source encoder
+    source_weights: Array
+    target_weights: Array
+
+
+class Evidence(NamedTuple):
+    """Detached features [layers, texts, size] for the discriminators."""
+
+    source: Array
+    target: Array
+    source_weights: Array
+    target_weights: Array
+
+
+def discriminator_loss(source: Array, target: Array, evidence: Evidence) -> Array:
+    """Equation 2, from logits [layers, texts]: -log D(source) - log(1 - D(target))."""
+    return _mean(jax.nn.softplus(-source), evidence.source_weights) + _mean(
+        jax.nn.softplus(target), evidence.target_weights
+    )
+
+
+def generator_loss(target: Array, weights: Array) -> Array:
+    """Equation 3, from logits [layers, texts]: -log D(target)."""
+    return _mean(jax.nn.softplus(-target), weights)
+
+
+def distillation_loss(teacher: Array, student: Array, weights: Array, temperature: float) -> Array:
+    """Equation 4, from logits [layers, texts, classes]: KL(teacher || student), times T squared."""
+    log_p, log_q = (jax.nn.log_softmax(logits / temperature) for logits in (teacher, student))
+    return temperature**2 * _mean((jnp.exp(log_p) * (log_p - log_q)).sum(-1), weights)
+
+
+def generator_step(
+    classifier: Classifier,
+    options: Options,
+    optimizer: optax.GradientTransformation,
+    generator: Learner,
+    exits: Params,
+    discriminators: Params,
+    batches: AdaptBatch,
+    seed: Array,
+) -> tuple[Learner, tuple[Evidence, Metrics]]:
+    def loss(encoder: Params, batch: AdaptBatch, key: Array) -> tuple[Array, Any]:
+        source, target = jnp.split(classifier.features(encoder, batch.texts, key), 2, axis=1)
+        frozen = batch.frozen.swapaxes(0, 1)
+        fooling = generator_loss(_judge(discriminators, target), batch.target_weights)
+        teacher, student = classifier.logits(exits, frozen), classifier.logits(exits, source)
+        forgetting = distillation_loss(teacher, student, batch.source_weights, options.temperature)
+        predicted = classifier.logits(exits, target)[-1].argmax(-1)
+        metrics = {
+            "loss": fooling + forgetting,
+            "generator_loss": fooling,
+            "distillation_loss": forgetting,
+            "predicted_shares": jnp.bincount(
+                predicted, batch.target_weights, length=classifier.num_classes
+            ),
+        }
+        real = frozen if options.discriminator_source == "frozen" else source
+        return metrics["loss"], (real, target, metrics)
+
+    gradients, (real, target, metrics) = accumulate(loss, generator.params, batches, step_key(seed))
+    evidence = Evidence(
+        source=jnp.concatenate(real, axis=1),
+        target=jnp.concatenate(target, axis=1),
+        source_weights=batches.source_weights.ravel(),
+        target_weights=batches.target_weights.ravel(),
+    )
+    totals = {name: values.sum(0) for name, values in metrics.items()}
+    return generator.descend(optimizer, gradients), (evidence, totals)
+
+
+def discriminator_step(
+    options: Options, optimizer: optax.GradientTransformation, learner: Learner, evidence: Evidence
+) -> tuple[Learner, Metrics]:
+    def loss(params: Params) -> tuple[Array, Metrics]:
+        both = jnp.concatenate([evidence.source, evidence.target], axis=1)
+        source, target = jnp.split(_judge(params, both), 2, axis=1)
+        value = discriminator_loss(source, target, evidence)
+        hits = _mean(source > 0, evidence.source_weights) + _mean(
+            target <= 0, evidence.target_weights
+        )
+        return value, {"discriminator_loss": value, "discriminator_accuracy": hits / 2}
+
+    gradients, metrics = jax.grad(loss, has_aux=True)(learner.params)
+    learner = learner.descend(optimizer, gradients)
+    if (limit := options.discriminator_clip) is not None:
+        learner = learner._replace(params=optax.tree.clip(learner.params, -limit, limit))
+    return learner, metrics
+
+
+def generator_optimizer(rate: float, options: Options) -> optax.GradientTransformation:
+    if options.gradient_clip is None:
+        return optax.adam(rate)
+    return optax.chain(optax.clip_by_global_norm(options.gradient_clip), optax.adam(rate))
+
+
+def adaptation_task(context: Context, source_model: Params, options: Options) -> Task:
+    classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
+    exits, size, seed = source_model["exits"], len(context.source.tokens), context.settings.seed
+    sources = Shuffle(size, adapt.batch_size, (seed, _SOURCE_ORDER))
+    targets = Shuffle(len(context.target), adapt.batch_size, (seed, _TARGET_ORDER))
+    pack = context.batcher(
+        adapt,
+        [context.source.tokens, context.target],
+        lambda step: (sources.epoch_batch(step)[0], targets.endless_batch(step)),
+    )
+    frozen_features = _frozen_features(context, source_model, sources)
+    for_generator = generator_optimizer(adapt.learning_rate, options)
+    for_discriminators = optax.adam(adapt.learning_rate)
+    update_generator = devices.jit_update(
+        partial(generator_step, classifier, options, for_generator)
+    )
+    update_discriminators = devices.jit_update(
+        partial(discriminator_step, options, for_discriminators)
+    )
+
+    def init(encoder: Params, seed: Array) -> dict[str, Learner]:
+        a = classifier.architecture
+        judges = Discriminators().init(step_key(seed), jnp.zeros((a.num_layers, 1, a.hidden_size)))
+        return {
+            "generator": Learner.start(for_generator, jax.tree.map(jnp.copy, encoder)),
+            "discriminators": Learner.start(for_discriminators, judges["params"]),
+        }
+
+    def step(state: dict[str, Learner], number: int) -> tuple[dict[str, Learner], Metrics]:
+        source_weights = micro_batched(sources.epoch_batch(number)[1], adapt)
+        target_weights = np.full_like(source_weights, 1 / adapt.batch_size)
+        batches = AdaptBatch._make(
+            [pack(number), frozen_features(number), source_weights, target_weights]
+        )
+        inputs = devices.put_batch((batches, context.seed(_DROPOUT, number)))
+        generator, (evidence, metrics) = update_generator(
+            state["generator"], exits, state["discriminators"].params, *inputs
+        )
+        discriminators, more = update_discriminators(state["discriminators"], evidence)
+        return {"generator": generator, "discriminators": discriminators}, metrics | more
+
+    return Task(
+        start=lambda: devices.jit_init(
+            init, source_model["encoder"], context.seed(_DISCRIMINATORS)
+        ),
+        step=step,
+        weights=lambda state: {"encoder": state["generator"].params, "exits": exits},
+        validate=context.validate,
+        steps_per_epoch=adapt.steps_per_epoch(size),
+        total_steps=adapt.total_steps(size),
+    )
+
+
+def _frozen_features(context: Context, model: Params, sources: Shuffle) -> Callable[[int], Any]:
+    """For each step, the source encoder's features [micro-batches, texts, layers, size]."""
+    classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
+    tokens, a = context.source.tokens, classifier.architecture
+    megabytes = len(tokens) * a.num_layers * a.hidden_size * 4 / 2**20
+    sees_every_text = adapt.total_steps(len(tokens)) >= adapt.steps_per_epoch(len(tokens))
+    if sees_every_text and megabytes <= adapt.feature_cache_mb:
+        cache = all_features(classifier, model, tokens, devices)
+        return lambda step: micro_batched(cache[sources.epoch_batch(step)[0]], adapt)
+
+    @partial(jax.jit, out_shardings=devices.replicated)
+    def encode(encoder: Params, batches: Packed) -> Array:
+        return jax.lax.map(
+            lambda batch: classifier.features(encoder, batch).swapaxes(0, 1), batches
+        )
+
+    pack = context.batcher(adapt, [tokens], lambda step: sources.epoch_batch(step)[:1])
+    return lambda step: encode(model["encoder"], devices.put_batch(pack(step)))
+
+
+def _judge(discriminators: Params, features: Array) -> Array:
+    return apply(Discriminators(), discriminators, features)
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    return over_layers((values * weights).sum(-1))

@@ -1,0 +1,1 @@
+"""Linen modules and their pretrained weights."""

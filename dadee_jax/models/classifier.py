@@ -1,0 +1,74 @@
+"""An encoder with a linear exit on every layer, as pure functions of its parameters."""
+
+import dataclasses
+from typing import Any
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dadee_jax.data.packing import Packed
+from dadee_jax.models.encoder import Architecture, Encoder
+from dadee_jax.models.layers import Linear
+
+Params = dict[str, Any]
+
+
+class Exits(nn.Module):
+    architecture: Architecture
+    num_classes: int
+
+    def setup(self) -> None:
+        a = self.architecture
+        self.layers = [Linear(a.hidden_size, self.num_classes) for _ in range(a.num_layers)]
+
+    def __call__(self, features: Array) -> Array:
+        chex.assert_shape(features, (len(self.layers), None, self.architecture.hidden_size))
+        return jnp.stack([head(x) for head, x in zip(self.layers, features, strict=True)])
+
+    def one(self, index: int, features: Array) -> Array:
+        return self.layers[index](features)
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """Hashable, so jit can take it as static. Parameters are `{"encoder": ..., "exits": ...}`."""
+
+    architecture: Architecture
+    num_classes: int
+    pooling: str
+    dtype: str = "float32"
+    remat: bool = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.architecture, self.pooling, jnp.dtype(self.dtype), self.remat)
+
+    @property
+    def exits(self) -> Exits:
+        return Exits(self.architecture, self.num_classes)
+
+    def init_exits(self, key: Array) -> Params:
+        a = self.architecture
+        return dict(self.exits.init(key, jnp.zeros((a.num_layers, 1, a.hidden_size)))["params"])
+
+    def features(self, encoder: Params, batch: Packed, key: Array | None = None) -> Array:
+        """[layers, texts, size]. A key turns dropout on."""
+        return apply(self.encoder, encoder, batch, key)
+
+    def logits(self, exits: Params, features: Array) -> Array:
+        """[layers, texts, classes]."""
+        return apply(self.exits, exits, features)
+
+
+def apply(module: nn.Module, params: Params, *args: Any, method: str | None = None) -> Any:
+    return module.apply({"params": params}, *args, method=method)
+
+
+def compute_dtype(setting: str) -> str:
+    """Resolves "auto": bfloat16 on accelerators, and float32 on a CPU, where it is faster."""
+    if setting != "auto":
+        return setting
+    return "float32" if jax.default_backend() == "cpu" else "bfloat16"

@@ -1,0 +1,156 @@
+"""A BERT or RoBERTa encoder that gives one feature vector a text at every layer."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from dadee_jax.data.packing import Packed
+from dadee_jax.models.dropout import dropout, dropout_seeds
+from dadee_jax.models.layers import Attention, Mlp, layer_norm
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    family: str
+    vocab_size: int
+    type_vocab_size: int
+    num_positions: int
+    first_position: int  # RoBERTa's positions start after its padding id.
+    hidden_size: int
+    mlp_size: int
+    num_layers: int
+    num_heads: int
+    activation: str
+    norm_epsilon: float
+    hidden_dropout: float
+    attention_dropout: float
+
+    @property
+    def max_length(self) -> int:
+        return self.num_positions - self.first_position
+
+
+class Embeddings(nn.Module):
+    architecture: Architecture
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, batch: Packed, seed: Array | None) -> Array:
+        a = self.architecture
+
+        def look_up(name: str, count: int, ids: Array) -> Array:
+            table = self.param(name, nn.initializers.normal(0.02), (count, a.hidden_size))
+            return jnp.take(table, ids, axis=0, mode="clip")
+
+        total = (
+            look_up("words", a.vocab_size, batch.ids)
+            + look_up("types", a.type_vocab_size, batch.types)
+            + look_up("positions", a.num_positions, batch.positions + a.first_position)
+        )
+        normed = layer_norm(a.norm_epsilon, self.dtype, "norm")(total)
+        return dropout(normed, a.hidden_dropout, seed)
+
+
+class Layer(nn.Module):
+    architecture: Architecture
+    dtype: DTypeLike
+
+    def setup(self) -> None:
+        a = self.architecture
+        self.attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout)
+        self.attention_norm = layer_norm(a.norm_epsilon, self.dtype)
+        self.mlp = Mlp(a.mlp_size, a.activation)
+        self.mlp_norm = layer_norm(a.norm_epsilon, self.dtype)
+
+    def __call__(self, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
+        mask = batch.owners[:, :, None] == batch.owners[:, None, :]
+        return self._finish(hidden, self.attention(hidden, mask, _pick(seeds, 0)), seeds)
+
+    def first_tokens(self, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
+        """This layer's output at each text's first token only: [rows, slots, size]."""
+        queries = _first_tokens(hidden, batch)
+        attended = self.attention.few_queries(queries, hidden, _members(batch), _pick(seeds, 0))
+        return self._finish(queries, attended, seeds)
+
+    def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
+        rate = self.architecture.hidden_dropout
+        hidden = self.attention_norm(hidden + dropout(attended, rate, _pick(seeds, 1)))
+        return self.mlp_norm(hidden + dropout(self.mlp(hidden), rate, _pick(seeds, 2)))
+
+
+class Encoder(nn.Module):
+    architecture: Architecture
+    pooling: str
+    dtype: DTypeLike = jnp.float32
+    remat: bool = False
+
+    def setup(self) -> None:
+        layer = nn.remat(Layer) if self.remat else Layer
+        self.embeddings = Embeddings(self.architecture, self.dtype)
+        self.layers = [
+            layer(self.architecture, self.dtype) for _ in range(self.architecture.num_layers)
+        ]
+
+    def __call__(self, batch: Packed, key: Array | None = None) -> Array:
+        """Features at every exit: [layers, texts, size]. A key turns dropout on."""
+        count = len(self.layers)
+        seeds = None if key is None else dropout_seeds(key, count + 1, 3)
+        hidden = self.embeddings(batch, _pick(_pick(seeds, count), 0))
+        features = []
+        for index, layer in enumerate(self.layers):
+            if self.pooling == "first" and index == count - 1:
+                pooled = layer.first_tokens(hidden, batch, _pick(seeds, index))
+            else:
+                hidden = layer(hidden, batch, _pick(seeds, index))
+                pooled = _POOLERS[self.pooling](hidden, batch)
+            features.append(_by_text(pooled, batch))
+        return jnp.stack(features)
+
+    def embed(self, batch: Packed) -> Array:
+        return self.embeddings(batch, None)
+
+    def advance(self, index: int, hidden: Array, batch: Packed) -> Array:
+        """Takes `hidden` from what exit `index - 1` needed to what exit `index` needs.
+
+        With first-token pooling that is one layer behind: `features` works out the single row
+        that the exit reads, and only texts that stay pay for the others.
+        """
+        if self.pooling == "first":
+            return self.layers[index - 1](hidden, batch) if index else hidden
+        return self.layers[index](hidden, batch)
+
+    def features(self, index: int, hidden: Array, batch: Packed) -> Array:
+        """What exit `index` reads, from the result of `advance`: [texts, size]."""
+        if self.pooling == "first":
+            return _by_text(self.layers[index].first_tokens(hidden, batch), batch)
+        return _by_text(_mean_tokens(hidden, batch), batch)
+
+
+def _pick(seeds: Array | None, index: int) -> Array | None:
+    return None if seeds is None else seeds[index]
+
+
+def _members(batch: Packed) -> Array:
+    """Which tokens of a row belong to each of its slots: [rows, slots, width]."""
+    return batch.owners[:, None, :] == jnp.arange(batch.starts.shape[1])[:, None]
+
+
+def _first_tokens(hidden: Array, batch: Packed) -> Array:
+    return jnp.take_along_axis(hidden, batch.starts[:, :, None], axis=1, mode="clip")
+
+
+def _mean_tokens(hidden: Array, batch: Packed) -> Array:
+    members = _members(batch)
+    total = jnp.matmul(members.astype(hidden.dtype), hidden, preferred_element_type=jnp.float32)
+    return total / jnp.maximum(members.sum(-1, keepdims=True), 1)
+
+
+def _by_text(pooled: Array, batch: Packed) -> Array:
+    flat = pooled.reshape(-1, pooled.shape[-1]).astype(jnp.float32)
+    return jnp.take(flat, batch.slots, axis=0, mode="clip")
+
+
+_POOLERS = {"first": _first_tokens, "mean": _mean_tokens}

@@ -1,0 +1,136 @@
+"""Attention and the MLP, free of any one model family."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from dadee_jax.models.dropout import dropout
+
+
+def _exact_gelu(x: Array) -> Array:
+    # Twice as fast on a CPU as `jax.nn.gelu(approximate=False)`, which goes through erfc.
+    return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": _exact_gelu,
+    "gelu_new": jax.nn.gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "relu": jax.nn.relu,
+}
+
+
+@jax.custom_vjp
+def _project(x: Array, kernel: Array) -> Array:
+    """`x @ kernel`. JAX's own rule forms the kernel's gradient transposed and turns it round,
+    which costs a fifth of a training step on a CPU."""
+    return x @ kernel
+
+
+def _project_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    rows, row_gradients = x.reshape(-1, x.shape[-1]), gradient.reshape(-1, gradient.shape[-1])
+    return gradient @ kernel.T, lax.dot_general(rows, row_gradients, (((0,), (0,)), ((), ())))
+
+
+_project.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _project_backward)
+
+
+class Linear(nn.Module):
+    """A dense layer whose weights its parent may also read."""
+
+    inputs: int
+    outputs: int
+
+    def setup(self) -> None:
+        self.kernel = self.param(
+            "kernel", nn.initializers.normal(0.02), (self.inputs, self.outputs)
+        )
+        self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+
+    def __call__(self, x: Array) -> Array:
+        return _project(x, self.kernel.astype(x.dtype)) + self.bias.astype(x.dtype)
+
+
+class Mlp(nn.Module):
+    width: int
+    activation: str
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        size = x.shape[-1]
+        inner = ACTIVATIONS[self.activation](Linear(size, self.width, name="expand")(x))
+        return Linear(self.width, size, name="contract")(inner)
+
+
+class Attention(nn.Module):
+    """Multi-head attention over `tokens` [rows, width, size], where `mask` [rows, q, width]."""
+
+    size: int
+    num_heads: int
+    dropout_rate: float
+
+    def setup(self) -> None:
+        linear = partial(Linear, self.size, self.size)
+        self.query, self.key, self.value, self.output = linear(), linear(), linear(), linear()
+
+    def __call__(self, tokens: Array, mask: Array, seed: Array | None) -> Array:
+        query, key, value = (self._heads(f(tokens)) for f in (self.query, self.key, self.value))
+        if (seed is None or self.dropout_rate == 0) and _can_fuse(query):
+            mixed = jax.nn.dot_product_attention(
+                query, key, value, mask=mask[:, None], implementation="cudnn"
+            )
+        else:
+            weights = self._weights(jnp.einsum("rqhd,rkhd->rhqk", query, key), mask, seed)
+            mixed = jnp.einsum("rhqk,rkhd->rqhd", weights, value)
+        return self.output(mixed.reshape(tokens.shape))
+
+    def few_queries(self, queries: Array, tokens: Array, mask: Array, seed: Array | None) -> Array:
+        """The rows of `__call__` for `queries` alone, without projecting any other token.
+
+        The key matrix is applied to the queries and the value matrix to the mixture, which is
+        the same product in another order. The key bias drops out of the softmax.
+        """
+        key_kernel, value_kernel, value_bias = (
+            self._heads(x.astype(tokens.dtype))
+            for x in (self.key.kernel, self.value.kernel, self.value.bias)
+        )
+        probes = jnp.einsum("rqhd,shd->rhqs", self._heads(self.query(queries)), key_kernel)
+        weights = self._weights(jnp.einsum("rhqs,rks->rhqk", probes, tokens), mask, seed)
+        mixture = jnp.einsum("rhqk,rks->rhqs", weights, tokens)
+        mixed = jnp.einsum("rhqs,shd->rqhd", mixture, value_kernel)
+        # Under dropout the weights do not sum to one.
+        mixed += jnp.einsum("rhqk,hd->rqhd", weights, value_bias)
+        return self.output(mixed.reshape(queries.shape))
+
+    def _heads(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-1], self.num_heads, -1)
+
+    def _weights(self, scores: Array, mask: Array, seed: Array | None) -> Array:
+        scaled = scores.astype(jnp.float32) * (self.size / self.num_heads) ** -0.5
+        weights = jax.nn.softmax(jnp.where(mask[:, None], scaled, -1e30))
+        return dropout(weights, self.dropout_rate, seed).astype(scores.dtype)
+
+
+def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon, dtype=dtype, use_fast_variance=False, name=name)
+
+
+def _can_fuse(query: Array) -> bool:
+    """Whether cuDNN's attention takes this input. It raises instead of falling back."""
+    _, width, _, head_size = query.shape
+    capability = getattr(jax.devices()[0], "compute_capability", "")
+    return (
+        query.dtype == jnp.bfloat16
+        and capability.replace(".", "").isdigit()  # AMD cards give a name here.
+        and float(capability) >= 8
+        and head_size % 8 == 0
+        and head_size <= 128
+        and width % 2 == 0
+    )

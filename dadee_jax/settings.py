@@ -1,0 +1,138 @@
+"""Every config key with its type, limits and default. docs/reference.md explains them."""
+
+import dataclasses
+from typing import Any, Literal
+
+from dadee_jax.errors import InputError
+from dadee_jax.schema import Count, NonNegative, Positive, Probability, Seed, Share, Whole, build
+
+DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
+
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review"]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSettings:
+    name: str = "google-bert/bert-base-uncased"
+    max_length: Count = 128
+    pooling: Literal["first", "mean"] = "first"
+    truncation: Literal["head", "head_tail"] = "head"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How to read a file. None means: work it out."""
+
+    text_column: str | None = None
+    text_pair_column: str | None = None
+    label_column: str | None = None
+    format: Format | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceSettings(Reading):
+    path: str = ""
+    run: str | None = None
+    validation_share: Share = 0.2
+    max_examples: Count | None = None
+    max_validation_examples: Count = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetSettings(Reading):
+    path: str = ""
+    test_path: str | None = None
+    test_share: Share = 0.2
+    max_examples: Count | None = None
+    max_test_examples: Count = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    epochs: Whole = 3
+    max_steps: Whole | None = None
+    batch_size: Count = 16
+    learning_rate: Positive = 1e-5
+    micro_batches: Count = 1
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return -(-examples // self.batch_size)
+
+    def total_steps(self, examples: int) -> int:
+        steps = self.epochs * self.steps_per_epoch(examples)
+        return steps if self.max_steps is None else min(steps, self.max_steps)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings(Schedule):
+    epochs: Count = 3
+    max_steps: Count | None = None
+    exit_learning_rate: Positive | None = None
+    patience: Count = 2
+    select_by: Literal["accuracy", "macro_f1"] = "accuracy"
+    class_weights: Literal["none", "balanced"] = "none"
+
+
+@dataclasses.dataclass(frozen=True)
+class AdaptSettings(Schedule):
+    epochs: Whole = 5
+    feature_cache_mb: Whole = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class ExitSettings:
+    thresholds: tuple[Probability, ...] = (0.8, 0.85, 0.9, 0.95, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckpointSettings:
+    every_seconds: NonNegative = 300.0
+    keep_optimizer_state: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class LogSettings:
+    every_steps: Count = 10
+    tensorboard: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardingSettings:
+    parameters: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: Seed = 0
+    method: str = "dadee"
+    data_dir: str = DEFAULT_DATA_DIR
+    model: ModelSettings = ModelSettings()
+    source: SourceSettings = SourceSettings()
+    target: TargetSettings = TargetSettings()
+    train: TrainSettings = TrainSettings()
+    adapt: AdaptSettings = AdaptSettings()
+    exit: ExitSettings = ExitSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log: LogSettings = LogSettings()
+    sharding: ShardingSettings = ShardingSettings()
+    method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def validate(config: Any) -> Settings:
+    """A ConfigDict or a nested dict, checked and frozen."""
+    settings = build(Settings, config.to_dict() if hasattr(config, "to_dict") else config)
+    if not settings.source.path:
+        raise InputError("source.path is not set: give the labelled texts to learn from.")
+    if not settings.target.path:
+        raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
+    for name, schedule in (("train", settings.train), ("adapt", settings.adapt)):
+        if schedule.batch_size % schedule.micro_batches:
+            raise InputError(
+                f"{name}.micro_batches ({schedule.micro_batches}) must divide "
+                f"{name}.batch_size ({schedule.batch_size})."
+            )
+    return settings

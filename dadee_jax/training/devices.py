@@ -1,0 +1,126 @@
+"""Where arrays live: one data-parallel mesh over the devices of every host."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from dadee_jax.data.packing import Packed
+
+AXIS = "data"
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    mesh: Mesh
+    shard_parameters: bool = False
+
+    @classmethod
+    def everywhere(cls, shard_parameters: bool = False) -> "Devices":
+        return cls(_mesh(jax.devices()), shard_parameters)
+
+    @classmethod
+    def local(cls) -> "Devices":
+        return cls(_mesh(jax.local_devices()))
+
+    @property
+    def count(self) -> int:
+        return int(self.mesh.size)
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.mesh.devices.flat[0].platform == "cpu")
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def along(self, axis: int) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS))
+
+    def state_shardings(self, state: Any) -> Any:
+        """Replicated, or each matrix split along its longest axis that divides evenly."""
+
+        def choose(x: Any) -> NamedSharding:
+            axes = [axis for axis, size in enumerate(x.shape) if size % self.count == 0]
+            if not (self.shard_parameters and axes and len(x.shape) > 1):
+                return self.replicated
+            return self.along(max(axes, key=x.shape.__getitem__))
+
+        return jax.tree.map(choose, state)
+
+    def put_state(self, state: Any) -> Any:
+        return jax.tree.map(_put, state, self.state_shardings(state))
+
+    def put_batch(self, batch: Any) -> Any:
+        """Splits the rows of every `Packed` inside `batch`, and replicates the small rest."""
+
+        def place(x: Any) -> Any:
+            if not isinstance(x, Packed):
+                return _put(x, self.replicated)
+            rows = self.along(x.ids.ndim - 2)
+            return Packed._make([*(_put(field, rows) for field in x[:-1]), place(x.slots)])
+
+        return jax.tree.map(place, batch, is_leaf=lambda x: isinstance(x, Packed))
+
+    def jit_update(self, update: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
+        """Compiles `update(state, ...) -> (state, outputs)`, donating the state."""
+
+        def placed(*args: Any) -> tuple[Any, Any]:
+            state, outputs = update(*args)
+            shardings = self.state_shardings(state), self.replicated
+            return jax.lax.with_sharding_constraint((state, outputs), shardings)
+
+        return jax.jit(placed, donate_argnums=0)
+
+    def jit_init(self, init: Callable[..., Any], *args: Any) -> Any:
+        """Runs `init` so that its result is born in place, never whole on one device."""
+        shardings = self.state_shardings(jax.eval_shape(init, *args))
+        return jax.jit(init, out_shardings=shardings)(*args)
+
+    def describe(self) -> str:
+        return f"{self.count} x {self.mesh.devices.flat[0].device_kind}"
+
+
+def is_leader() -> bool:
+    """Whether this process is the one that writes logs and reports."""
+    return bool(jax.process_index() == 0)
+
+
+def share_of_host(count: int) -> np.ndarray:
+    """This process's part of `count` items."""
+    return np.arange(jax.process_index(), count, jax.process_count())
+
+
+def sum_over_hosts(values: np.ndarray) -> np.ndarray:
+    """Every process must call this, and all get the same answer."""
+    if jax.process_count() == 1:
+        return values
+    return np.asarray(multihost_utils.process_allgather(values)).sum(0, dtype=values.dtype)
+
+
+def wait_for_hosts() -> None:
+    sum_over_hosts(np.zeros(1, np.int32))
+
+
+def to_host(tree: Any) -> Any:
+    """NumPy copies of arrays, wherever their shards are."""
+    if jax.process_count() == 1:
+        return jax.device_get(tree)
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def _mesh(devices: list[Any]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def _put(x: Any, sharding: NamedSharding) -> jax.Array:
+    if isinstance(x, jax.Array):
+        return jax.device_put(x, sharding)
+    # Each host hands over only the slices that its own devices hold.
+    array = np.asarray(x)
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)

@@ -1,0 +1,42 @@
+"""metrics.jsonl, and the same numbers for TensorBoard."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dadee_jax import storage
+from dadee_jax.training import tensorboard
+from dadee_jax.training.devices import is_leader
+
+_FLUSH_SECONDS = 10
+
+
+class MetricsLog:
+    """Rewrites the file whole, because buckets cannot append and a kill must leave no half line."""
+
+    def __init__(self, path: storage.Path, board: storage.Path | None = None) -> None:
+        self._path, self._board, self._flushed = path, board, 0.0
+        self._events, self._encoded = b"", 0
+        lines = path.read_text().splitlines() if path.exists() and is_leader() else []
+        self.records: list[dict[str, Any]] = [json.loads(line) for line in lines]
+
+    def add(self, stage: str, step: int, values: dict[str, Any]) -> None:
+        self.records.append({"stage": stage, "step": step, **values})
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self.flush()
+
+    def discard(self, is_stale: Callable[[str, int], bool]) -> None:
+        self.records = [r for r in self.records if not is_stale(r["stage"], r["step"])]
+        self._events, self._encoded = b"", 0
+        self.flush()
+
+    def flush(self) -> None:
+        self._flushed = time.monotonic()
+        if not is_leader():
+            return
+        storage.write_text(self._path, "".join(json.dumps(r) + "\n" for r in self.records))
+        if self._board is not None:
+            self._events += tensorboard.encode_events(self.records[self._encoded :])
+            self._encoded = len(self.records)
+            tensorboard.write_events(self._board, self._events)

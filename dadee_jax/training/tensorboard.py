@@ -1,0 +1,39 @@
+"""The lines of metrics.jsonl as TensorBoard events, written without TensorFlow."""
+
+import importlib.util
+import pathlib
+import tempfile
+import time
+from typing import Any
+
+from dadee_jax import storage
+from dadee_jax.errors import InputError
+
+
+def check_installed() -> None:
+    if importlib.util.find_spec("tensorboardX") is None:
+        raise InputError("log.tensorboard needs tensorboardX: pip install tensorboardX.")
+
+
+def encode_events(records: list[dict[str, Any]]) -> bytes:
+    """An event file. Two of them, joined, are one too."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
+    with tempfile.TemporaryDirectory() as scratch:  # Its own way to a bucket is not ours.
+        writer = RecordWriter(path := f"{scratch}/events")
+        for record in records:
+            for name, value in record.items():
+                if name not in ("stage", "step") and not isinstance(value, list):
+                    summary = scalar(f"{record['stage']}/{name}", value)
+                    event = Event(wall_time=time.time(), step=record["step"], summary=summary)
+                    writer.write(event.SerializeToString())
+        writer.close()
+        return pathlib.Path(path).read_bytes()
+
+
+def write_events(folder: storage.Path, events: bytes) -> None:
+    with storage.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "events.out.tfevents.0.dadee").write_bytes(events)

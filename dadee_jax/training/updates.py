@@ -1,0 +1,50 @@
+"""The pieces that every update step is made of."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+
+class Learner(NamedTuple):
+    """Parameters with their own optimiser state."""
+
+    params: Any
+    optimizer_state: Any
+
+    @classmethod
+    def start(cls, optimizer: optax.GradientTransformation, params: Any) -> "Learner":
+        return cls(params, optimizer.init(params))
+
+    def descend(self, optimizer: optax.GradientTransformation, gradients: Any) -> "Learner":
+        updates, state = optimizer.update(gradients, self.optimizer_state, self.params)
+        return Learner(optax.apply_updates(self.params, updates), state)
+
+
+def accumulate(
+    loss: Callable[[Any, Any, Array], tuple[Array, Any]], params: Any, batches: Any, key: Array
+) -> tuple[Any, Any]:
+    """The gradient of `loss(params, batch, key)` summed over the first axis of `batches`.
+
+    Also returns the loss's second result, stacked along that axis.
+    """
+    gradient_of = jax.grad(loss, has_aux=True)
+    count = len(jax.tree.leaves(batches)[0])
+    if count == 1:  # No second copy of the gradients.
+        gradients, extra = gradient_of(params, jax.tree.map(lambda x: x[0], batches), key)
+        return gradients, jax.tree.map(lambda x: x[None], extra)
+
+    def add(total: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
+        gradients, extra = gradient_of(params, *inputs)
+        return jax.tree.map(jnp.add, total, gradients), extra
+
+    zeros = jax.tree.map(jnp.zeros_like, params)
+    return lax.scan(add, zeros, (batches, jax.random.split(key, count)))
+
+
+def step_key(seed: Array) -> Array:
+    """A key from `[seed, stage, step]`, so a resume needs no random state."""
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), seed[2])

@@ -1,0 +1,162 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+  cat <<'END'
+Runs dadee_jax on a Google Cloud VM. docs/cloud.md has examples.
+
+  launch/cloud.sh create KIND NAME --zone Z [--spot] [--max-hours H] [--type T]
+  launch/cloud.sh start  KIND NAME --zone Z --workdir gs://... [--upload PATH]... -- ARGUMENTS
+  launch/cloud.sh logs   KIND NAME --zone Z [--follow]
+  launch/cloud.sh delete KIND NAME --zone Z
+
+KIND is gpu, tpu (one host) or slice (several TPU hosts). ARGUMENTS go to dadee_jax.main.
+
+  --max-hours H     the machine deletes itself after this many hours (default 6)
+  --type T          the machine type, or for a slice the accelerator type
+  --image I         the image family, or for a slice the runtime version
+  --image-project P
+  --project P       default: gcloud's own
+  --upload PATH     a file or folder under the current one, copied to the same relative path
+  --mounted         the workdir is not a bucket, but is on a disk that outlives the machine
+  --dry-run         print the gcloud commands and run none
+END
+}
+
+fail() {
+  echo "error: $*" >&2
+  exit 2
+}
+
+gcloud_compute() {
+  local call=(gcloud compute "$@" "--zone=$zone" ${project:+"--project=$project"})
+  if [[ -n $dry_run ]]; then
+    printf '%q ' "${call[@]}"
+    echo
+  else
+    "${call[@]}"
+  fi
+}
+
+on_every_worker() {
+  if [[ $kind == slice ]]; then
+    gcloud_compute tpus tpu-vm ssh "$name" --worker=all "--command=$1"
+  else
+    gcloud_compute ssh "$name" "--command=$1"
+  fi
+}
+
+create_vm() {
+  local model=STANDARD extra=()
+  [[ -z $spot ]] || model=SPOT
+  [[ $kind != gpu ]] || extra=(--metadata=install-nvidia-driver=True)
+  gcloud_compute instances create "$name" "--machine-type=$type" "--image-family=$image" \
+    "--image-project=$image_project" --boot-disk-size=150GB --scopes=cloud-platform \
+    --maintenance-policy=TERMINATE "--provisioning-model=$model" \
+    "--max-run-duration=${max_hours}h" --instance-termination-action=DELETE ${extra[@]+"${extra[@]}"}
+}
+
+create_slice() {
+  # Slices have no run-time cap of their own, so each worker starts a timer as it boots.
+  local removal state
+  removal=$(dry_run=1 && delete)
+  printf '#!/bin/bash\nnohup bash -c %q >/dev/null 2>&1 &\n' \
+    "sleep $((max_hours * 3600)); $removal" >"$scratch/timer.sh"
+  gcloud_compute tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
+    "--runtime-version=$image" "--valid-until-duration=${max_hours}h" ${spot:+--spot} \
+    --scopes=https://www.googleapis.com/auth/cloud-platform \
+    "--metadata-from-file=startup-script=$scratch/timer.sh"
+  while [[ -z $dry_run ]]; do
+    state=$(gcloud_compute tpus queued-resources describe "$name" '--format=value(state.state)')
+    echo "$name is $state"
+    case $state in
+      ACTIVE) break ;;
+      FAILED | SUSPEND*) fail "The slice was not created. Delete the request and try again." ;;
+    esac
+    sleep 30
+  done
+}
+
+start() {
+  [[ -n $workdir && ${#arguments[@]} -gt 0 ]] || fail "start needs --workdir, then -- and arguments."
+  [[ $workdir == gs://* || -n $mounted ]] ||
+    fail "$workdir would be deleted with the machine. Use gs://, or --mounted for a lasting disk."
+  tar -czf "$scratch/dadee.tgz" --exclude=__pycache__ \
+    -C "$root" dadee_jax configs launch pyproject.toml requirements.txt README.md \
+    ${uploads[@]+-C "$PWD" "${uploads[@]}"}
+  if [[ $kind == slice ]]; then
+    gcloud_compute tpus tpu-vm scp "$scratch/dadee.tgz" "$name:dadee.tgz" --worker=all
+    arguments+=(--distributed auto)
+  else
+    gcloud_compute scp "$scratch/dadee.tgz" "$name:dadee.tgz"
+  fi
+  on_every_worker "mkdir -p dadee && cd dadee &&
+    { flock -n run.lock true || { echo 'error: a run is still going here.' >&2; exit 2; }; } &&
+    tar -xzf ../dadee.tgz && launch/setup.sh"
+  on_every_worker "cd dadee; nohup setsid flock -n run.lock launch/run.sh \
+    $(printf '%q ' "${arguments[@]}" --workdir "$workdir") >>run.log 2>&1 </dev/null &"
+}
+
+delete() {
+  if [[ $kind == slice ]]; then
+    gcloud_compute tpus queued-resources delete "$name" --force --quiet
+  else
+    gcloud_compute instances delete "$name" --quiet
+  fi
+}
+
+if [[ ${1:-} =~ ^(-h|--help)$ ]]; then
+  usage
+  exit
+fi
+(($# >= 3)) || fail "Give a command, a kind and a name. See launch/cloud.sh --help."
+command=$1 kind=$2 name=$3
+shift 3
+case $kind in
+  gpu) type=g2-standard-8 image=common-cu129-ubuntu-2404-nvidia-580 image_project=deeplearning-platform-release ;;
+  tpu) type=ct6e-standard-4t image=ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e image_project=ubuntu-os-accelerator-images ;;
+  slice) type=v5litepod-16 image=v2-alpha-tpuv5-lite image_project= ;;
+  *) fail "The kind must be gpu, tpu or slice, not $kind." ;;
+esac
+zone='' project='' workdir='' max_hours=6 spot='' mounted='' follow='' dry_run='' uploads=() arguments=()
+while (($#)); do
+  flag=$1
+  shift
+  if [[ $flag == --*=* ]]; then
+    set -- "${flag#*=}" "$@"
+    flag=${flag%%=*}
+  fi
+  variable=${flag#--}
+  case $flag in
+    --spot | --mounted | --follow | --dry-run) printf -v "${variable//-/_}" 1 ;;
+    --zone | --project | --workdir | --max-hours | --type | --image | --image-project)
+      (($#)) || fail "$flag needs a value."
+      printf -v "${variable//-/_}" %s "$1"
+      shift
+      ;;
+    --upload)
+      [[ -e ${1:-} && $1 != /* && /$1/ != */../* ]] || fail "--upload needs a path under the current folder."
+      uploads+=("./$1")
+      shift
+      ;;
+    --)
+      arguments=("$@")
+      break
+      ;;
+    *) fail "Unknown flag $flag. Arguments for dadee_jax.main come after --." ;;
+  esac
+done
+[[ -n $zone ]] || fail "--zone is needed."
+[[ $max_hours =~ ^[1-9][0-9]*$ ]] || fail "--max-hours must be a whole number, 1 or more."
+[[ -n $dry_run ]] || command -v gcloud >/dev/null || fail "gcloud is not installed."
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+case $command in
+  create) if [[ $kind == slice ]]; then create_slice; else create_vm; fi ;;
+  start) start ;;
+  logs) on_every_worker "tail -n 40 ${follow:+-f} dadee/run.log" ;;
+  delete) delete ;;
+  *) fail "The command must be create, start, logs or delete, not $command." ;;
+esac

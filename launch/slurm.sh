@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# One task for each GPU. Submit from the repository's root, with a workdir that all nodes see:
+#   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 launch/slurm.sh \
+#     --config sentiment:books,dvd --workdir /shared/runs/books-dvd
+#SBATCH --job-name=dadee
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=06:00:00
+#SBATCH --signal=TERM@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+cd "${SLURM_SUBMIT_DIR:?Submit this script with sbatch.}"
+DADEE_PYTHON=$(launch/setup.sh) # Once, so that the tasks do not race to install.
+export DADEE_PYTHON
+if ((${SLURM_NTASKS:-1} > 1)); then
+  set -- --distributed auto "$@"
+fi
+exec srun --kill-on-bad-exit launch/run.sh "$@"
