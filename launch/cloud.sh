@@ -59,7 +59,7 @@ create_vm() {
 create_slice() {
   # Slices have no run-time cap of their own, so each worker starts a timer as it boots.
   local removal state
-  removal=$(dry_run=1 && delete)
+  removal=$(dry_run=1 delete)
   printf '#!/bin/bash\nnohup bash -c %q >/dev/null 2>&1 &\n' \
     "sleep $((max_hours * 3600)); $removal" >"$scratch/timer.sh"
   gcloud_compute tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
