@@ -1,22 +1,23 @@
 """`dadee inspect`: what was understood of a file. It must not import JAX."""
 
 import itertools
-import json
 import logging
 
 import numpy as np
 
-from dadee_jax.data.dataset import Dataset, Skipped, take_inventory
+from dadee_jax.commands.outputs import json_line
+from dadee_jax.data.dataset import Dataset, take_inventory
 
 _log = logging.getLogger(__name__)
 _CLASSES_SHOWN, _ROWS_SHOWN = 30, 3
 
 
 def print_rows(dataset: Dataset) -> None:
-    skipped = Skipped()
-    for example in dataset.examples(need_labels=False, skipped=skipped):
-        print(json.dumps(example._asdict(), ensure_ascii=False))
-    for line in skipped.lines():
+    inventory = take_inventory(dataset, need_labels=False)
+    names = [*inventory.label_names, None]
+    for example, label in zip(dataset.examples(need_labels=False), inventory.labels, strict=True):
+        print(json_line(example._asdict() | {"label": names[label]}))
+    for line in inventory.skipped.lines():
         _log.warning("%s: %s.", dataset.table.name, line)
 
 

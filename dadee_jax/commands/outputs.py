@@ -29,12 +29,12 @@ def write_csv(file: IO[str], columns: list[str], rows: Iterable[dict[str, Any]])
 
 def write_jsonl(file: IO[str], _columns: list[str], rows: Iterable[dict[str, Any]]) -> None:
     for row in rows:
-        file.write(_json(row) + "\n")
+        file.write(json_line(row) + "\n")
 
 
 def inert(value: Any) -> str:
     """A cell that no spreadsheet takes for a formula. Numbers stay numbers."""
-    text = _json(value) if isinstance(value, list | dict) else cell_text(value)
+    text = json_line(value) if isinstance(value, list | dict) else cell_text(value)
     text = _INNER_FORMULA.sub("'", text)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
@@ -57,7 +57,7 @@ def output_file(path: str | None) -> Iterator[IO[str]]:
         yield file
 
 
-def _json(value: Any) -> str:
+def json_line(value: Any) -> str:
     text = json.dumps(_plain(value), ensure_ascii=False)
     # Escapes keep lone surrogates, and keep a reader's splitlines() from cutting a record.
     return re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text)

@@ -99,10 +99,9 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
     like = request.like if table.has_header else None
     by_key = {name_key(name): name for name in sample}
     familiar = [(name_key(like.text), name_key(like.text_pair or ""))] if like else []
-    if like is None or like.text_pair:
-        for first, second in (*familiar, *names.PAIRS):
-            if first in by_key and second in by_key:
-                return by_key[first], by_key[second]
+    for first, second in (*familiar, *names.PAIRS):
+        if second and first in by_key and second in by_key:
+            return by_key[first], by_key[second]
     prose = [name for name, values in sample.items() if _is_prose(values)]
     lettered = [name for name, values in sample.items() if _has_letters(values)]
     for candidates in (
@@ -112,7 +111,7 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
         prose,
         _called(sample, names.TEXTS),
         [name for name in lettered if name not in _called(lettered, names.KNOWN)],
-        list(sample),
+        [name for name in sample if name_key(name) not in names.LABELS],
     ):
         if len(candidates) == 1:
             return candidates[0], None

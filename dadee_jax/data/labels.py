@@ -15,7 +15,7 @@ def tidy_label(written: str) -> str:
 
 
 def label_key(label: str) -> str:
-    return label.casefold()
+    return unicodedata.normalize("NFKC", label).casefold()
 
 
 def spellings(counts: collections.Counter[str]) -> dict[str, str]:

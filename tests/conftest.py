@@ -1,0 +1,51 @@
+import os
+import socket
+import tempfile
+
+# Set before anything imports JAX or Google's libraries, and inherited by subprocesses.
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["JAX_PLATFORMS"] = os.environ.get("DADEE_TEST_PLATFORM", "cpu")
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"], _REAL_CACHE = (
+    _CACHE.name,
+    os.environ.get("XDG_CACHE_HOME", "~/.cache"),
+)
+os.environ.setdefault("HF_HOME", os.path.expanduser(f"{_REAL_CACHE}/huggingface"))
+os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+import dadee_jax  # noqa: E402
+from tests.helpers import tiny_config, write_corpus  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(request, monkeypatch):
+    if request.node.get_closest_marker("pretrained"):
+        return
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"A test reached for {host}.")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def finished(corpus, tmp_path_factory):
+    """A finished run, which tests must copy before they change it."""
+    workdir = tmp_path_factory.mktemp("finished") / "run"
+    dadee_jax.run(tiny_config(corpus, {"log.tensorboard": True}), workdir)
+    return workdir

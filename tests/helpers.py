@@ -1,0 +1,132 @@
+import csv
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import dadee_jax
+from dadee_jax.config import override
+from dadee_jax.data.columns import Request
+from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.tokens import TextEncoder
+from dadee_jax.experiments.folder import RunFolder
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Classifier
+from dadee_jax.settings import Reading
+from dadee_jax.training.checkpoints import load_weights
+from dadee_jax.training.devices import Devices
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests/reference"
+TINY = str(REFERENCE / "tiny-bert")
+
+
+def toy_rows(count, fillers, seed):
+    """Texts whose label shows in one repeated word, so that a tiny model can learn it."""
+    draw = random.Random(seed)
+    for number in range(count):
+        cue, label = [("not", "negative"), ("and", "positive")][number % 2]
+        words = [cue] * draw.randint(1, 3) + draw.choices(fillers.split(), k=draw.randint(3, 8))
+        yield " ".join(draw.sample(words, len(words))), label
+
+
+def write_csv(path, rows, header=("text", "label"), encoding="utf-8", **dialect):
+    with open(path, "w", newline="", encoding=encoding) as file:
+        csv.writer(file, **dialect).writerows([header, *rows] if header else rows)
+    return path
+
+
+def write_corpus(folder):
+    # 54 training texts: the last batch of 8 is short.
+    write_csv(folder / "source.csv", toy_rows(68, "the it is a to of in", 0))
+    write_csv(folder / "target.csv", toy_rows(90, "the it for on my with", 1))
+    return folder
+
+
+def tiny_settings(corpus, changes=None):
+    return {
+        "model.name": TINY,
+        "model.max_length": 16,
+        "model.pooling": "mean",
+        "model.dtype": "float32",
+        "source.path": corpus / "source.csv",
+        "target.path": corpus / "target.csv",
+        "train.batch_size": 8,
+        "train.learning_rate": 0.01,
+        "adapt.batch_size": 8,
+        "adapt.epochs": 2,
+        "adapt.learning_rate": 0.001,
+        "log.every_steps": 2,
+    } | (changes or {})
+
+
+def tiny_config(corpus, changes=None):
+    config = dadee_jax.load_config("custom:paper")
+    for key, value in tiny_settings(corpus, changes).items():
+        override(config, key, str(value))
+    return config
+
+
+def tiny_flags(corpus, workdir, changes=None):
+    flags = [f"--config.{key}={value}" for key, value in tiny_settings(corpus, changes).items()]
+    return ["--config", "custom:paper", "--workdir", str(workdir), *flags]
+
+
+def start_main(flags, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-m", "dadee_jax.main", *flags],
+        cwd=ROOT,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def succeed(*processes):
+    try:
+        outputs = [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    return outputs
+
+
+def tiny_model(pooling="first", family="bert", classes=3, max_length=48):
+    name = str(REFERENCE / f"tiny-{family}")
+    architecture = pretrained.load_architecture(name)
+    classifier = Classifier(architecture, classes, pooling)
+    exits = jax.tree.map(lambda x: 30 * x, classifier.init_exits(jax.random.key(0)))
+    params = {"encoder": pretrained.load_encoder(name, architecture), "exits": exits}
+    tokenizer, _ = pretrained.load_tokenizer(name, architecture)
+    return classifier, params, TextEncoder(tokenizer, max_length, "head")
+
+
+def weights(workdir, stage="adapt"):
+    return jax.device_get(load_weights(RunFolder(workdir).weights(stage), Devices.local()))
+
+
+def same(first, second):
+    return jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
+def metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def dataset(path, labels="likely", data_dir="", **reading):
+    return open_dataset(str(path), Request(Reading(**reading), "source.", labels), str(data_dir))
+
+
+def read(path, **options):
+    """Each row as (text, label), or (text, text_pair, label)."""
+    return [
+        (text, label) if pair is None else (text, pair, label)
+        for text, pair, label in dataset(path, **options).examples(need_labels=False)
+    ]

@@ -1,0 +1,100 @@
+"""Writes the tiny backbones and PyTorch's outputs: `python -m tests.reference.make`.
+
+It needs the `peers` extra. The tests read only what it wrote.
+"""
+
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+SINGLES = ["The soup was cold.", "A sturdy charger, and it has lasted two years so far!", "Meh"]
+PAIRS = [("The cable is short.", "It does not reach the desk."), ("Lovely bread.", "We liked it")]
+INPUTS = {"singles": SINGLES, "pairs": PAIRS}
+BASE_MODELS = {"bert": "google-bert/bert-base-uncased", "roberta": "FacebookAI/roberta-base"}
+RUN_TEXTS = ["it is not the", "and and a", "to the", "not not of it is in"]
+STORED_STRIDE = 32  # Of a base model's 768 units, every 32nd is stored.
+
+
+def torch_layers(name, texts):
+    """The model, and every layer's output at every real token: [layers, tokens, size]."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    model = AutoModel.from_pretrained(name, add_pooling_layer=False).eval()
+    columns = [texts] if isinstance(texts[0], str) else map(list, zip(*texts, strict=True))
+    batch = AutoTokenizer.from_pretrained(name)(*columns, padding=True, return_tensors="pt")
+    hidden = torch.stack(model(**batch, output_hidden_states=True).hidden_states[1:])
+    return model, hidden, batch["attention_mask"].bool()
+
+
+def torch_export_probabilities(folder, texts):
+    """Runs the very code that the export's model card shows."""
+    code = (Path(folder) / "README.md").read_text().split("```python\n")[-1].partition("```")[0]
+    names = {"folder": str(folder), "texts": texts}
+    exec(code, names)
+    return names["probabilities"].detach().numpy()
+
+
+def write_backbone(family):
+    import torch
+    import transformers
+
+    with (HERE.parents[1] / "dadee_jax/data/demo/gadgets.tsv").open() as file:
+        texts = [row["text"] for row in csv.DictReader(file, delimiter="\t")]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BASE_MODELS[family])
+    tokenizer = tokenizer.train_new_from_iterator(texts, 400)
+    tokenizer.save_pretrained(HERE / f"tiny-{family}")
+    config = transformers.AutoConfig.from_pretrained(
+        BASE_MODELS[family],
+        vocab_size=len(tokenizer),
+        hidden_size=16,
+        intermediate_size=24,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        max_position_embeddings=66,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(config, add_pooling_layer=False)
+    with torch.no_grad():  # Zero biases and unit scales would hide a mix-up.
+        for weight in model.parameters():
+            weight += 0.2 * torch.randn_like(weight)
+    model.save_pretrained(HERE / f"tiny-{family}")
+
+
+def write_outputs(family):
+    tiny, base = {}, {}
+    for kind, texts in INPUTS.items():
+        _, hidden, real = torch_layers(BASE_MODELS[family], texts)
+        base[kind] = hidden[:, real][..., ::STORED_STRIDE].detach().numpy()
+        _, hidden, real = torch_layers(HERE / f"tiny-{family}", texts)
+        tiny[kind] = hidden[:, real].detach().numpy()
+    for pooling in ("first", "mean"):
+        model, hidden, real = torch_layers(HERE / f"tiny-{family}", PAIRS)
+        mean = (hidden * real[..., None]).sum(2) / real.sum(1, keepdim=True)
+        (hidden[:, :, 0] if pooling == "first" else mean).sin().sum().backward()
+        tiny |= {f"{pooling}/{name}": x.grad.numpy() for name, x in model.named_parameters()}
+    np.savez_compressed(HERE / f"tiny-{family}.npz", **tiny)
+    np.savez_compressed(HERE / f"base-{family}.npz", **base)
+
+
+def write_run_outputs():
+    """What transformers makes of the stored run's exports."""
+    from dadee_jax.experiments.export import export
+
+    outputs = {}
+    for stage in ("source", "adapt"):
+        with tempfile.TemporaryDirectory() as folder:
+            export(HERE / "run-v1.zip", folder, stage)
+            outputs[stage] = torch_export_probabilities(folder, RUN_TEXTS)
+    np.savez(HERE / "run-v1.npz", **outputs)
+
+
+if __name__ == "__main__":
+    write_run_outputs()
+    for family in BASE_MODELS:
+        if not (HERE / f"tiny-{family}").exists():  # The stored run was trained from it.
+            write_backbone(family)
+        write_outputs(family)

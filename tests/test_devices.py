@@ -1,0 +1,70 @@
+"""Simulated devices and real processes must reproduce a run on one device."""
+
+import json
+import shutil
+import socket
+
+import jax
+import numpy as np
+import pytest
+
+import dadee_jax
+from dadee_jax.training.cluster import HEARTBEAT_SECONDS
+from tests.helpers import metrics, start_main, succeed, tiny_flags, weights
+from tests.test_kills import wait_for
+
+
+def start_pair(flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return [start_main([*flags, f"--distributed=127.0.0.1:{port},2,{index}"]) for index in (0, 1)]
+
+
+def assert_same_run(workdir, reference, devices):
+    ours, theirs = (json.loads((run / "results.json").read_text()) for run in (workdir, reference))
+    assert ours["devices"].startswith(f"{devices} x")
+    assert ours["target"] == theirs["target"]
+    for line, expected in zip(metrics(workdir), metrics(reference), strict=True):
+        for key in (key for key in expected if "loss" in key):
+            assert line[key] == pytest.approx(expected[key], abs=1e-4)
+
+    def compare(path, x, y):
+        # A key bias has no gradient but rounding, which Adam scales up to whole steps.
+        if "['key']['bias']" not in (name := jax.tree_util.keystr(path)):
+            np.testing.assert_allclose(x, y, atol=1e-4, err_msg=name)
+
+    jax.tree.map_with_path(compare, weights(workdir), weights(reference))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_four_devices(corpus, finished, tmp_path, sharded):
+    flags = tiny_flags(corpus, tmp_path, {"sharding.parameters": sharded})
+    succeed(start_main(flags, JAX_NUM_CPU_DEVICES="4"))
+    assert_same_run(tmp_path, finished, devices=4)
+
+
+def test_two_processes_with_sharded_parameters_then_a_moved_folder(corpus, finished, tmp_path):
+    outputs = succeed(
+        *start_pair(tiny_flags(corpus, tmp_path / "run", {"sharding.parameters": True}))
+    )
+    assert ["early exit" in output for output in outputs] == [True, False]
+    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
+    assert_same_run(moved, finished, devices=2)
+    ours, theirs = (dadee_jax.load(run).predict("it is not") for run in (moved, finished))
+    np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+
+
+def test_killing_one_process_ends_the_other_and_the_pair_resumes(corpus, finished, tmp_path):
+    flags = tiny_flags(corpus, tmp_path, {"checkpoint.every_seconds": 0})
+    first, second = start_pair(flags)
+    try:
+        wait_for(lambda: any(tmp_path.glob("checkpoints/source/progress/?")), first)
+        second.kill()
+        first.communicate(timeout=4 * HEARTBEAT_SECONDS)  # Against a hang, not a measure of speed.
+    finally:
+        first.kill()
+        second.kill()
+    assert first.returncode != 0
+    assert "Resuming the source stage" in succeed(*start_pair(flags))[0]
+    assert_same_run(tmp_path, finished, devices=2)

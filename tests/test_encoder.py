@@ -1,0 +1,128 @@
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+from safetensors.numpy import load_file, save_file
+
+from dadee_jax import InputError
+from dadee_jax.data.packing import Layout, lengths_of
+from dadee_jax.data.tokens import TextEncoder
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Classifier, apply
+from dadee_jax.models.dropout import dropout, dropout_seeds
+from tests.helpers import REFERENCE, TINY, same, tiny_model
+from tests.reference import make
+
+FAMILIES = ["bert", "roberta"]
+
+
+def packed(tokens, layout):
+    members = [(tokens, index) for index in range(len(tokens))]
+    rows = layout.arrange(lengths_of(members))
+    return layout.pack(members, rows, len(rows), len(members))
+
+
+def our_layers(name, texts):
+    """Every layer's output at every real token, with texts sharing rows that end in padding."""
+    a = pretrained.load_architecture(name)
+    tokens = TextEncoder(pretrained.load_tokenizer(name, a)[0], 64, "head").encode(texts)
+    batch, encoder = packed(tokens, Layout(64, 2)), Classifier(a, 2, "mean").encoder
+    params = pretrained.load_encoder(name, a)
+    hidden, layers = apply(encoder, params, batch, method="embed"), []
+    for index in range(a.num_layers):
+        hidden = apply(encoder, params, index, hidden, batch, method="advance")
+        places = (divmod(slot, 2) for slot in batch.slots)
+        layers.append(np.concatenate([hidden[row][batch.owners[row] == k] for row, k in places]))
+    return np.stack(layers)
+
+
+@pytest.mark.parametrize("kind", make.INPUTS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_layer_matches_pytorch(family, kind):
+    ours = our_layers(str(REFERENCE / f"tiny-{family}"), make.INPUTS[kind])
+    np.testing.assert_allclose(ours, np.load(REFERENCE / f"tiny-{family}.npz")[kind], atol=1e-5)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("kind", make.INPUTS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_base_models_match_pytorch(family, kind):
+    ours = our_layers(make.BASE_MODELS[family], make.INPUTS[kind])
+    stored = np.load(REFERENCE / f"base-{family}.npz")[kind]
+    np.testing.assert_allclose(ours[..., :: make.STORED_STRIDE], stored, atol=1e-4, rtol=0)
+    pytest.importorskip("torch", reason="The stored units match. All 768 need the peers extra.")
+    _, hidden, real = make.torch_layers(make.BASE_MODELS[family], make.INPUTS[kind])
+    difference = np.abs(ours - hidden[:, real].detach().numpy()).max()
+    print(f"{family}, {kind}: largest difference {difference:.1e}")
+    assert difference < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("family", "pooling", "remat"),
+    [("bert", "first", False), ("bert", "mean", True), ("roberta", "first", True)],
+)
+def test_gradients_match_pytorch(family, pooling, remat):
+    classifier, params, encoder = tiny_model(pooling, family, max_length=64)
+    classifier = Classifier(classifier.architecture, 2, pooling, remat=remat)
+    batch = packed(encoder.encode(make.PAIRS), Layout(64, 2))
+    gradient = jax.jit(jax.grad(lambda p: jnp.sin(classifier.features(p, batch)).sum()))
+    ours = traverse_util.flatten_dict(gradient(params["encoder"]), sep="/")
+    stored = np.load(REFERENCE / f"tiny-{family}.npz")
+    for path, theirs, _ in pretrained.tensor_names(classifier.architecture):
+        value = ours[path].T if path.endswith("kernel") else ours[path]
+        np.testing.assert_allclose(value, stored[f"{pooling}/{theirs}"], atol=1e-4, err_msg=path)
+
+
+def test_bfloat16_stays_close_and_keeps_float32_gradients():
+    classifier, params, encoder = tiny_model()
+    half = Classifier(classifier.architecture, 3, "first", "bfloat16")
+    batch = packed(encoder.encode(make.SINGLES), Layout(48, 2))
+    exact, rounded = (jax.jit(c.features)(params["encoder"], batch) for c in (classifier, half))
+    assert 0 < np.abs(exact - rounded).max() < 0.15
+    shapes = jax.eval_shape(jax.grad(lambda p: half.features(p, batch).sum()), params["encoder"])
+    assert {x.dtype for x in jax.tree.leaves(shapes)} == {np.dtype("float32")}
+
+
+def test_dropout_masks_have_the_right_rate_and_are_uncorrelated():
+    seeds = dropout_seeds(jax.random.key(0), 2)
+    first, second = (np.asarray(dropout(jnp.ones(200_000), 0.1, seed)) for seed in seeds)
+    assert (first == 0).mean() == pytest.approx(0.1, abs=0.003)
+    assert first.mean() == pytest.approx(1, abs=0.004)
+    for other in (second, np.roll(first, 1), np.roll(first, 768)):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 0.01
+
+
+@pytest.fixture
+def backbone(tmp_path):
+    return shutil.copytree(TINY, tmp_path / "backbone")
+
+
+def rewrite(backbone, change):
+    save_file(change(load_file(backbone / "model.safetensors")), backbone / "model.safetensors")
+    return pretrained.load_encoder(str(backbone), pretrained.load_architecture(str(backbone)))
+
+
+def test_old_tensor_names_load(backbone):
+    def old(name):
+        return "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+    loaded = rewrite(backbone, lambda tensors: {old(name): x for name, x in tensors.items()})
+    assert same(loaded, tiny_model()[1]["encoder"])
+
+
+def test_a_missing_or_misshapen_tensor_is_an_error(backbone):
+    name = "encoder.layer.2.output.dense.bias"
+    with pytest.raises(InputError, match=rf"{name} .* shape \(3,\)"):
+        rewrite(backbone, lambda tensors: tensors | {name: np.zeros(3, np.float32)})
+    with pytest.raises(InputError, match=f"lack 1 of .* {name}"):
+        rewrite(backbone, lambda tensors: {k: x for k, x in tensors.items() if k != name})
+
+
+def test_an_unsupported_architecture_lists_the_supported(backbone):
+    (backbone / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    with pytest.raises(InputError, match=r"'gpt2'.*bert, roberta"):
+        pretrained.load_architecture(str(backbone))

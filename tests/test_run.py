@@ -1,0 +1,144 @@
+import json
+import re
+import shutil
+import struct
+
+import numpy as np
+import pytest
+
+import dadee_jax
+from dadee_jax import InputError
+from dadee_jax.data.corpus import read_corpus
+from dadee_jax.main import main
+from dadee_jax.schema import flatten
+from dadee_jax.settings import validate
+from tests.helpers import ROOT, metrics, read, same, tiny_config, tiny_flags, weights, write_csv
+
+
+def stored(workdir, name="results.json"):
+    return json.loads((workdir / name).read_text())
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def test_it_learns_and_the_loaded_model_gives_the_reported_scores(corpus, finished):
+    test = read_corpus(validate(tiny_config(corpus))).target_test
+    texts, _, labels = zip(*test.inventory.select(test.rows), strict=True)
+    adapted, source = dadee_jax.load(finished), dadee_jax.load(finished, stage="source")
+    for row, out in {
+        "early_exit": adapted.predict(texts),
+        "final_layer": adapted.predict(texts, exit=False),
+        "unadapted": source.predict(texts, exit=False),
+    }.items():
+        scores = stored(finished)["target"][row]
+        assert scores["accuracy"] == np.mean(np.array(out.labels) == labels) > 0.75
+        assert scores["speedup"] == pytest.approx(3 / out.exit_layers.mean())
+
+
+def test_adaptation_changes_the_encoder_and_not_the_exits(finished):
+    before, after = weights(finished, "source"), weights(finished)
+    assert same(before["exits"], after["exits"]) and not same(before["encoder"], after["encoder"])
+
+
+def test_a_finished_run_keeps_weights_and_no_optimiser_state_or_tokens(finished):
+    kept = [path.relative_to(finished).as_posix() for path in finished.glob("checkpoints/*/*")]
+    assert sorted(kept) == ["checkpoints/adapt/weights", "checkpoints/source/weights"]
+    assert not (finished / "cache").exists()
+
+
+def test_the_best_epoch_is_chosen_on_source_validation(finished):
+    epochs = [line for line in metrics(finished) if line["stage"] == "source" and "epoch" in line]
+    best = max(epochs, key=lambda line: (line["validation_macro_f1"], -line["validation_loss"]))
+    assert stored(finished)["training"]["source"]["chosen_step"] == best["step"]
+
+
+def test_tensorboard_has_the_numbers_of_metrics_jsonl(finished):
+    from tensorboardX.proto.event_pb2 import Event
+
+    (path,), found = (finished / "tensorboard").iterdir(), {}
+    with path.open("rb") as file:
+        while header := file.read(12):
+            event = Event.FromString(file.read(struct.unpack("<Q4x", header)[0] + 4)[:-4])
+            found |= {(value.tag, event.step): value.simple_value for value in event.summary.value}
+    for line in filter(lambda line: "loss" in line, metrics(finished)):
+        assert found[f"{line['stage']}/loss", line["step"]] == pytest.approx(line["loss"])
+
+
+def test_the_reference_lists_every_field_of_the_results(finished):
+    listed = set(
+        re.findall(
+            r"\w+", " ".join(re.findall("`(.+?)`", (ROOT / "docs/reference.md").read_text()))
+        )
+    )
+    fields = {part for key in flatten(stored(finished)) for part in key.split(".")}
+    assert fields - listed <= {"negative", "positive"}
+
+
+def test_target_labels_change_no_weight_and_no_threshold(corpus, finished, tmp_path):
+    texts, labels = zip(*read(corpus / "target.csv"), strict=True)
+    permuted = write_csv(
+        tmp_path / "t.csv", zip(texts, np.random.default_rng(0).permutation(labels), strict=True)
+    )
+    results = dadee_jax.run(tiny_config(corpus, {"target.path": permuted}), tmp_path / "run")
+    assert same(weights(finished), weights(tmp_path / "run"))
+    assert stored(finished, "exit_rule.json") == stored(tmp_path / "run", "exit_rule.json")
+    assert results["target"]["final_layer"] != stored(finished)["target"]["final_layer"]
+
+
+def test_without_target_labels_and_from_an_earlier_source_model(corpus, finished, tmp_path, capsys):
+    (tmp_path / "t.txt").write_text("\n".join(text for text, _ in read(corpus / "target.csv")))
+    changes = {"target.path": tmp_path / "t.txt", "source.run": finished}
+    assert main(tiny_flags(corpus, tmp_path / "run", changes)) == 0
+    assert "Without labels, accuracy is unknown" in capsys.readouterr().out
+    assert same(weights(finished), weights(tmp_path / "run"))
+    assert {line["stage"] for line in metrics(tmp_path / "run")} == {"adapt"}
+
+
+def test_pairs_many_classes_and_a_test_file(corpus, tmp_path, caplog):
+    names = ["<b>bold</b>", "2", "é"]
+    rows = [
+        (text, "it is", names[i % 7 % 3]) for i, (text, _) in enumerate(read(corpus / "source.csv"))
+    ]
+    path = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
+    changes = dict.fromkeys(["source.path", "target.path", "target.test_path"], path) | {
+        "model.pooling": "first",
+        "train.class_weights": "balanced",
+        "train.max_steps": 3,
+        "adapt.max_steps": 2,
+        "target.max_examples": 10,
+        "checkpoint.keep_optimizer_state": True,
+    }
+    results = dadee_jax.run(tiny_config(corpus, changes), tmp_path / "run")
+    assert "also occur in the training data" in caplog.text
+    assert set(results["target"]["early_exit"]["per_class"]) == set(names)
+    assert [results["training"][stage]["steps"] for stage in ("source", "adapt")] == [3, 2]
+    assert results["data"]["target_train"]["examples"] == 10
+    report = (tmp_path / "run/report.html").read_text()
+    assert "&lt;b&gt;bold" in report and "<b>" not in report
+    for stage, step in (("source", 3), ("adapt", 2)):
+        at_step = dadee_jax.load(tmp_path / f"run/checkpoints/{stage}/progress/{step}")
+        final = dadee_jax.load(tmp_path / "run", stage)
+        assert same(*(m.predict([("it", "a")], exit=False).probabilities for m in (at_step, final)))
+
+
+def test_other_settings_or_data_are_refused_by_name(corpus, copy, tmp_path):
+    with pytest.raises(InputError, match=r"adapt.epochs was 2 and is now 1.*--restart-from adapt"):
+        dadee_jax.run(tiny_config(corpus, {"adapt.epochs": 1}), copy)
+    fewer = write_csv(tmp_path / "s.csv", read(corpus / "source.csv")[1:])
+    with pytest.raises(InputError, match="the source data has changed"):
+        dadee_jax.run(tiny_config(corpus, {"source.path": fewer}), copy, restart_from="adapt")
+    moved = shutil.copy(corpus / "source.csv", tmp_path / "moved.csv")
+    assert dadee_jax.run(tiny_config(corpus, {"source.path": moved}), copy) == stored(copy)
+
+
+def test_restart_redoes_later_stages_and_warns_of_other_code(corpus, finished, copy, caplog):
+    manifest = stored(copy, "run.json")
+    manifest["stages"]["source"]["code"] = "older"
+    (copy / "run.json").write_text(json.dumps(manifest))
+    results = dadee_jax.run(tiny_config(corpus, {"exit.thresholds": 0.55}), copy, "exit")
+    assert "source stage" in caplog.text and "other code" in caplog.text
+    assert results["exit_rule"]["confidence"] == dadee_jax.load(copy).exit_rule.confidence == 0.55
+    assert results["training"] == stored(finished)["training"]
