@@ -62,13 +62,13 @@ def test_bulk_single_and_full_pass_agree(pooling, texts, threshold):
 @pytest.mark.parametrize("pooling", ["first", "mean"])
 def test_texts_that_left_do_no_further_work(pooling, monkeypatch):
     classifier, params, encoder = tiny_model(pooling)
-    ran, stage = [], early_exit._stage
+    ran, stage = [], early_exit._advance
 
     def counted(classifier, params, index, *rest):
         jax.debug.callback(lambda: ran.append(index))
         return stage(classifier, params, index, *rest)
 
-    monkeypatch.setattr(early_exit, "_stage", counted)
+    monkeypatch.setattr(early_exit, "_advance", counted)
     tokens = encoder.encode(TEXTS)
     ids = np.stack([tokens[index] for index in range(64)])
     chunk = early_exit.Chunk(ids, tokens.lengths, tokens.second_starts)

@@ -1,5 +1,6 @@
 """The `lax.while_loop` that sends only the undecided texts through each layer."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from jax import Array, lax
 from dadee_jax.data.packing import PADDING, Packed
 from dadee_jax.inference.rules import ExitRule
 from dadee_jax.models.classifier import Classifier, Params, apply
+
+_EXIT_TILE = 12
 
 
 class Chunk(NamedTuple):
@@ -43,26 +46,25 @@ def early_exit(
     """
     a = classifier.architecture
     capacity, width = chunk.ids.shape
-    # Each branch closes over its own layer's weights. Indexing a stack would copy them.
-    branches = [partial(_stage, classifier, params, index) for index in range(a.num_layers)]
+    # An exit computes little for each weight that it reads, so it takes more rows at once.
+    exit_tile = min(capacity, max(tile, _EXIT_TILE))
 
     def run_layer(state: _State) -> _State:
-        (queue,) = jnp.nonzero(state.waiting, size=capacity, fill_value=capacity)
-
-        def run_tile(number: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
-            hidden, probabilities = buffers
-            rows = lax.dynamic_slice_in_dim(queue, number * tile, tile)
+        def at_rows(stage: Callable[..., Array], hidden: Array, rows: Array) -> Array:
+            # Each branch closes over its own layer's weights. Indexing a stack would copy them.
+            branches = [partial(stage, classifier, params, i) for i in range(a.num_layers)]
             inputs, texts = jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), (hidden, chunk))
-            outputs, scores = lax.switch(state.layer, branches, inputs, texts, reads_exits)
-            return (
-                hidden.at[rows].set(outputs, mode="drop"),
-                probabilities.at[rows, state.layer].set(scores, mode="drop"),
-            )
+            return lax.switch(state.layer, branches, inputs, _one_text_a_row(texts))
 
-        tiles = (state.waiting.sum() + tile - 1) // tile
-        hidden, probabilities = lax.fori_loop(
-            0, tiles, run_tile, (state.hidden, state.probabilities)
-        )
+        def advance(hidden: Array, rows: Array) -> Array:
+            return hidden.at[rows].set(at_rows(_advance, hidden, rows), mode="drop")
+
+        def read(found: Array, rows: Array) -> Array:
+            return found.at[rows, state.layer].set(at_rows(_read_exit, hidden, rows), mode="drop")
+
+        hidden = _in_tiles(advance, state.hidden, state.waiting, tile)
+        reading = state.waiting & (reads_exits | (state.layer == a.num_layers - 1))
+        probabilities = _in_tiles(read, state.probabilities, reading, exit_tile)
         return _State(
             layer=state.layer + 1,
             waiting=state.waiting & ~rule.should_exit(probabilities, state.layer),
@@ -82,26 +84,32 @@ def early_exit(
     return end.probabilities[jnp.arange(capacity), end.exit_layers - 1], end.exit_layers
 
 
-def _stage(
-    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk, reads: Array
-) -> tuple[Array, Array]:
+def _in_tiles(
+    update: Callable[[Array, Array], Array], value: Array, chosen: Array, tile: int
+) -> Array:
+    """Updates `value` for the chosen rows, a tile at a time. Filler rows are out of range."""
+    (queue,) = jnp.nonzero(chosen, size=len(chosen) + tile, fill_value=len(chosen))
+
+    def one_tile(number: Array, value: Array) -> Array:
+        return update(value, lax.dynamic_slice_in_dim(queue, number * tile, tile))
+
+    return lax.fori_loop(0, (chosen.sum() + tile - 1) // tile, one_tile, value)
+
+
+def _advance(
+    classifier: Classifier, params: Params, index: int, hidden: Array, batch: Packed
+) -> Array:
     encoder = partial(apply, classifier.encoder, params["encoder"])
-    batch = _one_text_a_row(texts)
-    if index == 0:
-        hidden = encoder(batch, method="embed")
-    hidden = encoder(index, hidden, batch, method="advance")
-
-    def read_exit() -> Array:
-        features = encoder(index, hidden, batch, method="features")
-        return jax.nn.softmax(
-            apply(classifier.exits, params["exits"], index, features, method="one")
-        )
-
-    if index == classifier.architecture.num_layers - 1:
-        return hidden, read_exit()
-    return hidden, lax.cond(
-        reads, read_exit, lambda: jnp.zeros((len(hidden), classifier.num_classes))
+    return encoder(
+        index, hidden if index else encoder(batch, method="embed"), batch, method="advance"
     )
+
+
+def _read_exit(
+    classifier: Classifier, params: Params, index: int, hidden: Array, batch: Packed
+) -> Array:
+    features = apply(classifier.encoder, params["encoder"], index, hidden, batch, method="features")
+    return jax.nn.softmax(apply(classifier.exits, params["exits"], index, features, method="one"))
 
 
 def _one_text_a_row(texts: Chunk) -> Packed:

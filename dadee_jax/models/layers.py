@@ -87,8 +87,9 @@ class Attention(nn.Module):
                 query, key, value, mask=mask[:, None], implementation="cudnn"
             )
         else:
-            weights = self._weights(jnp.einsum("rqhd,rkhd->rhqk", query, key), mask, seed)
-            mixed = jnp.einsum("rhqk,rkhd->rqhd", weights, value)
+            query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+            weights, totals = self._weights(jnp.einsum("rhqd,rhkd->rhqk", query, key), mask, seed)
+            mixed = (jnp.einsum("rhqk,rhkd->rhqd", weights, value) / totals).swapaxes(1, 2)
         return self.output(mixed.reshape(tokens.shape))
 
     def few_queries(self, queries: Array, tokens: Array, mask: Array, seed: Array | None) -> Array:
@@ -102,7 +103,9 @@ class Attention(nn.Module):
             for x in (self.key.kernel, self.value.kernel, self.value.bias)
         )
         probes = jnp.einsum("rqhd,shd->rhqs", self._heads(self.query(queries)), key_kernel)
-        weights = self._weights(jnp.einsum("rhqs,rks->rhqk", probes, tokens), mask, seed)
+        weights = jnp.divide(
+            *self._weights(jnp.einsum("rhqs,rks->rhqk", probes, tokens), mask, seed)
+        )
         mixture = jnp.einsum("rhqk,rks->rhqs", weights, tokens)
         mixed = jnp.einsum("rhqs,shd->rqhd", mixture, value_kernel)
         # Under dropout the weights do not sum to one.
@@ -112,10 +115,13 @@ class Attention(nn.Module):
     def _heads(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], self.num_heads, -1)
 
-    def _weights(self, scores: Array, mask: Array, seed: Array | None) -> Array:
+    def _weights(self, scores: Array, mask: Array, seed: Array | None) -> tuple[Array, Array]:
+        """Softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
         scaled = scores.astype(jnp.float32) * (self.size / self.num_heads) ** -0.5
-        weights = jax.nn.softmax(jnp.where(mask[:, None], scaled, -1e30))
-        return dropout(weights, self.dropout_rate, seed).astype(scores.dtype)
+        scaled += jnp.where(mask[:, None], 0, -1e30)
+        weights = jnp.exp(scaled - lax.stop_gradient(scaled.max(-1, keepdims=True)))
+        totals = weights.sum(-1, keepdims=True).astype(scores.dtype)
+        return dropout(weights, self.dropout_rate, seed).astype(scores.dtype), totals
 
 
 def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.LayerNorm:
