@@ -13,7 +13,7 @@ from benchmarks import comparisons, plot
 from benchmarks.harness import worker
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
-PARTS = ("inference", "thresholds", "training", "start_and_scale")
+PARTS = ("inference", "training", "start_and_scale")
 
 
 def _flags() -> argparse.Namespace:
@@ -25,10 +25,12 @@ def _flags() -> argparse.Namespace:
     add("--data-dir", default=DEFAULT_DATA_DIR)
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--rounds", type=int, default=5)
-    add("--bulk", type=int, default=256, help="texts in a round, in bulk")
-    add("--single", type=int, default=48, help="texts in a round, one at a time")
+    add("--bulk", type=int, default=192, help="texts in a round, in bulk")
+    add("--single", type=int, default=32, help="texts in a round, one at a time")
     add("--out", type=Path, default=Path(__file__).with_name("results"))
     flags = parser.parse_args()
+    if not 1 <= flags.rounds <= 9:
+        parser.error("--rounds must be from 1 to 9.")
     card = json.loads(Path(flags.run, "model.json").read_text())
     if (card["pooling"], card["truncation"]) != ("first", "head"):
         parser.error("The peers read the first token and keep a text's head, so --run must too.")
@@ -63,7 +65,7 @@ def main() -> None:
             }
             (flags.out / f"{part}.json").write_text(text := json.dumps(report, indent=1) + "\n")
             print(text)
-    if all((flags.out / f"{part}.json").exists() for part in ("inference", "thresholds")):
+    if "inference" in flags.parts:
         plot.draw(flags.out)
 
 

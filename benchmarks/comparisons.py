@@ -1,4 +1,4 @@
-"""The four measurements. Each gives what its result file holds."""
+"""The three measurements. Each gives what its result file holds."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,8 @@ from benchmarks.harness import (
 )
 
 FULL, EARLY = "ours, full depth", "ours, early exit"
-_TRAINING_TEXTS = 320
+_PLOTTED = (0.7, 0.8, 0.9, 0.95)
+_TRAINING_TEXTS = 160
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,28 +73,21 @@ def inference(setup: Setup) -> dict[str, Any]:
                 {"batch_size": batch_size} if batch_size else {"compile_seconds": round(seconds, 1)}
             )
             report["contenders"][name] = facts
-        for mode, size in (("single", setup.single), ("bulk", setup.bulk)):
-            runs: dict[str, list[Any]] = {name: [] for name in workers}
-            for number, name in in_turns(list(workers), setup.rounds):
-                runs[name].append(workers[name].call(mode, texts[number * size :][:size]))
+        calls: dict[str, tuple[Any, ...]] = {name: (one,) for name, one in workers.items()}
+        # These are for the plot. They choose nothing.
+        others = {f"ours, threshold {t}": (workers[EARLY], t) for t in _PLOTTED if t != threshold}
+        for mode, size, turns in (
+            ("single", setup.single, calls),
+            ("bulk", setup.bulk, calls | others),
+        ):
+            runs: dict[str, list[Any]] = {name: [] for name in turns}
+            for number, name in in_turns(list(turns), setup.rounds):
+                one, *options = turns[name]
+                runs[name].append(one.call(mode, texts[number * size :][:size], *options))
             report[mode] = _inference_rows(setup, runs, texts, labels, layers)
         for name, one in workers.items():
             report["contenders"][name]["peak_mb"] = round(one.peak_megabytes())
     return report
-
-
-def thresholds(setup: Setup) -> dict[str, Any]:
-    """Accuracy against measured time, on the texts of the bulk comparison. It chooses nothing."""
-    count = setup.rounds * setup.bulk
-    texts, labels = (x[:count] for x in shuffled_examples(setup.texts, setup.data_dir))
-    runs: dict[str, list[Any]] = {name: [] for name in ("0.6", "0.7", "0.8", "0.9", "0.95", "1.0")}
-    with worker("ours:Predicting", setup.run, 1.0) as ours:
-        ours.call("prepare", [])
-        for number, name in in_turns(list(runs), setup.rounds):
-            runs[name].append(
-                ours.call("bulk", texts[number * setup.bulk :][: setup.bulk], float(name))
-            )
-    return {name: _scored(rounds, labels) for name, rounds in runs.items()}
 
 
 def training(setup: Setup) -> dict[str, Any]:
@@ -126,7 +120,7 @@ def start_and_scale(setup: Setup) -> dict[str, Any]:
 
     start()
     report: dict[str, Any] = {"later_start_seconds": spread([start() for _ in range(setup.rounds)])}
-    texts = shuffled_examples(setup.texts, setup.data_dir)[0][:2048]
+    texts = shuffled_examples(setup.texts, setup.data_dir)[0][:1024]
     for count in (len(texts), 10 * len(texts)):
         with worker("ours:Predicting", setup.run, 1.0) as ours:
             ours.call("prepare", [])
@@ -156,13 +150,14 @@ def _inference_rows(
     rows = {}
     for name, rounds in runs.items():
         exits = [layer for _, batch in rounds for _, layer in batch]
-        skipped = name in (FULL, EARLY)  # Of the layer that a text leaves at, we compute one row.
+        skipped = name.startswith("ours")  # Of the layer that a text leaves at, we compute one row.
         each = setup.flops_a_layer(texts[: len(exits)])
         flops = sum(one * (layer - skipped) for one, layer in zip(each, exits, strict=True))
         rows[name] = _scored(rounds, labels) | {
             "speedup_in_layers": round(layers / statistics.fmean(exits), 3),
             "share_of_product_rate": round(flops / sum(seconds[name]) / 1e9 / setup.gflops, 2),
             "full_depth_is_faster_by": ratios(seconds[name], seconds[FULL]),
+            "faster_than_pytorch_by": ratios(seconds["PyTorch"], seconds[name]),
             "early_exit_is_faster_by": ratios(seconds[name], seconds[EARLY]),
         }
     return rows

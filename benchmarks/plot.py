@@ -1,23 +1,24 @@
-"""Accuracy against measured time, from the result files."""
+"""Accuracy against measured time, from the result file."""
 
 import json
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.comparisons import FULL
+from benchmarks.comparisons import EARLY, FULL
 
 
 def draw(folder: Path) -> None:
-    ours, bulk = (
-        json.loads((folder / f"{part}.json").read_text()) for part in ("thresholds", "inference")
-    )
-    curve, rows = ours["results"], bulk["results"]["bulk"]
-    # The two files are two runs. Our full depth is in both, and puts them on one scale.
-    scale = rows[FULL]["ms_per_text"]["median"] / curve["1.0"]["ms_per_text"]["median"]
+    results = json.loads((folder / "inference.json").read_text())["results"]
+    rows, renamed = results["bulk"], {FULL: "1.0", EARLY: str(results["threshold"])}
+    ours = {
+        renamed.get(name, name.split()[-1]): row
+        for name, row in rows.items()
+        if name.startswith("ours")
+    }
     points = {
-        name: (scale * row["ms_per_text"]["median"], 100 * row["accuracy"])
-        for name, row in curve.items()
+        name: (row["ms_per_text"]["median"], 100 * row["accuracy"])
+        for name, row in sorted(ours.items())
     }
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()

@@ -1,18 +1,22 @@
+import importlib.metadata
 import os
 import socket
 import tempfile
 
 # Set before anything imports JAX or Google's libraries, and inherited by subprocesses.
+_CACHE = tempfile.TemporaryDirectory()
+_USERS_CACHE = os.path.expanduser(os.environ.get("XDG_CACHE_HOME", "~/.cache"))
+os.environ.setdefault("HF_HOME", f"{_USERS_CACHE}/huggingface")
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share their parent's compiled programs.
+    os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = os.environ.get("DADEE_TEST_PLATFORM", "cpu")
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
-_CACHE = tempfile.TemporaryDirectory()
-os.environ["XDG_CACHE_HOME"], _REAL_CACHE = (
-    _CACHE.name,
-    os.environ.get("XDG_CACHE_HOME", "~/.cache"),
-)
-os.environ.setdefault("HF_HOME", os.path.expanduser(f"{_REAL_CACHE}/huggingface"))
-os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
+# Tiny models spend their time compiling. XLA aborts on a flag that its version lacks.
+if os.environ["JAX_PLATFORMS"] == "cpu" and importlib.metadata.version("jaxlib") == "0.10.2":
+    _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", _QUICK)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

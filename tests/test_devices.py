@@ -44,27 +44,22 @@ def test_four_devices(corpus, finished, tmp_path, sharded):
     assert_same_run(tmp_path, finished, devices=4)
 
 
-def test_two_processes_with_sharded_parameters_then_a_moved_folder(corpus, finished, tmp_path):
-    outputs = succeed(
-        *start_pair(tiny_flags(corpus, tmp_path / "run", {"sharding.parameters": True}))
-    )
-    assert ["early exit" in output for output in outputs] == [True, False]
-    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
-    assert_same_run(moved, finished, devices=2)
-    ours, theirs = (dadee_jax.load(run).predict("it is not") for run in (moved, finished))
-    np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
-
-
-def test_killing_one_process_ends_the_other_and_the_pair_resumes(corpus, finished, tmp_path):
-    flags = tiny_flags(corpus, tmp_path, {"checkpoint.every_seconds": 0})
+@pytest.mark.parametrize("sharded", [pytest.param(False, marks=pytest.mark.thorough), True])
+def test_two_processes_survive_a_kill_and_load_when_moved(corpus, finished, tmp_path, sharded):
+    flags = tiny_flags(corpus, workdir := tmp_path / "run", {"sharding.parameters": sharded})
     first, second = start_pair(flags)
     try:
-        wait_for(lambda: any(tmp_path.glob("checkpoints/source/progress/?")), first)
+        wait_for(lambda: any(workdir.glob("checkpoints/source/progress/?")), first)
         second.kill()
         first.communicate(timeout=4 * HEARTBEAT_SECONDS)  # Against a hang, not a measure of speed.
     finally:
         first.kill()
         second.kill()
     assert first.returncode != 0
-    assert "Resuming the source stage" in succeed(*start_pair(flags))[0]
-    assert_same_run(tmp_path, finished, devices=2)
+
+    outputs = succeed(*start_pair(flags))
+    assert ["Resuming the source stage" in output for output in outputs] == [True, False]
+    moved = shutil.move(workdir, tmp_path / "moved")
+    assert_same_run(moved, finished, devices=2)
+    ours, theirs = (dadee_jax.load(run).predict("it is not") for run in (moved, finished))
+    np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)

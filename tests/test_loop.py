@@ -36,7 +36,7 @@ def count(folder, on_step=lambda number: 0.0, every_seconds=0, **task):
     }
     settings = Settings(checkpoint=CheckpointSettings(every_seconds))
     log = MetricsLog(root / "metrics.jsonl")
-    whole = Task(**parts, steps_per_epoch=2, total_steps=8, **task)
+    whole = Task(**parts | task, steps_per_epoch=2, total_steps=8)
     state, _ = Loop("source", whole, root / "source/progress", log, devices, settings).run()
     return int(state["count"]), ran
 
@@ -63,6 +63,18 @@ def test_a_signal_saves_and_the_next_run_carries_on(tmp_path, number):
     assert count(tmp_path) == (8, [3, 4, 5, 6, 7])
     assert [line["epoch"] for line in metrics(tmp_path) if "epoch" in line] == [1, 2, 3, 4]
     assert len(saved_steps(tmp_path)) == 2
+
+
+def test_a_signal_does_not_wait_for_validation_and_the_next_run_makes_it_up(tmp_path):
+    def signalled(_state):
+        os.kill(os.getpid(), signal.SIGTERM)
+        pytest.fail("The validation went on.")
+
+    for _ in range(2):
+        with pytest.raises(Stopped):
+            count(tmp_path, validate=signalled, rank=lambda scores: [0])
+    assert count(tmp_path, rank=lambda scores: [-scores["count"]]) == (2, [2, 3, 4, 5, 6, 7])
+    assert [line["epoch"] for line in metrics(tmp_path) if "epoch" in line] == [1, 2, 3, 4]
 
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):

@@ -88,12 +88,10 @@ def _answered(
 
 def _open(job: Job, spec: str, folder: RunFolder) -> Dataset:
     pairs, reading = folder.read_card().pairs, job.reading
-    trained = folder.read_manifest().get("config", {}).get("target", {})
-    like = Columns(
-        trained.get("text_column") or "text",
-        (trained.get("text_pair_column") or "text_pair") if pairs else None,
-        None,
-    )
+    config = folder.read_manifest().get("config", {})
+    # The names that the run was given are the first guess here.
+    named = {k: v for side in ("source", "target") for k, v in config.get(side, {}).items() if v}
+    like = Columns(named.get("text_column", "text"), named.get("text_pair_column"), None)
     dataset = open_dataset(spec, Request(reading, "--", "ignored", like), job.data_dir)
     if pairs != (dataset.columns.text_pair is not None):
         wanted = "pairs of texts" if pairs else "single texts"

@@ -73,7 +73,7 @@ def _begin(work: Workdir, backbone: Backbone, with_board: bool) -> MetricsLog:
     work.save()
     on_leader(write)
     log = MetricsLog(folder.metrics, folder.tensorboard if with_board else None)
-    log.discard(lambda stage, _: stage in redone)
+    log.discard(lambda line: line["stage"] in redone)
     work.manifest["restarting"] = []
     work.save()
     return log

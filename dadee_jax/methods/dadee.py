@@ -156,6 +156,8 @@ def adaptation_task(context: Context, source_model: Params, options: Options) ->
         partial(discriminator_step, options, for_discriminators)
     )
 
+    unclaimed = [source_model["encoder"]]  # Handed over once, so that its memory can be freed.
+
     def init(encoder: Params, seed: Array) -> dict[str, Learner]:
         a = classifier.architecture
         judges = Discriminators().init(step_key(seed), jnp.zeros((a.num_layers, 1, a.hidden_size)))
@@ -178,9 +180,7 @@ def adaptation_task(context: Context, source_model: Params, options: Options) ->
         return {"generator": generator, "discriminators": discriminators}, metrics | more
 
     return Task(
-        start=lambda: devices.jit_init(
-            init, source_model["encoder"], context.seed(_DISCRIMINATORS)
-        ),
+        start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(_DISCRIMINATORS)),
         step=step,
         weights=lambda state: {"encoder": state["generator"].params, "exits": exits},
         validate=context.validate,

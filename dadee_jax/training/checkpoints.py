@@ -50,14 +50,17 @@ class Checkpoints:
         with storage.writing(self._folder / str(step)):
             self._manager.save(step, args=items, force=True)
 
-    def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
-        """The newest state that can be read, with its note. None if there was never one."""
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
+
+    def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
+        """The newest state that can be read, with its note."""
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(_abstract(like, self._devices)),
             note=ocp.args.JsonRestore(),
         )
         damaged: dict[int, str] = {}
-        for step in sorted(self._manager.all_steps(), reverse=True):
+        for step in reversed(self.steps()):
             try:
                 restored = self._manager.restore(step, args=items)
             except Exception as error:
@@ -70,12 +73,10 @@ class Checkpoints:
                 )
                 self._manager.delete(newer)
             return restored["state"], restored["note"]
-        if damaged:
-            raise InputError(
-                f"Every checkpoint in {self._folder} is damaged ({damaged[max(damaged)]}). "
-                f"Redo the stage with --restart-from {self._folder.parent.name}."
-            )
-        return None
+        raise InputError(
+            f"Every checkpoint in {self._folder} is damaged ({damaged[max(damaged)]}). "
+            f"Redo the stage with --restart-from {self._folder.parent.name}."
+        )
 
     def close(self) -> None:
         self._manager.close()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import time
@@ -19,7 +20,7 @@ from dadee_jax.settings import Settings
 from dadee_jax.training.checkpoints import Checkpoints
 from dadee_jax.training.devices import Devices, sum_over_hosts
 from dadee_jax.training.metrics import MetricsLog
-from dadee_jax.training.signals import Stopped, deferred_signals
+from dadee_jax.training.signals import Signals, Stopped, deferred_signals
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class _Progress:
     chosen_step: int = 0
     chosen_rank: list[float] | None = None
     stale_epochs: int = 0
+    owes_validation: bool = False
     seconds: float = 0.0
     unlogged: list[Metrics] = dataclasses.field(default_factory=list)
 
@@ -88,19 +90,30 @@ class Loop:
         self._state = {"current": self._task.start()}
         if self._task.rank:
             self._remember_best()
-        if restored := checkpoints.restore(self._state):
-            self._state, note = restored
+        if checkpoints.steps():
+            # Only the shapes are kept, so that two states are never in memory together.
+            self._state = jax.eval_shape(lambda state: state, self._state)
+            self._state, note = checkpoints.restore(self._state)
             self._progress = _Progress(**note)
             self._saved_step = self._progress.step
             _log.info("Resuming the %s stage after step %d.", self._stage, self._saved_step)
-        self._log.discard(lambda stage, step: stage == self._stage and step > self._saved_step)
+        self._log.discard(self._ran_ahead)
+
+    def _ran_ahead(self, line: Metrics) -> bool:
+        comes_again = (
+            self._progress.owes_validation and "epoch" in line and line["step"] == self._saved_step
+        )
+        return line["stage"] == self._stage and (line["step"] > self._saved_step or comes_again)
 
     def _train(self, checkpoints: Checkpoints) -> None:
         task, progress = self._task, self._progress
         with (
-            deferred_signals() as received,
+            deferred_signals() as signals,
             progress_bar(self._stage, task.total_steps, "step", progress.step) as bar,
         ):
+            if progress.owes_validation:
+                self._validate(signals)
+                self._save_if_due(checkpoints, False, signals.received)
             while not self._is_finished():
                 self._state["current"], metrics = task.step(self._state["current"], progress.step)
                 self._collect()  # The step before, so that the host never waits for this one.
@@ -114,9 +127,9 @@ class Loop:
                     bar.set_postfix(loss=f"{self._write_metrics():.3f}", refresh=False)
                 bar.update()
                 if ends_epoch:
-                    self._validate()
+                    self._validate(signals)
                 if logs or jax.process_count() == 1:  # Agreeing with other hosts takes a sync.
-                    self._save_if_due(checkpoints, ends_epoch, received)
+                    self._save_if_due(checkpoints, ends_epoch, signals.received)
 
     def _is_finished(self) -> bool:
         task, progress = self._task, self._progress
@@ -137,9 +150,14 @@ class Loop:
         self._log.add(self._stage, self._progress.step, means)
         return float(means["loss"])
 
-    def _validate(self) -> None:
+    def _validate(self, signals: Signals) -> None:
         task, progress = self._task, self._progress
-        scores = task.validate(task.weights(self._state["current"]))
+        work = functools.partial(task.validate, task.weights(self._state["current"]))
+        # One host cannot leave a computation that others are part of.
+        scores = signals.unless_signalled(work) if jax.process_count() == 1 else work()
+        progress.owes_validation = scores is None
+        if scores is None:
+            return
         if not all(math.isfinite(score) for score in scores.values()):
             raise self._diverged("The validation loss")
         epoch = -(-progress.step // task.steps_per_epoch)

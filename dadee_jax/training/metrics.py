@@ -26,8 +26,8 @@ class MetricsLog:
         if time.monotonic() - self._flushed > _FLUSH_SECONDS:
             self.flush()
 
-    def discard(self, is_stale: Callable[[str, int], bool]) -> None:
-        self.records = [r for r in self.records if not is_stale(r["stage"], r["step"])]
+    def discard(self, is_stale: Callable[[dict[str, Any]], bool]) -> None:
+        self.records = [r for r in self.records if not is_stale(r)]
         self._events, self._encoded = b"", 0
         self.flush()
 

@@ -3,7 +3,10 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Stopped(KeyboardInterrupt):
@@ -14,22 +17,43 @@ class Stopped(KeyboardInterrupt):
         self.exit_status = 128 + (received[0] if received else signal.SIGTERM)
 
 
+class _Abandoned(BaseException):
+    pass
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self._abandons = False
+
+    def unless_signalled(self, work: Callable[[], T]) -> T | None:
+        """Runs long work that changes no state, and drops it the moment that a signal comes."""
+        try:
+            try:
+                self._abandons = True
+                return None if self.received else work()
+            finally:
+                self._abandons = False
+        except _Abandoned:
+            return None
+
+    def note(self, number: int, _frame: object) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt  # A second Ctrl-C stops at once.
+        self.received.append(number)
+        if self._abandons:
+            raise _Abandoned
+
+
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collects signals in the list that it yields. A second Ctrl-C stops at once."""
-    received: list[int] = []
-
-    def note(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
+def deferred_signals() -> Iterator[Signals]:
+    signals = Signals()
     # Python gives handlers to the main thread alone.
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
+    previous = {number: signal.signal(number, signals.note) for number in numbers}
     try:
-        yield received
+        yield signals
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
