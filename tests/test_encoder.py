@@ -26,12 +26,12 @@ def packed(tokens, layout):
     return layout.pack(members, rows, len(rows), len(members))
 
 
-def our_layers(name, texts):
+def our_layers(name, texts, dtype="float32"):
     """Every layer's output at every real token, with texts sharing rows that end in padding."""
     a = pretrained.load_architecture(name)
     tokens = TextEncoder(pretrained.load_tokenizer(name, a)[0], 64, "head").encode(texts)
-    batch, encoder = packed(tokens, Layout(64, 2)), Classifier(a, 2, "mean").encoder
-    params = pretrained.load_encoder(name, a)
+    batch, encoder = packed(tokens, Layout(64, 2)), Classifier(a, 2, "mean", dtype).encoder
+    params = jax.tree.map(lambda x: x.astype(dtype), pretrained.load_encoder(name, a))
     hidden, layers = apply(encoder, params, batch, method="embed"), []
     for index in range(a.num_layers):
         hidden = apply(encoder, params, index, hidden, batch, method="advance")
@@ -55,10 +55,30 @@ def test_base_models_match_pytorch(family, kind):
     stored = np.load(REFERENCE / f"base-{family}.npz")[kind]
     np.testing.assert_allclose(ours[..., :: make.STORED_STRIDE], stored, atol=1e-4, rtol=0)
     pytest.importorskip("torch", reason="The stored units match. All 768 need the peers extra.")
-    _, hidden, real = make.torch_layers(make.BASE_MODELS[family], make.INPUTS[kind])
-    difference = np.abs(ours - hidden[:, real].detach().numpy()).max()
-    print(f"{family}, {kind}: largest difference {difference:.1e}")
-    assert difference < 1e-4
+
+    def theirs(**options):
+        _, hidden, real = make.torch_layers(make.BASE_MODELS[family], make.INPUTS[kind], **options)
+        return hidden[:, real].detach().numpy()
+
+    fused, eager, exact = theirs(), theirs(attn_implementation="eager"), theirs(dtype="float64")
+    with jax.enable_x64():
+        wide = our_layers(make.BASE_MODELS[family], make.INPUTS[kind], "float64")
+    single, own, double = (
+        np.abs(x - y).max((0, 2)) for x, y in ((ours, fused), (eager, fused), (wide, exact))
+    )
+    print(
+        family,
+        kind,
+        "float32:",
+        np.sort(single)[-2:],
+        "PyTorch's own:",
+        own.max(),
+        "float64:",
+        double.max(),
+    )
+    assert double.max() < 1e-9
+    # A token can magnify rounding until PyTorch's two attention kernels differ by more than this.
+    assert single[own < 1e-4].max() < 1e-4 and (own >= 1e-4).sum() <= 1
 
 
 @pytest.mark.parametrize(

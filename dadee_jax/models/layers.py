@@ -117,7 +117,8 @@ class Attention(nn.Module):
 
     def _weights(self, scores: Array, mask: Array, seed: Array | None) -> tuple[Array, Array]:
         """Softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
-        scaled = scores.astype(jnp.float32) * (self.size / self.num_heads) ** -0.5
+        wide = jnp.promote_types(scores.dtype, jnp.float32)
+        scaled = scores.astype(wide) * (self.size / self.num_heads) ** -0.5
         scaled += jnp.where(mask[:, None], 0, -1e30)
         weights = jnp.exp(scaled - lax.stop_gradient(scaled.max(-1, keepdims=True)))
         totals = weights.sum(-1, keepdims=True).astype(scores.dtype)

@@ -18,12 +18,12 @@ RUN_TEXTS = ["it is not the", "and and a", "to the", "not not of it is in"]
 STORED_STRIDE = 32  # Of a base model's 768 units, every 32nd is stored.
 
 
-def torch_layers(name, texts):
+def torch_layers(name, texts, **options):
     """The model, and every layer's output at every real token: [layers, tokens, size]."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    model = AutoModel.from_pretrained(name, add_pooling_layer=False).eval()
+    model = AutoModel.from_pretrained(name, add_pooling_layer=False, **options).eval()
     columns = [texts] if isinstance(texts[0], str) else map(list, zip(*texts, strict=True))
     batch = AutoTokenizer.from_pretrained(name)(*columns, padding=True, return_tensors="pt")
     hidden = torch.stack(model(**batch, output_hidden_states=True).hidden_states[1:])
