@@ -18,7 +18,7 @@ from dadee_jax.models.encoder import Architecture
 from dadee_jax.training.updates import Learner
 
 # Name: width, layers, tokens and micro-batches, for a batch of 16 texts from each domain.
-CASES = {"BERT-base": (768, 12, 512, 4), "BERT-large": (1024, 24, 128, 1)}
+CASES = {"BERT-base": (768, 12, 512, 4), "BERT-large": (1024, 24, 128, 8)}
 
 
 def adaptation_gigabytes(size: int, layers: int, tokens: int, parts: int) -> float:

@@ -112,11 +112,13 @@ def write_onnx(export: str) -> None:
         Graph().eval(),
         (ids, ids.tril(6), 0 * ids),
         plain := f"{export}/plain.onnx",
-        input_names=_INPUTS,
+        input_names=list(_INPUTS),
         dynamic_axes={name: {0: "batch", 1: "length"} for name in _INPUTS},
         dynamo=False,
     )
-    optimize_model(plain, "bert").save_model_to_file(fused := f"{export}/float32.onnx")
+    config = json.loads(Path(export, "config.json").read_text())
+    sizes = config["num_attention_heads"], config["hidden_size"]
+    optimize_model(plain, "bert", *sizes).save_model_to_file(fused := f"{export}/float32.onnx")
     types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantize_dynamic(
         fused, f"{export}/int8.onnx", per_channel=True, reduce_range=True, extra_options=types

@@ -97,6 +97,20 @@ def test_gradients_match_pytorch(family, pooling, remat):
         np.testing.assert_allclose(value, stored[f"{pooling}/{theirs}"], atol=1e-4, err_msg=path)
 
 
+def test_remat_keeps_little_for_the_backward_pass():
+    classifier, params, encoder = tiny_model("mean")
+    batch = packed(encoder.encode(make.SINGLES * 20), Layout(48, 2))
+
+    def kept(remat):
+        features = Classifier(classifier.architecture, 2, "mean", remat=remat).features
+        backward = jax.eval_shape(
+            lambda p: jax.vjp(lambda p: features(p, batch), p)[1], params["encoder"]
+        )
+        return sum(x.size for x in jax.tree.leaves(backward))
+
+    assert kept(True) < kept(False) / 4
+
+
 def test_bfloat16_stays_close_and_keeps_float32_gradients():
     classifier, params, encoder = tiny_model()
     half = Classifier(classifier.architecture, 3, "first", "bfloat16")
