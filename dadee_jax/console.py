@@ -46,6 +46,9 @@ def run_command(command: Callable[[], None]) -> int:
         return int(getattr(stop, "exit_status", 130))
     except BrokenPipeError:  # `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # A path that is too long, or a folder that may not be listed.
+        print(f"error: {error}", file=sys.stderr)
+        return 2
     finally:
         logger.removeHandler(handler)
         logger.propagate = True

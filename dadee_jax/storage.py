@@ -20,6 +20,8 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def resolve(path: PathLike) -> Path:
     """An absolute path, which Orbax insists on."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected a path, not {path!r}.")
     text = os.fspath(path)
     return Path(text if is_remote(text) else os.path.abspath(os.path.expanduser(text)))
 

@@ -62,10 +62,17 @@ def test_json_lines_keep_every_row_and_column(file, tmp_path):
 
 def test_csv_cells_cannot_run(file, tmp_path):
     assert main(["predict", RUN, file, "-o", str(tmp_path / "out.csv"), "--threshold=1"]) == 0
-    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as out:
+    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as out:
         rows = list(csv.reader(out))
     assert [row[:3] for row in rows[1:]] == [[*ROWS[0]], ["-5", "'=and(it)", "'@me"], [*ROWS[2]]]
     assert [row[-1] for row in rows] == ["exit_layer", "3", "3", "3"]
+
+
+@pytest.mark.parametrize(("encoding", "start"), [("utf-8", "text"), ("cp1252", "\ufefftext")])
+def test_only_a_spreadsheets_file_gets_a_byte_order_mark(tmp_path, encoding, start):
+    path = write_csv(tmp_path / "a.csv", [("é", "x")], encoding=encoding)
+    assert main(["predict", RUN, str(path), "-o", str(tmp_path / "out.csv")]) == 0
+    assert (tmp_path / "out.csv").read_text("utf-8").startswith(start)
 
 
 @pytest.mark.parametrize("cell", ["=1", "+A1", "-2+3", "@x", "\t1", "\r1", " =1", "＝1"])

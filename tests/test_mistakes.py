@@ -80,6 +80,16 @@ def test_bad_data_is_named_before_a_model_is_loaded(refused, tmp_path, key, rows
     assert message in refused({key: write_csv(tmp_path / "bad.csv", rows), "model.name": "./none"})
 
 
+def test_column_names_for_the_test_file_do_not_trouble_a_plain_target(refused, tmp_path):
+    (tmp_path / "t.txt").write_text("it is\n")
+    changes = {
+        "target.path": tmp_path / "t.txt",
+        "target.test_path": write_csv(tmp_path / "t.csv", ROWS, ("said", "label")),
+        "target.text_column": "said",
+    }
+    assert "model.name" in refused(changes | {"model.name": "./none"})
+
+
 def test_pairs_beside_single_texts(refused, tmp_path):
     pairs = write_csv(tmp_path / "pairs.csv", ROWS, ("premise", "hypothesis"))
     assert "holds single texts, but" in refused({"target.path": pairs})

@@ -17,6 +17,7 @@ from dadee_jax.commands.outputs import output_file, write_csv, write_jsonl
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
+from dadee_jax.data.formats.table import Table
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import RunFolder
@@ -52,7 +53,7 @@ def predict_file(job: Job) -> None:
         added = [unused_name(name, columns) for name in _ADDED]
         with output_file(job.output) as file:
             model = predictor(read_saved(folder, inside, job.stage))
-            if kind == "csv" and job.output:
+            if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
                 file.write("\ufeff")  # Without it, Excel garbles everything but ASCII.
             _WRITERS[kind](file, columns + added, _answered(model, dataset, added, job.exit, total))
     if job.output:
@@ -100,6 +101,10 @@ def _open(job: Job, spec: str, folder: RunFolder) -> Dataset:
             "Name the columns with --text-column and --text-pair-column."
         )
     return dataset
+
+
+def _is_from_spreadsheet(table: Table) -> bool:
+    return table.format == "xlsx" or table.facts.get("encoding", "utf-8") != "utf-8"
 
 
 def _output_format(job: Job) -> str:

@@ -48,6 +48,8 @@ def find_columns(table: Table, request: Request) -> Columns:
         request = dataclasses.replace(
             request, reading=Reading(label_column="" if ignores else None)
         )
+    if table.format == "text" and request.labels == "ignored" and request.prefix == "target.":
+        request = dataclasses.replace(request, reading=Reading())  # They are for the test file.
     text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
     label = None if request.labels == "ignored" else _stated(table, request, "label_column")
     if text is None:

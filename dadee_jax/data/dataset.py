@@ -47,7 +47,7 @@ class Skipped:
         return [
             f"{count:,} skipped, {reason}: line{'s' * (count > 1)} "
             + ", ".join(map(str, self.places[reason]))
-            + ", ..." * (count > _PLACES_SHOWN)
+            + " and more" * (count > _PLACES_SHOWN)
             for reason, count in self.counts.items()
         ]
 

@@ -99,7 +99,7 @@ def find_encoding(path: Path, stated: str | None) -> str:
             "or --encoding."
         )
     if stray == 0:
-        return "utf-8"
+        return "utf-8-sig" if first.startswith(codecs.BOM_UTF8) else "utf-8"
     return "utf-8 with windows-1252" if valid > stray / 20 else "windows-1252"
 
 
