@@ -39,6 +39,8 @@ def write_text(path: Path, text: str) -> None:
             return
         with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
             file.write(text)
+            file.flush()
+            os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -144,6 +144,11 @@ def test_what_is_not_text_is_refused(texts):
         model("mean")[0].predict(texts)
 
 
+def test_pairs_for_a_model_of_single_texts_get_a_warning():
+    with pytest.warns(UserWarning, match="trained on single texts"):
+        model("mean")[0].predict([("it", "a")])
+
+
 @pytest.mark.parametrize("rule", [1.5, -1, float("nan"), "0.9", GrewBy])
 def test_what_is_not_a_rule_is_refused(rule):
     with pytest.raises(InputError, match="exit must be"):

@@ -200,7 +200,8 @@ def _pairs(task: PairTask, split: str, data_dir: Path) -> Located:
                 fetch(remote, root / destination)
         path = on_disk()
     assert path is not None
-    return Located(path, task.labels, split)
+    is_glue_test = split == "test" and task.tfds.startswith("glue/")
+    return Located(path, task.labels, "held out" if is_glue_test else split)
 
 
 def _known(kind: str, name: str, known: list[str]) -> str:

@@ -29,7 +29,7 @@ class Request:
     # "likely" takes the best candidate. "evident" takes only a column that is surely the label.
     labels: Literal["required", "likely", "evident", "ignored"] = "likely"
     like: Columns | None = None  # The columns of the file that this one should match.
-    split: str = "train"  # Or "test": which part of a TFDS data set.
+    split: str = "train"  # Or "held out": which part of a TFDS data set.
 
     def setting(self, name: str) -> str:
         return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
@@ -107,9 +107,10 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
     prose = [name for name, values in sample.items() if _is_prose(values)]
     lettered = [name for name, values in sample.items() if _has_letters(values)]
     for candidates in (
+        _called(lettered, {first for first, _ in familiar}),
         _called(sample, {"text"}),
-        _called(prose, {first for first, _ in familiar}),
         _called(prose, names.TEXTS),
+        _called([name for name in lettered if len(set(sample[name])) > 5], names.TEXTS),
         prose,
         _called(sample, names.TEXTS),
         [name for name in lettered if name not in _called(lettered, names.KNOWN)],
@@ -135,11 +136,7 @@ def _find_label(table: Table, sample: Sample, request: Request) -> str | None:
         ]
         tiers += [
             _called(others, names.LIKELY_LABELS),
-            [
-                name
-                for name in others
-                if 1 < len(set(sample[name])) <= max(2, len(sample[name]) / 2)
-            ],
+            [name for name in others if _could_be_classes(sample[name])],
             others if request.labels == "required" else [],  # Later checks say what is wrong.
         ]
     best = next((tier for tier in tiers if tier), [])
@@ -154,6 +151,12 @@ def _called(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
 def _is_prose(values: list[str]) -> bool:
     varied = len(set(values)) > min(len(values) / 3, 50)
     return varied and _has_letters(values) and statistics.fmean(map(word_count, values)) >= 2.5
+
+
+def _could_be_classes(values: list[str]) -> bool:
+    # A long file that is sorted by class shows only one of them in the sample.
+    fewest = 1 if len(values) == _SAMPLE else 2
+    return fewest <= len(set(values)) <= max(2, len(values) / 2)
 
 
 def _has_letters(values: list[str]) -> bool:

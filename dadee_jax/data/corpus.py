@@ -136,8 +136,6 @@ def _read(settings: Settings, path: str, request: Request) -> Inventory:
     name = inventory.name
     chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
     _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
-    if ignored := dataset.table.facts.get("ignored"):
-        _log.warning("%s: ignored %s.", name, ignored)
     for line in inventory.skipped.lines():
         _log.warning("%s: %s.", name, line)
     return inventory
@@ -148,7 +146,7 @@ def _split_target(settings: Settings, like: Columns, source_size: int) -> tuple[
     request = Request(target, "target.", "ignored" if target.test_path else "evident", like)
     texts = _read(settings, target.path, request)
     if target.test_path:
-        request = dataclasses.replace(request, labels="required", split="test")
+        request = dataclasses.replace(request, labels="required", split="held out")
         tests = _read(settings, target.test_path, request)
         train = np.arange(len(texts))
         test = splits.sample(np.arange(len(tests)), tests.hashes, target.max_test_examples, seed)

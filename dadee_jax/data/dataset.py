@@ -60,18 +60,19 @@ class Dataset:
 
     def example(self, row: Row) -> Example:
         cells, columns = row.cells, self.columns
+        for name in filter(None, columns):
+            if isinstance(cells.get(name), list | dict):
+                raise InputError(
+                    f"{self.table.name}, line {row.place}: {name!r} holds several values, "
+                    "and a row can have only one text and only one label."
+                )
         text = _tidy_text(cells.get(columns.text))
         pair = None if columns.text_pair is None else _tidy_text(cells.get(columns.text_pair))
         if max(len(text), len(pair or "")) > MAX_FIELD_CHARACTERS:
             raise too_long(self.table.name, row.place)
         if columns.label is None:
             return Example(text, pair)
-        if isinstance(written := cells.get(columns.label), list | dict):
-            raise InputError(
-                f"{self.table.name}, line {row.place}: {columns.label!r} holds several values, "
-                "and a text can have only one label."
-            )
-        label = tidy_label(cell_text(written))
+        label = tidy_label(cell_text(cells.get(columns.label)))
         if label == "-" and columns.label == "gold_label":  # SNLI and MNLI: no agreed label.
             label = ""
         return Example(text, pair, self.renamed_labels.get(label, label) or None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import typing
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dadee_jax.data.formats.table import Table
 from dadee_jax.errors import InputError
 from dadee_jax.settings import Format
 
+_log = logging.getLogger(__name__)
 _SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet"}
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls"}
 
@@ -35,6 +37,9 @@ def open_dataset(spec: str, request: Request, data_dir: str) -> Dataset:
         raise InputError(f"{spec} is not a local file. Download it first.")
     else:
         table = _open_table(Path(spec).expanduser(), request)
+    for doubt in ("ignored", "assumed"):
+        if doubt in table.facts:
+            _log.warning("%s: %s %s.", table.name, doubt, table.facts[doubt])
     return Dataset(table, find_columns(table, request), renamed)
 
 
@@ -45,7 +50,10 @@ def _open_table(path: Path, request: Request) -> Table:
         return tfds.prepared_table(path, "", request.split)
     if path.is_dir():
         return folders.folder_table(
-            path, request.reading.encoding, lambda file: _member(file, request)
+            path,
+            request.reading.encoding,
+            lambda file: _member(file, request),
+            request.labels != "ignored",
         )
     if not path.is_file():
         raise InputError(

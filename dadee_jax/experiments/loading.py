@@ -48,7 +48,12 @@ def predictor(saved: Saved) -> Predictor:
     enable_compile_cache()
     card = saved.card
     return Predictor(
-        card.classifier(), saved.params, saved.text_encoder, card.label_names, saved.rule
+        card.classifier(),
+        saved.params,
+        saved.text_encoder,
+        card.label_names,
+        saved.rule,
+        card.pairs,
     )
 
 

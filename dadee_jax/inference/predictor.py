@@ -1,6 +1,7 @@
 """The model that `dadee_jax.load` returns."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -54,9 +55,10 @@ class Predictor:
         text_encoder: TextEncoder,
         label_names: Sequence[str],
         exit_rule: ExitRule,
+        pairs: bool = False,
     ) -> None:
         self._engine = Engine(classifier, params, text_encoder.max_length)
-        self._text_encoder = text_encoder
+        self._text_encoder, self._pairs = text_encoder, pairs
         self._label_names = tuple(label_names)
         self.num_layers = classifier.architecture.num_layers
         self.exit_rule = exit_rule
@@ -87,6 +89,11 @@ class Predictor:
         self._engine.warmup(as_rule(exit, self.exit_rule))
 
     def _run(self, texts: list[Text], rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+        if any(isinstance(text, tuple) != self._pairs for text in texts):
+            kind = "(text, text_pair) tuples" if self._pairs else "single texts"
+            warnings.warn(
+                f"This model was trained on {kind}, and got the other kind.", stacklevel=1
+            )
         return self._engine.run(self._text_encoder.encode(texts), rule)
 
     def _package(self, probabilities: np.ndarray, exit_layers: np.ndarray) -> Predictions:

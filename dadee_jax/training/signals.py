@@ -13,7 +13,9 @@ class Stopped(KeyboardInterrupt):
     """A signal ended the run, after a checkpoint. It may have reached another host only."""
 
     def __init__(self, received: list[int]) -> None:
-        super().__init__("Stopped after saving. The same command carries on from here.")
+        super().__init__(
+            "Stopped after saving. The same command, less any --restart-from, carries on."
+        )
         self.exit_status = 128 + (received[0] if received else signal.SIGTERM)
 
 

@@ -85,6 +85,7 @@ def find_encoding(path: Path, stated: str | None) -> str:
                 valid + len(text) - len(text.encode("ascii", "ignore")) - bad,
             )
             in_runs += sum(map(len, _STRAY_RUN.findall(text)))
+    stray += len(decoder.decode(b"", final=True))
     if stated is not None:
         return _known_encoding(stated)
     if wide := _wide_encoding(first):

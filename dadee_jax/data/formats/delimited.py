@@ -4,7 +4,7 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ _QUOTINGS: dict[str, dict[str, Any]] = {
     "none": {"quoting": csv.QUOTE_NONE},  # GLUE, where a quote is just a character
 }
 
+csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
+
 Lines = Callable[[], Iterator[tuple[int, str]]]
 
 
@@ -30,6 +32,7 @@ class Dialect(NamedTuple):
     delimiter: str
     quoting: str
     skips_spaces: bool = True  # After a delimiter, so that `a, "b, c"` is two fields.
+    is_guess: bool = False  # Another quoting fits as well, and gives other rows.
 
 
 class _BadQuoteError(InputError):
@@ -38,7 +41,6 @@ class _BadQuoteError(InputError):
 
 def delimited_table(path: Path, encoding: str, expected: frozenset[str], usual: str) -> Table:
     """`usual` is the delimiter that the file's name promises. The content may overrule it."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
     stated = _SEP_LINE.fullmatch(next(read_lines(path, encoding), ""))
 
     def lines() -> Iterator[tuple[int, str]]:
@@ -58,6 +60,8 @@ def delimited_table(path: Path, encoding: str, expected: frozenset[str], usual: 
         header = header._replace(first_line=header.first_line + breaks)
     dialect = _find_quoting(body, str(path), delimiter, header)
     facts = {"encoding": encoding, "delimiter": repr(delimiter), "quoting": dialect.quoting}
+    if dialect.is_guess:
+        facts["assumed"] = "that each line is a row, though quotes could join some of them"
     return Table(
         name=str(path),
         format="tsv" if delimiter == "\t" else "csv",
@@ -75,10 +79,16 @@ def looks_delimited(lines: list[str], expected: frozenset[str]) -> bool:
     for delimiter in _DELIMITERS:
         rows = [line.rstrip("\n").split(delimiter) for line in lines]
         known = [sum(name_key(cell) in expected for cell in set(row)) for row in rows[:5]]
-        if max(known) > 1 or (known[0] and len(rows[0]) > 1 and all(" " not in c for c in rows[0])):
+        if max(known) > 1 or (known[0] and _has_one_width(lines, delimiter)):
             return True
     tabs = {line.strip().count("\t") for line in lines}
     return len(lines) > 1 and len(tabs) == 1 and tabs != {0}
+
+
+def _has_one_width(lines: list[str], delimiter: str) -> bool:
+    widths = [len(cells) for cells in csv.reader(lines, delimiter=delimiter)]
+    is_prose = f"{delimiter} " in lines[0]
+    return widths[0] > 1 and not is_prose and widths.count(widths[0]) > 0.8 * len(widths)
 
 
 def _rows(records: Iterable[grid.Record], header: grid.Header, delimiter: str) -> Iterator[Row]:
@@ -86,13 +96,18 @@ def _rows(records: Iterable[grid.Record], header: grid.Header, delimiter: str) -
     for line, cells in records:
         if not cells and width > 1:
             yield Row(line, {})
-        elif len(cells) <= width or is_blank(cells[width:]):
+        elif len(cells) <= width or _has_trailing_delimiters(cells, header):
             yield make(line, cells)
         elif _is_ragged_snli(header):
             yield make(line, [*cells[: width - 1], cells[-1]])
         else:  # In a single column, the delimiter was part of the text.
             row = make(line, [*cells[: width - 1], delimiter.join(cells[width - 1 :])])
             yield row if width == 1 else row._replace(fault="more fields than columns")
+
+
+def _has_trailing_delimiters(cells: Sequence[str], header: grid.Header) -> bool:
+    """An empty field too many may also be the last column's, pushed along by a stray delimiter."""
+    return is_blank(cells[len(header.names) - header.may_end_blank :])
 
 
 def _is_ragged_snli(header: grid.Header) -> bool:
@@ -173,7 +188,7 @@ def _find_quoting(body: Lines, name: str, delimiter: str, header: grid.Header) -
             failures.append(error)
             continue
         if count == 0 and not joins_rows:
-            return dialect
+            return dialect._replace(is_guess=min(misfits.values(), default=1) < 1)
         if dialect.quoting != "none" or delimiter == "\t":
             misfits[dialect] = count + joins_rows / 2
     if not misfits:

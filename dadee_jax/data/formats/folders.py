@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.formats.decoding import find_encoding, read_lines
+from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.errors import InputError
 
@@ -13,7 +14,9 @@ _UNLABELLED = {"unlabeled", "unlabelled", "unsup"}  # Blitzer's and IMDB's names
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "readme", "readme.md", "readme.txt"}
 
 
-def folder_table(folder: Path, encoding: str | None, open_file: Callable[[Path], Dataset]) -> Table:
+def folder_table(
+    folder: Path, encoding: str | None, open_file: Callable[[Path], Dataset], labelled: bool
+) -> Table:
     entries = _entries(folder)
     if not entries:
         raise InputError(f"The folder {folder} is empty.")
@@ -21,7 +24,23 @@ def folder_table(folder: Path, encoding: str | None, open_file: Callable[[Path],
         table = _folder_per_class(folder, subfolders, encoding)
         ignored = ", ".join(entry.name for entry in entries if not entry.is_dir())
         return dataclasses.replace(table, facts={"ignored": ignored} if ignored else {})
-    return _file_per_class(folder, {path: open_file(path) for path in entries})
+    files = {path: open_file(path) for path in entries}
+    if not labelled and len({dataset.columns for dataset in files.values()}) == 1:
+        return _joined(folder, files)
+    return _file_per_class(folder, files)
+
+
+def _joined(folder: Path, files: dict[Path, Dataset]) -> Table:
+    """Files of one kind as one table, with all their columns and the file's name."""
+    columns = [*dict.fromkeys(name for one in files.values() for name in one.table.columns)]
+    origin, roles = unused_name("file", columns), next(iter(files.values())).columns
+
+    def rows() -> Iterator[Row]:
+        for path, dataset in files.items():
+            for place, cells, fault in dataset.table.rows():
+                yield Row(f"{path.name}:{place}", cells and {origin: path.name} | cells, fault)
+
+    return Table(str(folder), "file per class", [origin, *columns], rows, roles=roles)
 
 
 def _folder_per_class(folder: Path, subfolders: list[Path], encoding: str | None) -> Table:
@@ -50,10 +69,13 @@ def _file_per_class(folder: Path, files: dict[Path, Dataset]) -> Table:
         raise InputError(f"Some files in {folder} hold pairs, and some single texts.")
     pair = "text_pair" if pairs.pop() else None
     columns = [name for name in ("text", pair, "label") if name]
+    stems = {path: Path(path.name.removesuffix(".gz")).stem for path in files}
+    if len(set(stems.values())) < len(stems):  # As in reviews.pos and reviews.neg.
+        stems = {path: path.name.removesuffix(".gz") for path in files}
 
     def rows() -> Iterator[Row]:
         for path, dataset in files.items():
-            name = _label(Path(path.name.removesuffix(".gz")).stem)
+            name = _label(stems[path])
             for row in dataset.table.rows():
                 cells = dataset.example(row)._asdict()
                 if dataset.columns.label is None and cells["text"]:

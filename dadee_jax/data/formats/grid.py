@@ -20,11 +20,15 @@ class Header(NamedTuple):
     first_line: int  # Of the data.
     written: list[str] | None  # The header's own cells, if the file has one.
     titles: list[int]  # The lines above it that hold something.
+    is_guess: bool = False  # Nothing but its looks says that it is a header.
+    may_end_blank: bool = False
 
     def facts(self) -> dict[str, str]:
         facts = {"header": f"line {self.first_line - 1}" if self.written else "none"}
         if self.titles:
             facts["ignored"] = f"the title on line {', '.join(map(str, self.titles))}"
+        if self.is_guess:
+            facts["assumed"] = f"that {self.written!r:.80} is the header. If it is data, add one"
         return facts
 
     def row_maker(self) -> Callable[[int, Sequence[Any]], Row]:
@@ -54,7 +58,9 @@ def find_header(sample: list[Record], expected: frozenset[str]) -> Header:
     # R writes row numbers without a header cell for them.
     if below and all(len(row) == len(first) + 1 and row[0].isdigit() and row[-1] for row in below):
         first = ["", *first]
-    return Header(column_names(first), line + 1, first, titles)
+    is_guess = not any(name_key(cell) in expected for cell in first)
+    ends_blank = any(len(row) == len(first) and not row[-1] for row in below)
+    return Header(column_names(first), line + 1, first, titles, is_guess, ends_blank)
 
 
 def column_names(written: Sequence[str]) -> list[str]:
@@ -113,7 +119,8 @@ def _is_header(first: list[str], below: list[list[str]], expected: frozenset[str
         return True
     if _recurs(first, below):
         return False
-    return known > 0 or not any(map(_looks_like_data, cells))
+    among_questions = sum(any(cell.endswith("?") for cell in row) for row in below) > len(below) / 5
+    return known > 0 or not any(_looks_like_data(cell, among_questions) for cell in cells)
 
 
 def _recurs(row: list[str], below: list[list[str]]) -> bool:
@@ -126,9 +133,11 @@ def _recurs(row: list[str], below: list[list[str]]) -> bool:
     )
 
 
-def _looks_like_data(cell: str) -> bool:
-    is_sentence = word_count(cell) >= 5 and not cell.endswith(("?", ":"))
-    return is_sentence or cell.endswith((".", "!", "。")) or bool(re.fullmatch(r"-?[\d.,]+", cell))
+def _looks_like_data(cell: str, among_questions: bool) -> bool:
+    if cell.endswith(("?", ":")):  # A survey heads its columns with questions.
+        return among_questions
+    is_sentence = word_count(cell) >= (2 if cell.endswith((".", "!", "。")) else 5)
+    return is_sentence or bool(re.fullmatch(r"-?[\d.,]+", cell))
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import Row, Table
+from dadee_jax.data.names import KNOWN, name_key
 from dadee_jax.errors import InputError
 
 _WHOLE_FILE = 2**62  # A JSON file may be one line.
@@ -56,6 +57,8 @@ def _parsed(line: str) -> Any:
 def _row(place: int, record: Any) -> Row:
     if isinstance(record, str):
         return Row(place, {"text": record})
+    if isinstance(record, list) and record:
+        return Row(place, {f"column_{number}": cell for number, cell in enumerate(record, 1)})
     if isinstance(record, dict):
         return Row(place, record, None if record else "empty record")
     return Row(place, {}, "not a JSON object")
@@ -84,6 +87,10 @@ def _records(path: Path, document: Any) -> list[Any]:
         raise InputError(f"{path} holds several lists of records: {', '.join(document)}. Save one.")
     if _all(values, list) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if len(texts := [value for value in values if _all(value, str)]) == 1 and not any(
+        name_key(key) in KNOWN and isinstance(value, str) for key, value in document.items()
+    ):
+        return list(texts[0])
     if _all(values, dict) and all(key.isdigit() for key in values[0]):  # Columns by row number.
         return [{name: column.get(row) for name, column in document.items()} for row in values[0]]
     return values if _all(values, dict) else [document]

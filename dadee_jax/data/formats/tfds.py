@@ -14,7 +14,7 @@ from dadee_jax.data.formats.table import Row, Table, cell_text
 from dadee_jax.errors import InputError
 
 # GLUE's test splits have no labels, so validation comes first.
-_SPLITS = {"train": ("train",), "test": ("validation", "validation_matched", "test")}
+_SPLITS = {"held out": ("validation", "validation_matched", "test")}
 
 
 def tfds_table(spec: str, data_dir: Path, purpose: str) -> Table:
@@ -51,7 +51,9 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
     tfds = offline_tfds()
     with _explained(f"Cannot read the TFDS data set in {folder}"):
         info = tfds.builder_from_directory(folder).info
-    split = split or next((name for name in _SPLITS[purpose] if name in info.splits), purpose)
+    split = split or next(
+        (name for name in _SPLITS.get(purpose, ()) if name in info.splits), purpose
+    )
     if split not in info.splits:
         raise InputError(
             f"{folder} has no split {split!r}. Add @ and one of: {', '.join(info.splits)}."
