@@ -25,7 +25,7 @@ from benchmarks.harness import (
 
 FULL, EARLY = "ours, full depth", "ours, early exit"
 _PLOTTED = (0.7, 0.8, 0.9, 0.95)
-_TRAINING_TEXTS = 160
+_TRAINING_TEXTS = 320
 
 
 @dataclasses.dataclass(frozen=True)
