@@ -113,10 +113,11 @@ def training(setup: Setup) -> dict[str, Any]:
 
 def start_and_scale(setup: Setup) -> dict[str, Any]:
     def start() -> float:
-        code = f"import dadee_jax; dadee_jax.load({setup.run!r}).predict('Works well.')"
+        code = f"import dadee_jax; print(dadee_jax.load({setup.run!r}).predict('Fine.').labels)"
         began = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], check=True)
-        return time.perf_counter() - began
+        with subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE) as process:
+            assert process.stdout is not None and process.stdout.readline(), "no prediction"
+            return time.perf_counter() - began
 
     start()
     report: dict[str, Any] = {"later_start_seconds": spread([start() for _ in range(setup.rounds)])}

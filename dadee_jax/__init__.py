@@ -1,5 +1,6 @@
 """Unsupervised domain adaptation with early exits. Only the names in `__all__` are public."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,14 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dadee_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"dadee_jax.{_HOMES[name]}"), name)
+    # Importing JAX makes a great many objects and little garbage, so collecting only costs time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(importlib.import_module(f"dadee_jax.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:
