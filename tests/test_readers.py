@@ -140,7 +140,7 @@ def test_another_encoding_is_asked_for_and_can_be_named(tmp_path):
         ("a.csv", b"\n \n", "is empty"),
         ("a.csv", b"text,label\n", "no usable rows"),
         ("a.csv", b'text,label\n"a, b",x\n"open,x\n"c, d",y\n', "line 3: a quote"),
-        ("a.csv.gz", gzip.compress(b"text\n" * 99)[:-9], "cut-off gzip"),
+        ("a.csv.gz", gzip.compress(b"text\n" * 99, mtime=0)[:-9], "cut-off gzip"),
         ("a.csv", bytes(range(30)) * 9, "not a text file"),
         ("a.json", b'[{"text": "a"},\n{"text"}]', "line 2"),
         ("a.jsonl", b'{"text": "a", "label": ["x", "y"]}', "only one label"),
