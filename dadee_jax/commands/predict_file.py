@@ -17,7 +17,7 @@ from dadee_jax.commands.outputs import output_file, write_csv, write_jsonl
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
-from dadee_jax.data.formats.table import Table
+from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import RunFolder
@@ -48,7 +48,7 @@ def predict_file(job: Job) -> None:
     kind = _output_format(job)
     with opened(job.run) as (folder, inside), _spooled(job.file) as spec:
         dataset = _open(job, spec, folder)
-        total = sum(1 for row in dataset.table.rows() if row.cells or row.fault)
+        total = sum(1 for _ in _records(dataset.table))
         columns = dataset.table.columns
         added = [unused_name(name, columns) for name in _ADDED]
         with output_file(job.output) as file:
@@ -60,13 +60,17 @@ def predict_file(job: Job) -> None:
         _log.info("Wrote %s rows to %s.", f"{total:,}", job.output)
 
 
+def _records(table: Table) -> Iterator[Row]:
+    """The rows that get a line of output: all but the blank lines between records."""
+    return (row for row in table.rows() if row.cells or row.fault)
+
+
 def _answered(
     model: Predictor, dataset: Dataset, added: list[str], exit: Exit, total: int
 ) -> Iterator[dict[str, Any]]:
     unreadable, empty = Skipped(), 0
-    records = (row for row in dataset.table.rows() if row.cells or row.fault)
     with progress_bar("predicting", total, "row") as bar:
-        for rows in chunks(records, WINDOW):
+        for rows in chunks(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
             empty += sum(not example.text for example in examples)
             answers = iter(model.predict([example.texts for example in examples], exit))

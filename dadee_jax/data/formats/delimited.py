@@ -182,8 +182,9 @@ def _find_quoting(body: Lines, name: str, delimiter: str, header: grid.Header) -
         try:
             for _, cells in _records(body(), name, dialect):
                 count += len(cells) != width and not any_width and not is_blank(cells)
-                text = "".join(cells)
-                joins_rows = joins_rows or (delimiter == "\t" and "\n" in text and "\t" in text)
+                if delimiter == "\t" and not joins_rows:
+                    text = "".join(cells)
+                    joins_rows = "\n" in text and "\t" in text
         except _BadQuoteError as error:
             failures.append(error)
             continue
