@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from dadee_jax.config import apply_preset, default_config, domain_pair
+from dadee_jax.config import apply_preset, default_config, domain_pair, shrink_pairs
 
 TASKS = ["mnli", "snli", "rte", "qqp", "mrpc", "scitail"]
 
@@ -13,8 +13,6 @@ def get_config(arguments: str = "") -> ConfigDict:
     config.source.path = f"pairs:{source}"
     config.target.path = f"pairs:{target}"
     config.target.test_path = f"pairs:{target}/test"
-    if preset == "cpu":  # MNLI, SNLI and QQP have 360,000 pairs or more.
-        config.source.max_examples = 4000
-        config.source.max_validation_examples = 1000
-        config.target.max_test_examples = 3000
+    if preset == "cpu":
+        shrink_pairs(config)
     return config

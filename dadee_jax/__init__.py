@@ -9,16 +9,18 @@ from dadee_jax.errors import InputError
 if TYPE_CHECKING:
     from dadee_jax.config import default_config, load_config
     from dadee_jax.experiments.loading import load
-    from dadee_jax.experiments.run import run
+    from dadee_jax.methods.registry import register_method
+    from dadee_jax.tasks import run
 
-__all__ = ["InputError", "default_config", "load", "load_config", "run"]
+__all__ = ["InputError", "default_config", "load", "load_config", "register_method", "run"]
 
 # Imported on first use, so that `dadee inspect` and `--help` never wait for JAX.
 _HOMES = {
     "default_config": "config",
     "load": "experiments.loading",
     "load_config": "config",
-    "run": "experiments.run",
+    "register_method": "methods.registry",
+    "run": "tasks",
 }
 
 

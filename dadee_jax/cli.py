@@ -7,7 +7,8 @@ import typing
 from collections.abc import Sequence
 
 from dadee_jax.console import Parser, format_facts, run_command
-from dadee_jax.settings import DEFAULT_DATA_DIR, Format, Reading
+from dadee_jax.schema import build
+from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings, Format, Reading
 
 _RUN = "a run's folder, an export, or a zip of either"
 
@@ -38,6 +39,15 @@ def _predict(flags: argparse.Namespace) -> None:
         exit=flags.threshold,
     )
     predict_file(job)
+
+
+def _calibrate(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.calibrate_run import calibrate_run
+
+    given = {key: getattr(flags, key) for key in ("tolerance", "speedup")}
+    aims = build(ExitSettings, given, "--")
+    file = flags.file, _reading(flags), flags.data_dir
+    print(calibrate_run(flags.run, flags.stage, file, aims, flags.output))
 
 
 def _export(flags: argparse.Namespace) -> None:
@@ -96,14 +106,22 @@ def _parser() -> Parser:
         "--threshold", type=_threshold, help="instead of the run's; 1 is full depth"
     )
 
+    calibrate = command("calibrate", _calibrate, "set a new threshold from unlabelled text")
+    calibrate.add_argument("run", help=_RUN)
+    calibrate.add_argument("file", help="texts like those to come, which no training has seen")
+    calibrate.add_argument("-o", "--output", required=True, help="a new folder for the model")
+    aim = calibrate.add_mutually_exclusive_group(required=True).add_argument
+    aim("--tolerance", type=float, help="the share of answers that early exit may change")
+    aim("--speedup", type=float, help="how many times fewer layers must run")
+
     export = command("export", _export, "write a folder to share, which transformers opens too")
     export.add_argument("run", help=_RUN)
     export.add_argument("dir")
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
-    for reads_files in (inspect, predict):
+    for reads_files in (inspect, predict, calibrate):
         _add_reading_flags(reads_files)
-    for loads_model in (predict, export):
+    for loads_model in (predict, calibrate, export):
         loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")
     return parser
 

@@ -56,6 +56,13 @@ def apply_preset(config: ConfigDict, preset: str) -> ConfigDict:
     return config
 
 
+def shrink_pairs(config: ConfigDict) -> None:
+    """For a CPU: MNLI, SNLI and QQP have 360,000 pairs or more."""
+    config.source.max_examples = 4000
+    config.source.max_validation_examples = 1000
+    config.target.max_test_examples = 3000
+
+
 def domain_pair(arguments: str, known: list[str]) -> tuple[str, str, str]:
     """Parses a shipped config's `SOURCE,TARGET[,PRESET]`."""
     parts = [part.strip() for part in arguments.split(",")]

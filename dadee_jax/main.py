@@ -1,8 +1,11 @@
 """`python -m dadee_jax.main --config CONFIG`: flags only."""
 
+import argparse
 import logging
 import sys
 from collections.abc import Iterator, Sequence
+
+from ml_collections import ConfigDict
 
 from dadee_jax.config import load_config, override, run_name
 from dadee_jax.console import Parser, run_command
@@ -47,20 +50,39 @@ def _train(argv: Sequence[str]) -> None:
     config = load_config(flags.config)
     for key, value in overrides:
         override(config, key, value)
+    workdir = flags.workdir or f"runs/{run_name(flags.config)}"
+    (_sweep if "sweep" in config else _single_run)(config, workdir, flags)
+
+
+def _single_run(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> None:
     validate(config)  # A mistyped key is answered before JAX has loaded.
 
     from dadee_jax.analysis.summary import format_summary
-    from dadee_jax.experiments.run import run
+    from dadee_jax.tasks import run
     from dadee_jax.training.cluster import joined_cluster
     from dadee_jax.training.devices import is_leader
 
-    workdir = flags.workdir or f"runs/{run_name(flags.config)}"
     with joined_cluster(flags.distributed):
         if not is_leader():
             logging.getLogger("dadee_jax").setLevel(logging.ERROR)
         results = run(config, workdir, flags.restart_from)
         if is_leader():
             print(f"\n{format_summary(results)}\n\nThe model and report.html are in {workdir}")
+
+
+def _sweep(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> None:
+    from dadee_jax.sweeps.outputs import format_sweep
+    from dadee_jax.tasks import run
+    from dadee_jax.training.cluster import go_alone
+
+    if flags.distributed:
+        override(config, "sweep.shard", "{}/{}".format(*go_alone(flags.distributed)))
+    summary = run(config, workdir, flags.restart_from)
+    print(f"\n{format_sweep(summary)}\n\nThe tables, figures and report.html are in {workdir}")
+    if summary["failed"]:
+        raise InputError(
+            f"{len(summary['failed'])} cells failed. The same command tries them again."
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

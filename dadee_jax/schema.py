@@ -25,6 +25,7 @@ Whole = Annotated[int, Limit("at least 0", lambda x: x >= 0)]
 Seed = Annotated[int, Limit("from 0 to 4294967295", lambda x: 0 <= x < 2**32)]
 Positive = Annotated[float, Limit("above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Limit("at least 0", lambda x: x >= 0)]
+Speedup = Annotated[float, Limit("at least 1", lambda x: x >= 1)]
 Share = Annotated[float, Limit("above 0 and below 1", lambda x: 0 < x < 1)]
 Probability = Annotated[float, Limit("from 0 to 1", lambda x: 0 <= x <= 1)]
 
@@ -45,6 +46,18 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
         if name not in hints:
             raise InputError(f"Unknown config key {prefix}{name}. {suggest(name, hints)}")
     return cls(**{name: _check(hints[name], values[name], prefix + name) for name in values})
+
+
+def check_declaration(cls: Any) -> None:
+    """Whether `build` can fill a dataclass that a user wrote."""
+    is_class = isinstance(cls, type) and dataclasses.is_dataclass(cls)
+    if not is_class or not cls.__dataclass_params__.frozen:
+        raise InputError(f"options must be a frozen dataclass, not {cls!r}.")
+    hints = field_hints(cls)
+    for field in dataclasses.fields(cls):
+        if field.default is dataclasses.MISSING:
+            raise InputError(f"The option {field.name} needs a default.")
+        _check(hints[field.name], field.default, f"The default of {field.name}")
 
 
 def field_hints(cls: Any) -> dict[str, Any]:
@@ -77,15 +90,19 @@ def _check(hint: Any, value: Any, key: str) -> Any:
         checked, limit = _check(arguments[0], value, key), arguments[1]
         return _require(limit.holds(checked), checked, key, limit.wording)
     if origin is Literal:
-        return _require(value in arguments, value, key, f"one of {', '.join(arguments)}")
+        return _require(value in arguments, value, key, f"one of {', '.join(map(str, arguments))}")
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, str) and arguments[0] is str:  # As a flag spells a list of names.
+            items = [item.strip() for item in value.split(",")]
         _require(len(items) > 0, value, key, "a list of at least one value")
         return tuple(_check(arguments[0], item, key) for item in items)
     if origin is dict:
         return dict(_require(isinstance(value, Mapping), value, key, "a group of keys"))
     if dataclasses.is_dataclass(hint):
         return build(typing.cast(type, hint), value, f"{key}.")
+    if hint not in _KINDS:
+        raise InputError(f"{key} is declared as {hint}. Use bool, int, float, str or a Literal.")
     accepted, wording = _KINDS[hint]
     fits = isinstance(value, accepted) and isinstance(value, bool) == (hint is bool)
     return hint(_require(fits and (hint is not float or math.isfinite(value)), value, key, wording))

@@ -1,10 +1,21 @@
 """Every config key with its type, limits and default. docs/reference.md explains them."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from dadee_jax.errors import InputError
-from dadee_jax.schema import Count, NonNegative, Positive, Probability, Seed, Share, Whole, build
+from dadee_jax.schema import (
+    Count,
+    NonNegative,
+    Positive,
+    Probability,
+    Seed,
+    Share,
+    Speedup,
+    Whole,
+    build,
+)
 
 DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
 
@@ -86,6 +97,14 @@ class AdaptSettings(Schedule):
 @dataclasses.dataclass(frozen=True)
 class ExitSettings:
     thresholds: tuple[Probability, ...] = (0.8, 0.85, 0.9, 0.95, 1.0)
+    tolerance: Share | None = None
+    speedup: Speedup | None = None
+    calibration_share: Share = 0.2
+    max_calibration_examples: Count = 4000
+
+    @property
+    def calibrates(self) -> bool:
+        return self.tolerance is not None or self.speedup is not None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,13 +141,22 @@ class Settings:
     method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
+def as_mapping(config: Any) -> Mapping[str, Any]:
+    values = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(values, Mapping):
+        raise InputError(f"The config must be a group of keys, not {values!r}.")
+    return values
+
+
 def validate(config: Any) -> Settings:
     """A ConfigDict or a nested dict, checked and frozen."""
-    settings = build(Settings, config.to_dict() if hasattr(config, "to_dict") else config)
+    settings = build(Settings, as_mapping(config))
     if not settings.source.path:
         raise InputError("source.path is not set: give the labelled texts to learn from.")
     if not settings.target.path:
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
+    if settings.exit.tolerance is not None and settings.exit.speedup is not None:
+        raise InputError("Set exit.tolerance or exit.speedup, not both.")
     for name, schedule in (("train", settings.train), ("adapt", settings.adapt)):
         if schedule.batch_size % schedule.micro_batches:
             raise InputError(

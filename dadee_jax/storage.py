@@ -31,14 +31,18 @@ def is_remote(path: PathLike) -> bool:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if is_remote(path):  # An object appears whole or not at all.
-            path.write_text(text)
+            path.write_bytes(content)
             return
-        with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
-            file.write(text)
+        with replacing(path) as partial, open(partial, "wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
 

@@ -1,40 +1,131 @@
-"""report.html: one page with no scripts and nothing to fetch."""
+"""A classification run's report.html."""
 
-import html
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from dadee_jax.analysis.summary import percent, score_table, verdict
+import numpy as np
 
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
-h2 { font-size: 1.15rem; margin-top: 2rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .8rem; text-align: right; border-bottom: 1px solid #ccc }
-th:first-child, td:first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere }
-"""
+from dadee_jax.analysis.charts import Chart, by_layer, curve, images
+from dadee_jax.analysis.page import Rows, page, paragraphs, table
+from dadee_jax.analysis.summary import calibration_table, percent, score_table, verdict
+
+_EACH_KIND, _CHARACTERS, _CLASSES_DRAWN = 4, 300, 6
 
 
-def render_report(results: dict[str, Any]) -> str:
-    title = html.escape(f"{results['method']} on {results['backbone']}")
-    sections = {
-        "Scores": score_table(results),
-        "Classes, with early exit": _class_table(results),
-        "Thresholds, on source validation": _threshold_table(results),
-        "Data": _data_table(results),
+class Answers(NamedTuple):
+    """For each held-out target text."""
+
+    unadapted: np.ndarray
+    final_layer: np.ndarray
+    early_exit: np.ndarray
+    exit_layers: np.ndarray
+    confidences: np.ndarray  # At the exit taken.
+    labels: np.ndarray | None
+
+
+def pick_examples(answers: Answers) -> dict[str, list[int]]:
+    """A few telling texts under each heading, chosen without their labels."""
+    surest = np.argsort(-answers.confidences, kind="stable")
+    picks = {
+        "Answers that adaptation changed": surest[
+            (answers.unadapted != answers.final_layer)[surest]
+        ],
+        "Answers that early exit changed": surest[
+            (answers.early_exit != answers.final_layer)[surest]
+        ],
+        "The quickest and surest answers": surest[
+            np.argsort(answers.exit_layers[surest], stable=True)
+        ],
+        "The least sure answers": surest[::-1],
     }
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en"><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-            *(f"<p>{html.escape(line)}</p>" for line in verdict(results)),
-            *(f"<h2>{heading}</h2>{_table(rows)}" for heading, rows in sections.items()),
-            "</html>\n",
-        ]
-    )
+    return {heading: rows[:_EACH_KIND].tolist() for heading, rows in picks.items()}
 
 
-def _class_table(results: dict[str, Any]) -> list[list[str]]:
+def example_table(rows: list[int], texts: dict[int, str], a: Answers, names: list[str]) -> Rows:
+    def cells(row: int) -> list[str]:
+        text = texts[row][:_CHARACTERS] + "…" * (len(texts[row]) > _CHARACTERS)
+        answers = [names[x[row]] for x in (a.unadapted, a.final_layer, a.early_exit)]
+        label = [] if a.labels is None else [[*names, "-"][a.labels[row]]]
+        return [text, *answers, str(a.exit_layers[row]), percent(a.confidences[row]), *label]
+
+    header = ["text", "unadapted", "final layer", "early exit", "layer", "% sure"]
+    return [header + ["label"] * (a.labels is not None), *map(cells, rows)]
+
+
+def render_report(
+    results: dict[str, Any], metrics: Sequence[dict[str, Any]], examples: dict[str, Rows]
+) -> str:
+    calibration = results["calibration"]
+    sections = {
+        "Scores": table(score_table(results)),
+        "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
+        "Calibration, by the full model's answer": calibration
+        and table(calibration_table(calibration)),
+        "Classes, with early exit": table(_class_table(results)),
+        "Distance between the domains": _distance(results),
+        "Training": images(_training_charts(metrics, results["label_names"])),
+        **{heading: table(rows) for heading, rows in examples.items()},
+        "Thresholds, on source validation": results["early_exits"]
+        and table(_threshold_table(results)),
+        "Data": table(_data_table(results)),
+    }
+    return page(f"{results['method']} on {results['backbone']}", verdict(results), sections)
+
+
+def _exit_charts(results: dict[str, Any]) -> list[Chart]:
+    target = results["target"]
+    if labelled := target["accuracy_by_layer"]:
+        score, wording, layers = "accuracy", "% right", labelled
+    else:
+        score, wording = "agreement", "% equal to the final layer's answer"
+        layers = {"": target["agreement_by_layer"]}
+    rules = {"thresholds": target["by_threshold"], "patience, unadapted": target["by_patience"]}
+    tradeoff = {
+        name: ([row["speedup"] for row in rows], [100 * row[score] for row in rows])
+        for name, rows in rules.items()
+    }
+    exits = {"": by_layer(target["early_exit"]["exits_per_layer"])}
+    return [
+        Chart(
+            "Each exit alone", "layer", wording, {k: by_layer(v, 100) for k, v in layers.items()}
+        ),
+        Chart("Where texts leave", "layer", "texts", exits, bars=True),
+        Chart("What speed costs", "speed-up in layers", wording, tradeoff),
+    ]
+
+
+def _distance(results: dict[str, Any]) -> str:
+    series = {name: by_layer(values) for name, values in results["a_distance"].items()}
+    if results["training"]["adapt"]["steps"] == 0:
+        del series["adapted"]
+    drawn = images([Chart("A-distance", "layer", "", series, from_zero=True)])
+    meaning = "At 2 a linear classifier always tells the domains apart, and at 0 it cannot."
+    return drawn and paragraphs(meaning) + drawn
+
+
+def _training_charts(metrics: Sequence[dict[str, Any]], names: list[str]) -> list[Chart]:
+    charts = []
+    for stage in ("source", "prepare", "adapt"):
+        lines = [line for line in metrics if line["stage"] == stage]
+        keys = dict.fromkeys(key for line in lines for key in line if key.endswith("_loss"))
+        losses = {
+            key.removesuffix("_loss").replace("_", " "): curve(lines, key)
+            for key in (["loss", *keys] if keys.keys() <= {"validation_loss"} else keys)
+        }
+        charts.append(Chart(f"Losses of the {stage} stage", "step", "", losses))
+    judged = {"": curve(lines, "discriminator_accuracy", 100)}
+    having = [line for line in lines if "predicted_shares" in line]
+    shares = np.reshape([line["predicted_shares"] for line in having], (-1, len(names)))
+    steps, largest = [line["step"] for line in having], np.argsort(-shares.sum(0))[:_CLASSES_DRAWN]
+    by_class = {names[index]: (steps, (100 * shares[:, index]).tolist()) for index in largest}
+    return [
+        *charts,
+        Chart("Discriminator (50 is fooled)", "step", "% right", judged, from_zero=True),
+        Chart("Answers on target batches", "step", "% of answers", by_class, from_zero=True),
+    ]
+
+
+def _class_table(results: dict[str, Any]) -> Rows:
     early = results["target"]["early_exit"]
     rows = [["class", "% of answers"]]
     rows += [[name, percent(share)] for name, share in early["predicted_shares"].items()]
@@ -48,8 +139,8 @@ def _class_table(results: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def _threshold_table(results: dict[str, Any]) -> list[list[str]]:
-    chosen = results["exit_rule"]["confidence"]
+def _threshold_table(results: dict[str, Any]) -> Rows:
+    chosen = results["exit_rule"].get("confidence")
     return [["threshold", "accuracy", "macro-F1", "speed-up in layers"]] + [
         [
             f"{row['threshold']:g}" + " (chosen)" * (row["threshold"] == chosen),
@@ -61,17 +152,8 @@ def _threshold_table(results: dict[str, Any]) -> list[list[str]]:
     ]
 
 
-def _data_table(results: dict[str, Any]) -> list[list[str]]:
+def _data_table(results: dict[str, Any]) -> Rows:
     return [["part", "texts", "% truncated"]] + [
         [part.replace("_", " "), f"{facts['examples']:,}", percent(facts["truncated_share"])]
         for part, facts in results["data"].items()
     ]
-
-
-def _table(rows: list[list[str]]) -> str:
-    def line(tag: str, cells: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    return (
-        "<table>" + line("th", rows[0]) + "".join(line("td", row) for row in rows[1:]) + "</table>"
-    )

@@ -28,12 +28,52 @@ def verdict(results: dict[str, Any]) -> list[str]:
             f"Adaptation {outcome}: {100 * gain['mean']:+.1f} points of accuracy on held-out "
             f"target texts (95% interval {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})."
         )
-    second = (
-        f"Early exit at confidence {results['exit_rule']['confidence']:g} runs "
-        f"{results['num_layers'] / early['speedup']:.1f} of {results['num_layers']} layers "
-        f"on average and keeps {early['agreement']:.1%} of the final layer's answers."
+    lines = [first, "It has one exit, at the last layer."]
+    if results.get("early_exits", True):  # Format version 1 has neither this nor a calibration.
+        lines[1] = (
+            f"Early exit at {rule_name(results['exit_rule'])} runs "
+            f"{results['num_layers'] / early['speedup']:.1f} of {results['num_layers']} layers "
+            f"on average and keeps {early['agreement']:.1%} of the final layer's answers."
+        )
+    return lines + ([calibration_verdict(c)] if (c := results.get("calibration")) else [])
+
+
+def rule_name(rule: dict[str, Any]) -> str:
+    key = "patience" if rule["kind"] == "patience" else "confidence"
+    return f"{key} {rule[key]:g}"
+
+
+def rule_wording(rule: dict[str, Any]) -> str:
+    if rule["kind"] == "patience":
+        return f"a text leaves once {rule['patience'] + 1} exits in a row agree"
+    if rule["confidence"] == 1:
+        return "every text runs through them all"
+    return f"a text leaves at the first exit whose confidence reaches {rule['confidence']:g}"
+
+
+def calibration_verdict(record: dict[str, Any]) -> str:
+    seen = (
+        f"On {record['texts']:,} unlabelled texts it changed {record['disagreement']:.1%} of the "
+        f"full model's answers, in {record['speedup']:.2f}x fewer layers."
     )
-    return [first, second]
+    if (tolerance := record["tolerance"]) is None:
+        return f"The threshold meets the budget of {record['speedup_wanted']:g}x. {seen}"
+    if record["texts"] < record["texts_needed"]:
+        return (
+            f"A tolerance of {100 * tolerance:g}% needs {record['texts_needed']:,} unlabelled "
+            f"texts and there were {record['texts']:,}, so no text leaves early."
+        )
+    return (
+        f"With 95% confidence, early exit changes at most {100 * tolerance:g}% of the full model's "
+        f"answers. That bounds disagreement, not error, and no single class. {seen}"
+    )
+
+
+def calibration_table(record: dict[str, Any]) -> list[list[str]]:
+    return [["class", "texts", "% changed by early exit"]] + [
+        [name, f"{row['texts']:,}", percent(row["disagreement"])]
+        for name, row in record["by_class"].items()
+    ]
 
 
 def score_table(results: dict[str, Any]) -> list[list[str]]:
@@ -56,10 +96,12 @@ def score_table(results: dict[str, Any]) -> list[list[str]]:
 
 
 def format_summary(results: dict[str, Any]) -> str:
-    rows = score_table(results)
+    return "\n".join([aligned(score_table(results)), "", *verdict(results)])
+
+
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, "", *verdict(results)])
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def percent(share: float | None) -> str:

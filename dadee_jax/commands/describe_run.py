@@ -1,7 +1,7 @@
 """`dadee info`: what a run or an export holds, without reading its weights."""
 
 from dadee_jax import storage
-from dadee_jax.analysis.summary import format_summary
+from dadee_jax.analysis.summary import calibration_verdict, format_summary, rule_name
 from dadee_jax.console import format_facts
 from dadee_jax.experiments.folder import STAGES
 from dadee_jax.experiments.loading import opened
@@ -42,11 +42,11 @@ def describe_run(path: str) -> str:
             ]
         if folder.exit_rule.exists():
             rules = storage.read_json(folder.exit_rule).items()
+            named = ", ".join(f"{rule_name(rule)} ({stage})" for stage, rule in rules)
+            facts.append(("exit rule", named))
+        if folder.calibration.exists():
             facts.append(
-                (
-                    "threshold",
-                    ", ".join(f"{rule['confidence']:g} ({stage})" for stage, rule in rules),
-                )
+                ("calibration", calibration_verdict(storage.read_json(folder.calibration)))
             )
         facts.append(("written with", ", ".join(map(" ".join, manifest["packages"].items()))))
         summary = (

@@ -55,6 +55,16 @@ class Corpus:
     target_train: Part
     target_test: Part
     test_labels: np.ndarray | None  # In the source's classes, -1 where absent. For scoring only.
+    target_calibration: Part | None = None
+
+    def parts(self) -> dict[str, Part]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Part)}
+
+    @property
+    def seen_hashes(self) -> np.ndarray:
+        """Of every text that shaped the model."""
+        parts = self.source_train, self.source_validation, self.target_train
+        return np.unique(np.concatenate([part.hashes for part in parts]))
 
     @property
     def has_pairs(self) -> bool:
@@ -78,7 +88,7 @@ class Corpus:
 
 def read_corpus(settings: Settings) -> Corpus:
     source, seed = settings.source, settings.seed
-    labelled = _read(settings, source.path, Request(source, "source.", "required"))
+    labelled = read_inventory(settings, source.path, Request(source, "source.", "required"))
     check_classes(labelled)
     train, validation = splits.stratified_split(
         labelled.hashes, labelled.labels, source.validation_share, seed
@@ -92,7 +102,12 @@ def read_corpus(settings: Settings) -> Corpus:
     )
     if len(train) < len(labelled.label_names):
         raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
-    target_train, target_test = _split_target(settings, labelled.dataset.columns, len(train))
+    target_train, target_test = _split_target(settings, labelled.dataset.columns)
+    calibration = None
+    if settings.exit.calibrates:
+        in_source = labelled.hashes[np.concatenate([train, validation])]
+        target_train, calibration = _split_calibration(settings, target_train, in_source)
+    target_train = _within_schedule(settings, target_train, len(train))
     for part in (target_train, target_test):
         _check_same_kind(labelled, part.inventory)
     corpus = Corpus(
@@ -101,7 +116,8 @@ def read_corpus(settings: Settings) -> Corpus:
         source_validation=Part(labelled, validation),
         target_train=target_train,
         target_test=target_test,
-        test_labels=_in_source_classes(target_test, labelled.label_names),
+        test_labels=in_source_classes(target_test, labelled.label_names),
+        target_calibration=calibration,
     )
     if seen := corpus.seen_test_texts:
         _log.warning(
@@ -130,7 +146,7 @@ def check_classes(source: Inventory) -> None:
         )
 
 
-def _read(settings: Settings, path: str, request: Request) -> Inventory:
+def read_inventory(settings: Settings, path: str, request: Request) -> Inventory:
     dataset = open_dataset(path, request, settings.data_dir)
     inventory = take_inventory(dataset, need_labels=request.labels == "required")
     name = inventory.name
@@ -141,13 +157,13 @@ def _read(settings: Settings, path: str, request: Request) -> Inventory:
     return inventory
 
 
-def _split_target(settings: Settings, like: Columns, source_size: int) -> tuple[Part, Part]:
+def _split_target(settings: Settings, like: Columns) -> tuple[Part, Part]:
     target, seed = settings.target, settings.seed
     request = Request(target, "target.", "ignored" if target.test_path else "evident", like)
-    texts = _read(settings, target.path, request)
+    texts = read_inventory(settings, target.path, request)
     if target.test_path:
         request = dataclasses.replace(request, labels="required", split="held out")
-        tests = _read(settings, target.test_path, request)
+        tests = read_inventory(settings, target.test_path, request)
         train = np.arange(len(texts))
         test = splits.sample(np.arange(len(tests)), tests.hashes, target.max_test_examples, seed)
     else:
@@ -157,10 +173,31 @@ def _split_target(settings: Settings, like: Columns, source_size: int) -> tuple[
         )
         if len(train) == 0:
             raise InputError(f"{texts.name} has one distinct text, and adaptation needs more.")
-    # Texts that the schedule would never draw need not be tokenised.
-    drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
-    train = splits.sample(train, texts.hashes, min(drawn, target.max_examples or drawn), seed)
     return Part(texts, train), Part(tests, test)
+
+
+def _split_calibration(
+    settings: Settings, target: Part, in_source: np.ndarray
+) -> tuple[Part, Part]:
+    """Texts to adapt on, and texts for calibration that nothing else has seen."""
+    aims, texts = settings.exit, target.inventory
+    train, held_out = splits.hash_split(
+        target.hashes, aims.calibration_share, aims.max_calibration_examples, settings.seed, "exit"
+    )
+    held_out = held_out[~np.isin(target.hashes[held_out], in_source)]
+    if len(train) == 0 or len(held_out) == 0:
+        raise InputError(
+            f"{texts.name} has too few texts of its own to keep some for calibration. "
+            "Add texts that are not in the source, or unset exit.tolerance and exit.speedup."
+        )
+    return Part(texts, target.rows[train]), Part(texts, target.rows[held_out])
+
+
+def _within_schedule(settings: Settings, target: Part, source_size: int) -> Part:
+    """Texts that the schedule would never draw need not be tokenised."""
+    drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
+    limit, texts = min(drawn, settings.target.max_examples or drawn), target.inventory
+    return Part(texts, splits.sample(target.rows, texts.hashes, limit, settings.seed))
 
 
 def _check_same_kind(source: Inventory, target: Inventory) -> None:
@@ -172,7 +209,7 @@ def _check_same_kind(source: Inventory, target: Inventory) -> None:
         )
 
 
-def _in_source_classes(test: Part, source_names: list[str]) -> np.ndarray | None:
+def in_source_classes(test: Part, source_names: list[str]) -> np.ndarray | None:
     index_of = {label_key(name): index for index, name in enumerate(source_names)}
     names = test.inventory.label_names
     if unseen := [name for name in names if label_key(name) not in index_of]:

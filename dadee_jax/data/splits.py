@@ -50,10 +50,10 @@ def stratified_sample(
 
 
 def hash_split(
-    hashes: np.ndarray, share: float, limit: int, seed: int
+    hashes: np.ndarray, share: float, limit: int, seed: int, purpose: str = "test"
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows to adapt on, and about `share` of them (at most `limit`) held out. It sees no label."""
-    drawn = draws(hashes, seed, "test")
+    drawn = draws(hashes, seed, purpose)
     cut = share if len(drawn) <= limit else min(share, np.partition(drawn, limit)[limit])
     # A handful of texts may all fall on one side of the cut.
     held_out = (drawn < min(cut, drawn.max())) | (drawn == drawn.min())

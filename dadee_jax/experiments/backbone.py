@@ -11,9 +11,10 @@ from dadee_jax.data.tokens import TextEncoder
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import ModelCard, RunFolder
 from dadee_jax.experiments.workdir import Workdir, warn_if_other_code
+from dadee_jax.methods.registry import blueprint, find_method
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
-from dadee_jax.settings import Settings
+from dadee_jax.settings import ExitSettings, Settings
 from dadee_jax.training.checkpoints import load_weights
 from dadee_jax.training.devices import Devices
 
@@ -28,12 +29,18 @@ class Backbone:
     # Hands over the weights, once, so that their memory is freed when training has a copy.
     take_weights: Callable[[], Params]
 
+    @property
+    def mask_id(self) -> int | None:
+        token = self.tokenizer_config.get("mask_token") or ""
+        text = token["content"] if isinstance(token, dict) else token
+        return self.text_encoder.tokenizer.token_to_id(text)
+
 
 def prepare_backbone(
     settings: Settings, corpus: Corpus, workdir: Workdir, devices: Devices
 ) -> Backbone:
     """Loads and checks all that can fail, before anything in the workdir is replaced."""
-    model, weights = settings.model, []
+    model, plan, weights = settings.model, blueprint(settings), []
     stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
     if stored is None:
         architecture = pretrained.load_architecture(model.name)
@@ -48,22 +55,40 @@ def prepare_backbone(
             f"model.max_length must be from {shortest} to {architecture.max_length} "
             f"for {model.name}, not {model.max_length}."
         )
+    check_aims(settings.exit, architecture.num_layers, plan.early_exits, "exit.")
     if stored is None:
         weights.append(pretrained.load_encoder(model.name, architecture))
     else:
         weights.append(load_weights(stored.weights("source"), devices))
     card = ModelCard(
         backbone=model.name,
-        architecture=architecture,
+        architecture=dataclasses.replace(architecture, adapter_width=plan.adapter_width),
         label_names=corpus.label_names,
         pairs=corpus.has_pairs,
-        pooling=model.pooling,
+        pooling=plan.pooling or model.pooling,
         max_length=model.max_length,
         truncation=model.truncation,
         dtype=model.dtype,
+        early_exits=plan.early_exits,
     )
     text_encoder = TextEncoder(tokenizer, model.max_length, model.truncation)
-    return Backbone(card, text_encoder, tokenizer_config, weights.pop)
+    backbone = Backbone(card, text_encoder, tokenizer_config, weights.pop)
+    if find_method(settings.method).needs_mask_token and backbone.mask_id is None:
+        raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
+    return backbone
+
+
+def check_aims(aims: ExitSettings, num_layers: int, early_exits: bool, prefix: str) -> None:
+    if aims.calibrates and not early_exits:
+        raise InputError(
+            f"{prefix}tolerance and {prefix}speedup need an exit on every layer, "
+            "and this method trains only the last."
+        )
+    if aims.speedup is not None and aims.speedup > num_layers:
+        raise InputError(
+            f"{prefix}speedup can be at most {num_layers} with {num_layers} layers, "
+            f"not {aims.speedup:g}."
+        )
 
 
 def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
@@ -73,10 +98,12 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
     manifest = earlier.read_manifest()
     if "source" not in manifest.get("stages", {}):
         raise InputError(f"source.run is {earlier.path}, which has no finished source stage.")
-    card = earlier.read_card()
+    card, plan = earlier.read_card(), blueprint(settings)
     for what, theirs, ours in (
         ("model.name", card.backbone, settings.model.name),
-        ("model.pooling", card.pooling, settings.model.pooling),
+        ("model.pooling", card.pooling, plan.pooling or settings.model.pooling),
+        ("early exits", card.early_exits, plan.early_exits),
+        ("the adapter width", card.architecture.adapter_width, plan.adapter_width),
         ("the labels", card.label_names, corpus.label_names),
     ):
         if theirs != ours:

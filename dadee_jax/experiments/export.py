@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from dadee_jax import storage
-from dadee_jax.analysis.summary import score_table
+from dadee_jax.analysis.summary import rule_wording, score_table
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import FORMAT_VERSION, RunFolder
 from dadee_jax.experiments.loading import Saved, opened, read_saved
@@ -27,10 +27,9 @@ tags: [dadee, early-exit, domain-adaptation]
 ---
 # An early-exit text classifier
 
-It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has an \
-exit on each of its {layers} layers, and a text leaves at the first whose confidence reaches \
-{confidence:g}. It reads {kind} of up to {max_length} tokens ({truncation} truncation). Its labels \
-are {labels}.
+It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has \
+{layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
+truncation). Its labels are {labels}.
 
 The folder holds weights, settings and label names, and no training text. The backbone's licence \
 and the terms of the training data still apply.
@@ -46,6 +45,12 @@ print(model.predict(texts).labels)
 
 ## With transformers, at full depth
 
+{with_transformers}"""
+_ADDITIONS = """\
+transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
+model's answers.
+"""
+_WITH_TRANSFORMERS = """\
 transformers keeps the head of a text that is too long, and warns of a pooler that is not used here.
 
 ```python
@@ -64,14 +69,30 @@ probabilities = torch.softmax(features @ exits["weight"][-1].T + exits["bias"][-
 
 
 def export(path: storage.PathLike, destination: storage.PathLike, stage: str | None = None) -> None:
-    out = RunFolder(destination)
-    if out.path.exists() and not (out.path.is_dir() and not any(out.path.iterdir())):
-        raise InputError(f"{out.path} exists and is not an empty folder. Choose another name.")
+    out = empty_destination(destination)
     with opened(path) as (folder, inside):
         saved = read_saved(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
         scored = saved.stage == "adapt" and not inside and folder.results.exists()
         results = storage.read_json(folder.results) if scored else None
+        calibration = storage.read_json(folder.calibration) if folder.calibration.exists() else None
+    write_export(out, saved, tokenizer_config, results, calibration)
+
+
+def empty_destination(destination: storage.PathLike) -> RunFolder:
+    out = RunFolder(destination)
+    if out.path.exists() and not (out.path.is_dir() and not any(out.path.iterdir())):
+        raise InputError(f"{out.path} exists and is not an empty folder. Choose another name.")
+    return out
+
+
+def write_export(
+    out: RunFolder,
+    saved: Saved,
+    tokenizer_config: dict[str, Any],
+    results: dict[str, Any] | None,
+    calibration: dict[str, Any] | None,
+) -> None:
     # A backbone's local path says where its owner keeps things.
     is_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", backbone := saved.card.backbone)
     card = dataclasses.replace(
@@ -96,6 +117,8 @@ def export(path: storage.PathLike, destination: storage.PathLike, stage: str | N
     storage.write_text(
         out.path / "README.md", _model_card(dataclasses.replace(saved, card=card), results)
     )
+    if calibration := calibration or (results or {}).get("calibration"):
+        storage.write_json(out.calibration, calibration)
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": "classification",
@@ -116,13 +139,15 @@ def _model_card(saved: Saved, results: dict[str, Any] | None) -> str:
         backbone=_code(card.backbone),
         stage=saved.stage,
         layers=card.architecture.num_layers,
-        confidence=saved.rule.confidence,
+        rule=rule_wording(rule_to_json(saved.rule)),
         kind="pairs of texts" if card.pairs else "single texts",
         max_length=card.max_length,
         truncation=card.truncation.replace("_", " and "),
         labels=", ".join(map(_code, card.label_names)),
         scores=scores,
-        pooling=_POOLING[card.pooling],
+        with_transformers=_ADDITIONS
+        if card.classifier().has_additions
+        else _WITH_TRANSFORMERS.format(pooling=_POOLING[card.pooling]),
     )
 
 

@@ -12,7 +12,7 @@ from dadee_jax.errors import InputError
 from dadee_jax.models.classifier import Classifier, compute_dtype
 from dadee_jax.models.encoder import Architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It only adds to version 1, so that needs no migration.
 STAGES = ("source", "adapt", "exit", "evaluate")
 
 
@@ -28,10 +28,11 @@ class ModelCard:
     max_length: int
     truncation: str
     dtype: str
+    early_exits: bool = True
 
     def classifier(self, remat: bool = False) -> Classifier:
-        dtype = compute_dtype(self.dtype)
-        return Classifier(self.architecture, len(self.label_names), self.pooling, dtype, remat)
+        dtype, classes = compute_dtype(self.dtype), len(self.label_names)
+        return Classifier(self.architecture, classes, self.pooling, dtype, remat, self.early_exits)
 
 
 class RunFolder:
@@ -47,6 +48,9 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
+        self.calibration = self.path / "calibration.json"
+        self.seen_texts = self.path / "seen_texts.bin"
+        self.prepared = self.path / "checkpoints/prepare/finished.json"
         self.cache = self.path / "cache"
 
     def weights(self, stage: str) -> storage.Path:
@@ -60,7 +64,7 @@ class RunFolder:
         written = {
             "evaluate": [self.results, self.report, self.tensorboard],
             "exit": [self.exit_rule],
-            "adapt": [self.weights("adapt").parent],
+            "adapt": [self.prepared, self.prepared.parent, self.weights("adapt").parent],
             "source": [self.weights("source").parent],
         }
         return [path for stage, paths in written.items() if stage in stages for path in paths]

@@ -17,7 +17,7 @@ from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import ModelCard, RunFolder
 from dadee_jax.inference.compile_cache import enable_compile_cache
 from dadee_jax.inference.predictor import Predictor
-from dadee_jax.inference.rules import FULL_DEPTH, Threshold, rule_from_json
+from dadee_jax.inference.rules import FULL_DEPTH, StoredRule, rule_from_json
 from dadee_jax.models.classifier import Params
 from dadee_jax.models.exported import read_exported
 from dadee_jax.training.checkpoints import load_weights
@@ -32,7 +32,7 @@ class Saved:
     stage: str
     params: Params
     text_encoder: TextEncoder
-    rule: Threshold
+    rule: StoredRule
 
 
 def load(path: storage.PathLike, stage: str | None = None) -> Predictor:
@@ -106,7 +106,7 @@ def opened(path: storage.PathLike) -> Iterator[tuple[RunFolder, tuple[str, ...]]
 
 def _finished_stage(
     folder: RunFolder, manifest: dict[str, Any], stage: str | None
-) -> tuple[str, Params, Threshold]:
+) -> tuple[str, Params, StoredRule]:
     if exported := manifest.get("exported_stage"):
         if stage not in (None, exported):
             raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
@@ -131,8 +131,8 @@ def _finished_stage(
 
 def _step_weights(folder: RunFolder, stage: str, step: str) -> Params:
     state = load_weights(folder.progress(stage) / step / "state", Devices.local())["current"]
-    if stage == "source":
-        return dict(state["params"])
+    if "generator" not in state:
+        return {part: state.get("learner", state)["params"][part] for part in ("encoder", "exits")}
     exits = load_weights(folder.weights("source"), Devices.local())["exits"]
     return {"encoder": state["generator"]["params"], "exits": exits}
 

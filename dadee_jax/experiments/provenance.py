@@ -28,7 +28,9 @@ _PACKAGES = (
 # depends on it, or it only says where data is, which is compared by its content.
 _FIRST_STAGE: dict[str, str | None] = {
     "": "source",
-    **dict.fromkeys(("method", "adapt.", "target.", "data.target"), "adapt"),
+    **dict.fromkeys(
+        ("the share kept for calibration", "method", "adapt.", "target.", "data.target"), "adapt"
+    ),
     "exit.": "exit",
     "data.test": "evaluate",
     **dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"), None),
@@ -52,7 +54,7 @@ _TRAINING_CODE = (
 _STAGE_CODE = {
     "source": (*_TRAINING_CODE, "methods/context.py", "methods/source.py"),
     "adapt": (*_TRAINING_CODE, "methods/*.py"),
-    "exit": ("inference/rules.py", "experiments/evaluation.py"),
+    "exit": ("inference/rules.py", "inference/calibration.py", "experiments/evaluation.py"),
     "evaluate": ("inference/*.py", "analysis/scores.py", "experiments/evaluation.py"),
 }
 
@@ -73,6 +75,18 @@ def code_fingerprint(stage: str) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
+def source_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that the source stage depends on, with their values."""
+    flat = flatten(config)
+    return {key: value for key, value in flat.items() if _first_stage(key, flat) == "source"}
+
+
+def all_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that any result depends on, with their values."""
+    flat = flatten(config)
+    return {key: value for key, value in flat.items() if _first_stage(key, flat)}
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
     """For each stage, in order, the changed inputs that first matter there.
 
@@ -81,6 +95,9 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, lis
     before, after = flatten(old), flatten(new)
     for flat in (before, after):  # With a test file, no target text is held out of adaptation.
         flat["target.test_path is set"] = bool(flat["target.test_path"])
+        if flat["exit.tolerance"] or flat["exit.speedup"]:
+            held_out = flat["exit.calibration_share"], flat["exit.max_calibration_examples"]
+            flat["the share kept for calibration"] = "{:g}, up to {} texts".format(*held_out)
     changes: dict[str, list[str]] = {stage: [] for stage in STAGES}
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key) and (stage := _first_stage(key, after)):

@@ -10,7 +10,7 @@ from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import FORMAT_VERSION, STAGES, RunFolder
 from dadee_jax.experiments.lock import LOCK_NAME
 from dadee_jax.experiments.provenance import code_fingerprint, differences, package_versions
-from dadee_jax.methods.registry import resolved_config
+from dadee_jax.methods.registry import blueprint, resolved_config
 from dadee_jax.settings import Settings, validate
 from dadee_jax.training.devices import is_leader, wait_for_hosts
 
@@ -53,8 +53,8 @@ def inspect_workdir(
         restarting = stored["restarting"]
         redone = [stage for stage in STAGES if stage in redone or stage in restarting]
         # Validating again gives keys that are newer than the folder their defaults.
-        old = resolved_config(validate(stored["config"])) | {"data": stored["data"]}
-        changes = differences(old, config | {"data": data})
+        old = _inputs(validate(stored["config"]), stored["data"])
+        changes = differences(old, _inputs(settings, data))
         if blocking := [stage for stage in changes if stage not in redone]:
             named = "; ".join(change for stage in blocking for change in changes[stage])
             raise InputError(
@@ -76,6 +76,11 @@ def inspect_workdir(
         "restarting": list(redone),
     }
     return Workdir(folder, manifest)
+
+
+def _inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
+    model = {"the method's model": blueprint(settings)._asdict()}
+    return resolved_config(settings) | {"data": data} | model
 
 
 def warn_if_other_code(stage: str, record: dict[str, Any], folder: RunFolder) -> None:

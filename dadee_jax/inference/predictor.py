@@ -11,7 +11,7 @@ from dadee_jax.data.examples import Text, valid_unicode
 from dadee_jax.data.tokens import TextEncoder
 from dadee_jax.errors import InputError
 from dadee_jax.inference.engine import Engine
-from dadee_jax.inference.rules import ExitRule, as_rule
+from dadee_jax.inference.rules import FULL_DEPTH, ExitRule, as_rule
 from dadee_jax.iteration import chunks
 from dadee_jax.models.classifier import Classifier, Params
 
@@ -59,7 +59,7 @@ class Predictor:
     ) -> None:
         self._engine = Engine(classifier, params, text_encoder.max_length)
         self._text_encoder, self._pairs = text_encoder, pairs
-        self._label_names = tuple(label_names)
+        self._label_names, self._early_exits = tuple(label_names), classifier.early_exits
         self.num_layers = classifier.architecture.num_layers
         self.exit_rule = exit_rule
 
@@ -73,20 +73,28 @@ class Predictor:
         `exit` is False for full depth, a confidence threshold, or an exit rule. By default it is
         the run's own rule.
         """
-        rule = as_rule(exit, self.exit_rule)
+        rule = self._rule(exit)
         parts = [self._run(window, rule) for window in chunks(_checked(texts), WINDOW)]
         columns = zip(*parts or [self._run([], rule)], strict=True)
         return self._package(*map(np.concatenate, columns))
 
     def predict_iter(self, texts: str | Iterable[Text], exit: Exit = None) -> Iterator[Prediction]:
         """Like `predict`, with one `Prediction` a text and memory that does not grow."""
-        rule = as_rule(exit, self.exit_rule)
+        rule = self._rule(exit)
         windows = chunks(_checked(texts), WINDOW)
         return (one for window in windows for one in self._package(*self._run(window, rule)))
 
     def warmup(self, exit: Exit = None) -> None:
         """Compiles ahead, so that no later call waits. One call serves every threshold."""
-        self._engine.warmup(as_rule(exit, self.exit_rule))
+        self._engine.warmup(self._rule(exit))
+
+    def _rule(self, choice: Exit) -> ExitRule:
+        rule = as_rule(choice, self.exit_rule)
+        if not self._early_exits and rule != FULL_DEPTH:
+            raise InputError(
+                "This model's method trains only the last exit, so no text can leave early."
+            )
+        return rule
 
     def _run(self, texts: list[Text], rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         if any(isinstance(text, tuple) != self._pairs for text in texts):

@@ -36,7 +36,23 @@ class Threshold:
         return (probabilities[:, layer].max(-1) >= self.confidence) & (self.confidence < 1)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Patience:
+    """PABEE: leave once `patience` exits in a row have repeated the answer before them."""
+
+    patience: int
+
+    def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        answers, layers = probabilities.argmax(-1), jnp.arange(probabilities.shape[1])
+        recent = (layers >= layer - self.patience) & (layers <= layer)
+        return ((answers == answers[:, layer, None]) | ~recent).all(-1) & (layer >= self.patience)
+
+
 FULL_DEPTH = Threshold(1.0)
+
+StoredRule = Threshold | Patience
+_KINDS: dict[str, type[StoredRule]] = {"threshold": Threshold, "patience": Patience}
 
 
 @jax.tree_util.register_static
@@ -54,6 +70,8 @@ def as_rule(choice: Any, default: ExitRule) -> ExitRule:
     """What `predict(exit=choice)` means, in a form that jit accepts."""
     if choice is None or isinstance(choice, bool | np.bool_):
         return default if choice is None or choice else FULL_DEPTH
+    if type(choice) is Patience:
+        return choice
     value = choice.confidence if type(choice) is Threshold else choice
     if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
         return Threshold(float(value))
@@ -65,14 +83,14 @@ def as_rule(choice: Any, default: ExitRule) -> ExitRule:
     )
 
 
-def rule_to_json(rule: Threshold) -> dict[str, Any]:
-    return {"kind": "threshold", "confidence": rule.confidence}
+def rule_to_json(rule: StoredRule) -> dict[str, Any]:
+    return {"kind": type(rule).__name__.lower(), **dataclasses.asdict(rule)}
 
 
-def rule_from_json(stored: dict[str, Any]) -> Threshold:
-    if stored["kind"] != "threshold":
+def rule_from_json(stored: dict[str, Any]) -> StoredRule:
+    if (kind := _KINDS.get(stored["kind"])) is None:
         raise InputError(f"The exit rule {stored['kind']!r} needs a newer dadee_jax.")
-    return Threshold(stored["confidence"])
+    return kind(*(stored[field.name] for field in dataclasses.fields(kind)))
 
 
 @jax.jit
@@ -85,3 +103,9 @@ def exit_indices(rule: ExitRule, probabilities: Array) -> Array:
         return rule.should_exit(seen, layer) | (layer == layers[-1])
 
     return jax.lax.map(leaves_at, layers).argmax(0)
+
+
+def answers_under(rule: ExitRule, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's class, and its exit counted from 1, read off a full pass."""
+    exits = np.asarray(exit_indices(rule, probabilities))
+    return probabilities[np.arange(len(exits)), exits].argmax(-1), exits + 1

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dadee_jax.data.batches import Batcher, Labelled
+from dadee_jax.data.batches import Batcher, Labelled, Shuffle
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.settings import Schedule, Settings
@@ -15,6 +16,12 @@ from dadee_jax.training.devices import Devices
 from dadee_jax.training.loop import Metrics
 
 _STEPS_WORTH_A_SHAPE = 64
+
+# Random streams. A number never changes, or a run in progress would resume differently.
+NEW_WEIGHTS, SOURCE_STAGE_ORDER, SOURCE_STAGE_DROPOUT = range(3)
+NEW_HEADS, SOURCE_ORDER, TARGET_ORDER, DROPOUT, SAMPLING = range(3, 8)
+
+Layers = Literal["all", "last", "none"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +34,24 @@ class Context:
     source: Labelled
     target: Tokens
     validate: Callable[[Params], Metrics]  # Scores on source validation.
+    mask_id: int | None = None
+
+    def shuffles(self, schedule: Schedule) -> tuple[Shuffle, Shuffle]:
+        """The order of the source texts and of the target texts in adaptation."""
+        size, seed = schedule.batch_size, self.settings.seed
+        return (
+            Shuffle(len(self.source.tokens), size, (seed, SOURCE_ORDER)),
+            Shuffle(len(self.target), size, (seed, TARGET_ORDER)),
+        )
+
+    def both_domains(self, schedule: Schedule) -> Batcher:
+        """Each step's source texts, then as many target texts."""
+        sources, targets = self.shuffles(schedule)
+        return self.batcher(
+            schedule,
+            [self.source.tokens, self.target],
+            lambda step: (sources.epoch_batch(step)[0], targets.endless_batch(step)),
+        )
 
     def batcher(
         self,
@@ -59,3 +84,8 @@ def over_layers(values: Array) -> Array:
 
 def micro_batched(values: np.ndarray, schedule: Schedule) -> np.ndarray:
     return values.reshape(schedule.micro_batches, -1, *values.shape[1:])
+
+
+def at_layers(values: Array, layers: Layers) -> Array:
+    """The part of `values` [layers, ...] that a loss is put on."""
+    return values if layers == "all" else values[-1:]

@@ -18,14 +18,22 @@ from jax import Array
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.packing import Packed
 from dadee_jax.inference.full_pass import all_features
-from dadee_jax.methods.context import Context, micro_batched, over_layers
+from dadee_jax.methods.context import (
+    DROPOUT,
+    NEW_HEADS,
+    Context,
+    Layers,
+    at_layers,
+    micro_batched,
+    over_layers,
+)
+from dadee_jax.methods.method import Method
+from dadee_jax.methods.objective import Loss, Outputs, predicted_shares
 from dadee_jax.models.classifier import Classifier, Params, apply
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.schema import Positive
 from dadee_jax.training.loop import Metrics, Task
 from dadee_jax.training.updates import Learner, accumulate, step_key
-
-_DISCRIMINATORS, _SOURCE_ORDER, _TARGET_ORDER, _DROPOUT = range(3, 7)  # Random streams.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +44,8 @@ class Options:
     temperature: Positive = 1.0
     discriminator_clip: Positive | None = None
     gradient_clip: Positive | None = None
+    adversarial_layers: Layers = "all"
+    distillation_layers: Layers = "all"
 
 
 class AdaptBatch(NamedTuple):
@@ -43,6 +53,8 @@ class AdaptBatch(NamedTuple):
     frozen: Array  # [source texts, layers, size], from the source encoder
     source_weights: Array
     target_weights: Array
+    labels: Array | None = None  # These two are only for a loss that a user adds.
+    progress: Array | None = None
 
 
 class Evidence(NamedTuple):
@@ -81,24 +93,31 @@ def generator_step(
     discriminators: Params,
     batches: AdaptBatch,
     seed: Array,
+    added_loss: Loss | None = None,
 ) -> tuple[Learner, tuple[Evidence, Metrics]]:
     def loss(encoder: Params, batch: AdaptBatch, key: Array) -> tuple[Array, Any]:
         source, target = jnp.split(classifier.features(encoder, batch.texts, key), 2, axis=1)
         frozen = batch.frozen.swapaxes(0, 1)
-        fooling = generator_loss(_judge(discriminators, target), batch.target_weights)
-        teacher, student = classifier.logits(exits, frozen), classifier.logits(exits, source)
-        forgetting = distillation_loss(teacher, student, batch.source_weights, options.temperature)
-        predicted = classifier.logits(exits, target)[-1].argmax(-1)
-        metrics = {
-            "loss": fooling + forgetting,
-            "generator_loss": fooling,
-            "distillation_loss": forgetting,
-            "predicted_shares": jnp.bincount(
-                predicted, batch.target_weights, length=classifier.num_classes
-            ),
-        }
+        teacher, student, answers = (classifier.logits(exits, x) for x in (frozen, source, target))
         real = frozen if options.discriminator_source == "frozen" else source
-        return metrics["loss"], (real, target, metrics)
+        real, fake = (at_layers(x, options.adversarial_layers) for x in (real, target))
+        losses = {}
+        if options.adversarial_layers != "none":
+            verdicts = _judge(discriminators, fake)
+            losses["generator_loss"] = generator_loss(verdicts, batch.target_weights)
+        if (layers := options.distillation_layers) != "none":
+            pair = at_layers(teacher, layers), at_layers(student, layers)
+            losses["distillation_loss"] = distillation_loss(
+                *pair, batch.source_weights, options.temperature
+            )
+        if added_loss is not None:
+            outputs = Outputs(
+                source, target, student, answers, batch.labels, batch.progress, batch.source_weights
+            )
+            losses["added_loss"] = added_loss(outputs) / len(batches.source_weights)
+        total = sum(losses.values(), jnp.zeros(()))
+        shares = predicted_shares(answers, batch.target_weights)
+        return total, (real, fake, {"loss": total, **losses, "predicted_shares": shares})
 
     gradients, (real, target, metrics) = accumulate(loss, generator.params, batches, step_key(seed))
     evidence = Evidence(
@@ -136,21 +155,17 @@ def generator_optimizer(rate: float, options: Options) -> optax.GradientTransfor
     return optax.chain(optax.clip_by_global_norm(options.gradient_clip), optax.adam(rate))
 
 
-def adaptation_task(context: Context, source_model: Params, options: Options) -> Task:
+def adaptation_task(
+    context: Context, source_model: Params, options: Options, added_loss: Loss | None = None
+) -> Task:
     classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
-    exits, size, seed = source_model["exits"], len(context.source.tokens), context.settings.seed
-    sources = Shuffle(size, adapt.batch_size, (seed, _SOURCE_ORDER))
-    targets = Shuffle(len(context.target), adapt.batch_size, (seed, _TARGET_ORDER))
-    pack = context.batcher(
-        adapt,
-        [context.source.tokens, context.target],
-        lambda step: (sources.epoch_batch(step)[0], targets.endless_batch(step)),
-    )
+    exits, size = source_model["exits"], len(context.source.tokens)
+    sources, pack = context.shuffles(adapt)[0], context.both_domains(adapt)
     frozen_features = _frozen_features(context, source_model, sources)
     for_generator = generator_optimizer(adapt.learning_rate, options)
     for_discriminators = optax.adam(adapt.learning_rate)
     update_generator = devices.jit_update(
-        partial(generator_step, classifier, options, for_generator)
+        partial(generator_step, classifier, options, for_generator, added_loss=added_loss)
     )
     update_discriminators = devices.jit_update(
         partial(discriminator_step, options, for_discriminators)
@@ -160,27 +175,32 @@ def adaptation_task(context: Context, source_model: Params, options: Options) ->
 
     def init(encoder: Params, seed: Array) -> dict[str, Learner]:
         a = classifier.architecture
-        judges = Discriminators().init(step_key(seed), jnp.zeros((a.num_layers, 1, a.hidden_size)))
+        seen = at_layers(jnp.zeros((a.num_layers, 1, a.hidden_size)), options.adversarial_layers)
+        judges = Discriminators().init(step_key(seed), seen)
         return {
             "generator": Learner.start(for_generator, jax.tree.map(jnp.copy, encoder)),
             "discriminators": Learner.start(for_discriminators, judges["params"]),
         }
 
     def step(state: dict[str, Learner], number: int) -> tuple[dict[str, Learner], Metrics]:
-        source_weights = micro_batched(sources.epoch_batch(number)[1], adapt)
-        target_weights = np.full_like(source_weights, 1 / adapt.batch_size)
+        indices, weights = (micro_batched(x, adapt) for x in sources.epoch_batch(number))
+        even = np.full_like(weights, 1 / adapt.batch_size)
+        progress = np.full(len(weights), number / adapt.total_steps(size), np.float32)
+        labels = context.source.labels[indices]
         batches = AdaptBatch._make(
-            [pack(number), frozen_features(number), source_weights, target_weights]
+            [pack(number), frozen_features(number), weights, even, labels, progress]
         )
-        inputs = devices.put_batch((batches, context.seed(_DROPOUT, number)))
+        inputs = devices.put_batch((batches, context.seed(DROPOUT, number)))
         generator, (evidence, metrics) = update_generator(
             state["generator"], exits, state["discriminators"].params, *inputs
         )
+        if options.adversarial_layers == "none":
+            return state | {"generator": generator}, metrics
         discriminators, more = update_discriminators(state["discriminators"], evidence)
         return {"generator": generator, "discriminators": discriminators}, metrics | more
 
     return Task(
-        start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(_DISCRIMINATORS)),
+        start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(NEW_HEADS)),
         step=step,
         weights=lambda state: {"encoder": state["generator"].params, "exits": exits},
         validate=context.validate,
@@ -215,3 +235,6 @@ def _judge(discriminators: Params, features: Array) -> Array:
 
 def _mean(values: Array, weights: Array) -> Array:
     return over_layers((values * weights).sum(-1))
+
+
+METHOD = Method(Options, adaptation_task=adaptation_task)

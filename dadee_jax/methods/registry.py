@@ -1,34 +1,78 @@
-"""The adaptation methods that `method` can name."""
+"""The methods that `method` can name."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
 from dadee_jax.errors import InputError
-from dadee_jax.methods import dadee
-from dadee_jax.methods.context import Context
-from dadee_jax.models.classifier import Params
-from dadee_jax.schema import build, suggest
+from dadee_jax.methods import aad, ceebert, custom, daat, dadee, dann, dda, iatn, pabee, udapter
+from dadee_jax.methods.method import ONE_EXIT, Blueprint, Method, NoOptions
+from dadee_jax.schema import build, check_declaration, suggest
 from dadee_jax.settings import Settings
-from dadee_jax.training.loop import Task
+
+BUILT_IN = {
+    "source_only": Method(blueprint=lambda _: ONE_EXIT),
+    "dann": dann.METHOD,
+    "iatn": iatn.METHOD,
+    "daat": daat.METHOD,
+    "aad": aad.METHOD,
+    "udapter": udapter.METHOD,
+    "pabee": pabee.METHOD,
+    "ceebert": ceebert.METHOD,
+    "dda": dda.METHOD,
+    "dadee": dadee.METHOD,
+}
+_registered: dict[str, Method] = {}
 
 
-class Method(NamedTuple):
-    options: type  # A frozen dataclass, filled from `method_options`.
-    adaptation_task: Callable[[Context, Params, Any], Task]
+def register_method(
+    name: str,
+    loss: custom.UsersLoss,
+    *,
+    options: type = NoOptions,
+    added_to: str = "dadee",
+    init: custom.UsersInit | None = None,
+) -> None:
+    """Makes `method=name` adapt with `loss(outputs, options)` added to a built-in objective.
 
-
-_METHODS = {"dadee": Method(dadee.Options, dadee.adaptation_task)}
+    `added_to` is "dadee", or "labels" for the source stage's cross-entropy alone. `options` is a
+    frozen dataclass, filled from `method_options`. With "labels", `init(key, layers, size)` may
+    give parameters of the method's own. docs/methods.md has examples.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or name in BUILT_IN:
+        raise InputError(
+            f"A new method needs a name of letters, digits and _ of its own: {name!r}."
+        )
+    if not callable(loss):
+        raise InputError(f"The loss of {name} must be a function, not {loss!r}.")
+    check_declaration(options)
+    if added_to == "labels":
+        _registered[name] = custom.added_to_labels(loss, options, init)
+    elif added_to != "dadee":
+        raise InputError(f"added_to must be 'dadee' or 'labels', not {added_to!r}.")
+    elif init is not None:
+        raise InputError("A method with parameters of its own needs added_to='labels'.")
+    else:
+        _registered[name] = custom.added_to_dadee(loss, options)
 
 
 def find_method(name: str) -> Method:
-    if name not in _METHODS:
-        raise InputError(f"Unknown method {name!r}. {suggest(name, _METHODS)}")
-    return _METHODS[name]
+    known = BUILT_IN | _registered
+    if name not in known:
+        raise InputError(f"Unknown method {name!r}. {suggest(name, known)}")
+    return known[name]
 
 
 def method_options(settings: Settings) -> Any:
-    return build(find_method(settings.method).options, settings.method_options, "method_options.")
+    options = find_method(settings.method).options
+    if settings.method_options and not dataclasses.fields(options):
+        given = next(iter(settings.method_options))
+        raise InputError(f"{settings.method} takes no options, but got method_options.{given}.")
+    return build(options, settings.method_options, "method_options.")
+
+
+def blueprint(settings: Settings) -> Blueprint:
+    return find_method(settings.method).blueprint(method_options(settings))
 
 
 def resolved_config(settings: Settings) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from dadee_jax.data.packing import Packed
@@ -41,6 +42,7 @@ class Classifier:
     pooling: str
     dtype: str = "float32"
     remat: bool = False
+    early_exits: bool = True  # If not, only the last exit is trained, and only it may answer.
 
     @property
     def encoder(self) -> Encoder:
@@ -50,9 +52,21 @@ class Classifier:
     def exits(self) -> Exits:
         return Exits(self.architecture, self.num_classes)
 
+    @property
+    def has_additions(self) -> bool:
+        return self.architecture.adapter_width > 0 or self.pooling == "interactive"
+
     def init_exits(self, key: Array) -> Params:
         a = self.architecture
         return dict(self.exits.init(key, jnp.zeros((a.num_layers, 1, a.hidden_size)))["params"])
+
+    def with_additions(self, pretrained: Params, key: Array) -> Params:
+        """The encoder's weights, with new ones for the modules that no backbone has."""
+        if not self.has_additions:
+            return pretrained
+        one = jnp.zeros((1, 1), jnp.int32)
+        fresh = self.encoder.init(key, Packed(one, one, one, one, one, one[0]))["params"]
+        return dict(unflatten_dict(flatten_dict(fresh) | flatten_dict(pretrained)))
 
     def features(self, encoder: Params, batch: Packed, key: Array | None = None) -> Array:
         """[layers, texts, size]. A key turns dropout on."""

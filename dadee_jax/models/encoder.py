@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from dadee_jax.data.packing import Packed
+from dadee_jax.models.additions import Adapter, InteractiveReadout
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.layers import Attention, Mlp, layer_norm
 
@@ -27,6 +28,7 @@ class Architecture:
     norm_epsilon: float
     hidden_dropout: float
     attention_dropout: float
+    adapter_width: int = 0  # Of the domain and task adapters after each layer. 0: there are none.
 
     @property
     def max_length(self) -> int:
@@ -64,6 +66,9 @@ class Layer(nn.Module):
         self.attention_norm = layer_norm(a.norm_epsilon, self.dtype)
         self.mlp = Mlp(a.mlp_size, a.activation)
         self.mlp_norm = layer_norm(a.norm_epsilon, self.dtype)
+        if a.adapter_width:
+            self.domain_adapter = Adapter(a.adapter_width)
+            self.task_adapter = Adapter(a.adapter_width)
 
     def __call__(self, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
         mask = batch.owners[:, :, None] == batch.owners[:, None, :]
@@ -78,7 +83,10 @@ class Layer(nn.Module):
     def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
         rate = self.architecture.hidden_dropout
         hidden = self.attention_norm(hidden + dropout(attended, rate, _pick(seeds, 1)))
-        return self.mlp_norm(hidden + dropout(self.mlp(hidden), rate, _pick(seeds, 2)))
+        hidden = self.mlp_norm(hidden + dropout(self.mlp(hidden), rate, _pick(seeds, 2)))
+        if self.architecture.adapter_width:
+            return self.task_adapter(self.domain_adapter(hidden))
+        return hidden
 
 
 class Encoder(nn.Module):
@@ -93,21 +101,28 @@ class Encoder(nn.Module):
         self.layers = [
             layer(self.architecture, self.dtype) for _ in range(self.architecture.num_layers)
         ]
+        if self.pooling == "interactive":
+            self.readout = InteractiveReadout()
 
     def __call__(self, batch: Packed, key: Array | None = None) -> Array:
         """Features at every exit: [layers, texts, size]. A key turns dropout on."""
-        count = len(self.layers)
-        seeds = None if key is None else dropout_seeds(key, count + 1, 3)
-        hidden = self.embeddings(batch, _pick(_pick(seeds, count), 0))
+        hidden, seeds = self._start(batch, key)
         features = []
         for index, layer in enumerate(self.layers):
-            if self.pooling == "first" and index == count - 1:
+            if self.pooling == "first" and index == len(self.layers) - 1:
                 pooled = layer.first_tokens(hidden, batch, _pick(seeds, index))
             else:
                 hidden = layer(hidden, batch, _pick(seeds, index))
-                pooled = _POOLERS[self.pooling](hidden, batch)
+                pooled = self._pool(index, hidden, batch)
             features.append(_by_text(pooled, batch))
         return jnp.stack(features)
+
+    def tokens(self, batch: Packed, key: Array | None = None) -> Array:
+        """The last layer's state of every token: [rows, width, size]."""
+        hidden, seeds = self._start(batch, key)
+        for index, layer in enumerate(self.layers):
+            hidden = layer(hidden, batch, _pick(seeds, index))
+        return hidden
 
     def embed(self, batch: Packed) -> Array:
         return self.embeddings(batch, None)
@@ -126,7 +141,20 @@ class Encoder(nn.Module):
         """What exit `index` reads, from the result of `advance`: [texts, size]."""
         if self.pooling == "first":
             return _by_text(self.layers[index].first_tokens(hidden, batch), batch)
-        return _by_text(_mean_tokens(hidden, batch), batch)
+        return _by_text(self._pool(index, hidden, batch), batch)
+
+    def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
+        """The embeddings, and each layer's dropout seeds."""
+        count = len(self.layers)
+        seeds = None if key is None else dropout_seeds(key, count + 1, 3)
+        return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
+
+    def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
+        if self.pooling == "first":
+            return _first_tokens(hidden, batch)
+        if self.pooling == "interactive" and index == len(self.layers) - 1:
+            return self.readout(hidden, _members(batch))
+        return _mean_tokens(hidden, batch)
 
 
 def _pick(seeds: Array | None, index: int) -> Array | None:
@@ -151,6 +179,3 @@ def _mean_tokens(hidden: Array, batch: Packed) -> Array:
 def _by_text(pooled: Array, batch: Packed) -> Array:
     flat = pooled.reshape(-1, pooled.shape[-1]).astype(jnp.float32)
     return jnp.take(flat, batch.slots, axis=0, mode="clip")
-
-
-_POOLERS = {"first": _first_tokens, "mean": _mean_tokens}

@@ -14,13 +14,14 @@ from dadee_jax.models.encoder import Architecture
 from dadee_jax.models.pretrained import encoder_from_tensors, tensor_names
 
 ENCODER_FILE, EXITS_FILE = "model.safetensors", "exits.safetensors"
+ADDITIONS_FILE = "additions.safetensors"
 _CLASSES = {"bert": "BertModel", "roberta": "RobertaModel", "xlm-roberta": "XLMRobertaModel"}
 
 
 def exported_files(params: Params, architecture: Architecture) -> dict[str, bytes]:
     flat = traverse_util.flatten_dict(params["encoder"], sep="/")
     encoder = {
-        theirs: flat[ours].T if ours.endswith("kernel") else flat[ours]
+        theirs: flat.pop(ours).T if ours.endswith("kernel") else flat.pop(ours)
         for ours, theirs, _ in tensor_names(architecture)
     }
     heads = [params["exits"][f"layers_{index}"] for index in range(architecture.num_layers)]
@@ -28,7 +29,8 @@ def exported_files(params: Params, architecture: Architecture) -> dict[str, byte
         "weight": np.stack([head["kernel"].T for head in heads]),
         "bias": np.stack([head["bias"] for head in heads]),
     }
-    return {ENCODER_FILE: _serialised(encoder), EXITS_FILE: _serialised(exits)}
+    files = {ENCODER_FILE: encoder, EXITS_FILE: exits, ADDITIONS_FILE: flat}
+    return {name: _serialised(tensors) for name, tensors in files.items() if tensors}
 
 
 def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
@@ -36,8 +38,12 @@ def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
     shape = (a.num_layers, classifier.num_classes, a.hidden_size)
     if {name: x.shape for name, x in exits.items()} != {"weight": shape, "bias": shape[:2]}:
         raise InputError(f"{folder / EXITS_FILE} should hold a weight of shape {shape} and a bias.")
+    encoder = encoder_from_tensors(_read(folder / ENCODER_FILE), str(folder), a)
+    if classifier.has_additions:
+        flat = traverse_util.flatten_dict(encoder, sep="/") | _read(folder / ADDITIONS_FILE)
+        encoder = traverse_util.unflatten_dict(flat, sep="/")
     return {
-        "encoder": encoder_from_tensors(_read(folder / ENCODER_FILE), str(folder), a),
+        "encoder": encoder,
         "exits": {
             f"layers_{index}": {"kernel": weight.T, "bias": exits["bias"][index]}
             for index, weight in enumerate(exits["weight"])

@@ -80,6 +80,11 @@ def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, di
 
 def load_encoder(name: str, architecture: Architecture) -> Params:
     wanted = {theirs for _, theirs, _ in tensor_names(architecture)}
+    return encoder_from_tensors(read_tensors(name, wanted), name, architecture)
+
+
+def read_tensors(name: str, wanted: set[str]) -> dict[str, np.ndarray]:
+    """Those of `wanted` that the backbone has, under transformers' names without a prefix."""
     found = {}
     with _explained(name, "weights"):
         for path in _weight_files(name):
@@ -87,7 +92,7 @@ def load_encoder(name: str, architecture: Architecture) -> Params:
                 for stored in tensors.keys():  # noqa: SIM118  Not a dict.
                     if (theirs := _modern_name(stored)) in wanted:
                         found[theirs] = tensors.get_tensor(stored)
-    return encoder_from_tensors(found, name, architecture)
+    return found
 
 
 def encoder_from_tensors(found: dict[str, np.ndarray], name: str, a: Architecture) -> Params:

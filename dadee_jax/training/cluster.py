@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,16 @@ from dadee_jax.errors import InputError
 from dadee_jax.training.signals import Stopped
 
 HEARTBEAT_SECONDS = 30  # A host that is silent for this long ends the others.
+_SCHEDULERS = (
+    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+)
+_ASK = "import jax; jax.distributed.initialize(); print(jax.process_index(), jax.process_count())"
+_ONE_TPU_HOST = {  # Four chips, as every host of a slice has.
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1",
+    "TPU_VISIBLE_DEVICES": "0,1,2,3",
+}
 
 
 @contextlib.contextmanager
@@ -40,6 +51,28 @@ def joined_cluster(how: str | None) -> Iterator[None]:
             f"error: {error}" if is_mistake else traceback.format_exc(), file=sys.stderr, flush=True
         )
         os._exit(2 if is_mistake else 1)
+
+
+def go_alone(how: str) -> tuple[int, int]:
+    """This host's index and the number of hosts, for work that each does on its own devices.
+
+    Call it before JAX has looked at any device.
+    """
+    if how != "auto":
+        arguments = _explicit(how)
+        return arguments["process_id"], arguments["num_processes"]
+    for index, count, local in _SCHEDULERS:
+        if {index, count, local} <= os.environ.keys():
+            jax.config.update("jax_cuda_visible_devices", os.environ[local])
+            return int(os.environ[index]), int(os.environ[count])
+    # A TPU slice tells its hosts their places only when they join, and a process cannot leave.
+    asked = subprocess.run([sys.executable, "-c", _ASK], capture_output=True, text=True)
+    if asked.returncode:
+        reason = asked.stderr.strip().rpartition("\n")[2]
+        raise InputError(f"--distributed auto found no cluster: {reason}")
+    os.environ.update(_ONE_TPU_HOST)
+    place, hosts = map(int, asked.stdout.split()[-2:])
+    return place, hosts
 
 
 def _explicit(how: str) -> dict[str, Any]:

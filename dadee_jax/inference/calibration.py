@@ -1,0 +1,70 @@
+"""A threshold from unlabelled texts, by how often early exit changes the full model's answer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from dadee_jax.inference.rules import FULL_DEPTH, Threshold, answers_under
+
+RISK = 0.05  # Of drawing texts on which the tolerance seems to hold, though it does not.
+# From the strictest to the loosest. The guarantee needs this list to be fixed before any data.
+CANDIDATES = (0.9999, 0.9995, 0.999, 0.998, 0.995, *(n / 100 for n in range(99, -1, -1)))
+
+
+def texts_needed(tolerance: float) -> int:
+    """The fewest texts that can prove `tolerance`, if early exit changes none of them."""
+    return math.ceil(math.log(RISK) / math.log1p(-tolerance))
+
+
+def proves(changed: int, texts: int, tolerance: float) -> bool:
+    """Whether so few changes would be too unlikely, were their true rate above `tolerance`."""
+    return bool(special.bdtr(changed, texts, tolerance) <= RISK)
+
+
+def within_tolerance(probabilities: np.ndarray, tolerance: float) -> Threshold:
+    """Learn-then-Test in a fixed sequence: the last candidate before the first that fails."""
+    chosen, full = FULL_DEPTH, probabilities[:, -1].argmax(-1)
+    for rule in map(Threshold, CANDIDATES):
+        changed = int((answers_under(rule, probabilities)[0] != full).sum())
+        if not proves(changed, len(full), tolerance):
+            break
+        chosen = rule
+    return chosen
+
+
+def within_budget(probabilities: np.ndarray, speedup: float) -> Threshold:
+    """The strictest candidate that is fast enough. The loosest leaves at the first layer."""
+    rules = [FULL_DEPTH, *map(Threshold, CANDIDATES)]
+    allowed = probabilities.shape[1] / speedup
+    return next(rule for rule in rules if answers_under(rule, probabilities)[1].mean() <= allowed)
+
+
+def calibrate(
+    probabilities: np.ndarray, names: Sequence[str], tolerance: float | None, speedup: float | None
+) -> tuple[Threshold, dict[str, Any]]:
+    """The rule for either aim, and what it does to a full pass [texts, layers, classes]."""
+    if tolerance is not None:
+        rule = within_tolerance(probabilities, tolerance)
+    else:
+        assert speedup is not None
+        rule = within_budget(probabilities, speedup)
+    (answers, exits), full = answers_under(rule, probabilities), probabilities[:, -1].argmax(-1)
+    changed = answers != full
+    return rule, {
+        "tolerance": tolerance,
+        "speedup_wanted": speedup,
+        "texts": len(full),
+        "texts_needed": None if tolerance is None else texts_needed(tolerance),
+        "speedup": float(probabilities.shape[1] / exits.mean()),
+        "disagreement": float(changed.mean()),
+        "by_class": {
+            name: {
+                "texts": int((full == index).sum()),
+                "disagreement": float(changed[full == index].mean()) if index in full else None,
+            }
+            for index, name in enumerate(names)
+        },
+    }

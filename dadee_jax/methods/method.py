@@ -1,0 +1,50 @@
+"""What a method is made of. The defaults train every exit on the source, and adapt nothing."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.inference.rules import StoredRule
+from dadee_jax.methods import source
+from dadee_jax.methods.context import Context
+from dadee_jax.models.classifier import Params
+from dadee_jax.training.loop import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+class Blueprint(NamedTuple):
+    """The model that the source stage trains. Methods with equal ones can share that stage."""
+
+    early_exits: bool = True
+    pooling: str | None = None  # Instead of `model.pooling`.
+    adapter_width: int = 0
+
+
+ONE_EXIT = Blueprint(early_exits=False)
+
+
+class RuleEvidence(NamedTuple):
+    """What may choose an exit rule."""
+
+    best_on_validation: Callable[[Sequence[StoredRule]], StoredRule]
+    target_pass: Callable[[], np.ndarray]  # Probabilities [texts, layers, classes], unlabelled.
+    num_layers: int
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    options: type = NoOptions  # A frozen dataclass, filled from `method_options`.
+    blueprint: Callable[[Any], Blueprint] = lambda options: Blueprint()
+    source_task: Callable[[Context, Callable[[], Params]], Task] = source.source_task
+    # Optional training before adaptation. It gets the source model, and adaptation its result.
+    preparation_task: Callable[[Context, Params, Any], Task] | None = None
+    adaptation_task: Callable[[Context, Params, Any], Task] | None = None
+    choose_rule: Callable[[RuleEvidence, Any], StoredRule] | None = None  # None: section 4.3.
+    needs_mask_token: bool = False

@@ -1,0 +1,54 @@
+"""The masked-LM head of BERT and RoBERTa, tied to the word embeddings."""
+
+import flax.linen as nn
+import numpy as np
+from jax import Array
+
+from dadee_jax.models.classifier import Params
+from dadee_jax.models.encoder import Architecture
+from dadee_jax.models.layers import ACTIVATIONS, Linear, layer_norm
+from dadee_jax.models.pretrained import read_tensors
+
+_PARTS = ("dense.weight", "dense.bias", "norm.weight", "norm.bias", "bias")
+_BERT = "cls.predictions."
+_STORED_AS = (
+    [_BERT + f"transform.{x.replace('norm', 'LayerNorm')}" for x in _PARTS[:4]] + [_BERT + "bias"],
+    [f"lm_head.{x.replace('norm', 'layer_norm')}" for x in _PARTS],
+)
+
+
+class MaskedLm(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, hidden: Array, words: Array) -> Array:
+        a = self.architecture
+        x = ACTIVATIONS[a.activation](Linear(a.hidden_size, a.hidden_size, name="dense")(hidden))
+        x = layer_norm(a.norm_epsilon, x.dtype, "norm")(x)
+        return x @ words.T + self.param("bias", nn.initializers.zeros, (a.vocab_size,))
+
+
+def load_masked_lm(name: str) -> Params | None:
+    """None for a backbone that was saved without its head, as sentence encoders are."""
+    found = read_tensors(name, {stored for names in _STORED_AS for stored in names})
+    for names in _STORED_AS:
+        if found.keys() >= set(names):
+            weight, *rest = (np.asarray(found[stored], np.float32) for stored in names)
+            return _head(weight.T, *rest)
+    return None
+
+
+def new_masked_lm(a: Architecture) -> Params:
+    """Its dense layer is the identity, so it starts by comparing a state with each embedding."""
+    zeros = np.zeros(a.hidden_size, np.float32)
+    identity = np.eye(a.hidden_size, dtype=np.float32)
+    return _head(identity, zeros, zeros + 1, zeros, np.zeros(a.vocab_size, np.float32))
+
+
+def _head(*tensors: np.ndarray) -> Params:
+    kernel, bias, scale, shift, word_bias = tensors
+    return {
+        "dense": {"kernel": kernel, "bias": bias},
+        "norm": {"scale": scale, "bias": shift},
+        "bias": word_bias,
+    }

@@ -1,0 +1,98 @@
+"""The paper's Figures 2 and 3, for one pair, from its cells' records."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.analysis import page
+from dadee_jax.analysis.charts import Chart, by_layer, draw
+from dadee_jax.sweeps.records import Record
+
+Columns = dict[str, list[Record]]  # Each method's finished cells, by seed.
+
+_IN_FIGURE_2A = ("source_only", "daat", "dda", "dadee")
+_MOST_IN_LEGEND = 4
+
+
+def pair_figures(title: str, columns: Columns) -> Iterator[tuple[str, bytes]]:
+    """The name and PNG of each figure that these methods allow."""
+    with page.drawing() as figure_type:
+        for name, wanted, panels in (
+            ("figure2a", _among(columns, _IN_FIGURE_2A) or columns, _distances),
+            ("figure2bc", _among(columns, ("dda", "dadee"), "map"), _maps),
+            ("figure3", _among(columns, ("dadee",)), _tradeoff),
+        ):
+            if wanted:
+                figure = figure_type(
+                    figsize=(4.6 * (1 + (name != "figure3")), 3.7), layout="constrained"
+                )
+                figure.suptitle(title)
+                panels(figure, wanted)
+                yield name, page.rendered(figure, "png")
+
+
+def _among(columns: Columns, names: tuple[str, ...], part: str = "results") -> Columns:
+    return {name: columns[name] for name in names if part in columns.get(name, [{}])[0]}
+
+
+def _distances(figure: Any, columns: Columns) -> None:
+    def mean(records: list[Record], model: str) -> list[float | None]:
+        values = np.array([r["results"]["a_distance"][model] for r in records], float)
+        return list(values.mean(0))
+
+    layers, last = figure.subplots(1, 2)
+    series = {name: by_layer(mean(records, "adapted")) for name, records in columns.items()}
+    if "dadee" in columns:
+        series["dadee, before adapting"] = by_layer(mean(columns["dadee"], "unadapted"))
+    draw(layers, Chart("At each layer", "layer", "A-distance", series))
+    bars = last.barh(list(map(page.label, series)), [y[-1] for _, y in series.values()])
+    last.bar_label(bars, fmt="%.2f", padding=2)
+    last.set(title="At the last layer", xlabel="A-distance", xlim=(0, 2.25))
+    last.invert_yaxis()
+
+
+def _maps(figure: Any, columns: Columns) -> None:
+    panels = figure.subplots(1, len(columns), squeeze=False)[0]
+    for axes, (method, (record, *_)) in zip(panels, columns.items(), strict=True):
+        found, names = record["map"], record["results"]["label_names"]
+        x, y, classes = (np.array(found[key]) for key in ("x", "y", "classes"))
+        is_source = np.arange(len(x)) < found["source_texts"]
+        for index, name in enumerate(names):
+            for domain, members, shade, marker in (
+                ("source", is_source, 1, "o"),
+                ("target", ~is_source, 0, "x"),
+            ):
+                chosen, colour = members & (classes == index), _colour(2 * index + shade)
+                label = f"{domain} {page.label(name)}"
+                axes.scatter(
+                    x[chosen], y[chosen], 11, color=colour, marker=marker, lw=0.9, label=label
+                )
+        axes.set(title=f"t-SNE of {method}", xticks=[], yticks=[])
+    if len(names) <= _MOST_IN_LEGEND:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def _colour(index: int) -> Any:
+    from matplotlib import colormaps
+
+    return colormaps["tab20"](index % 20)
+
+
+def _tradeoff(figure: Any, columns: Columns) -> None:
+    records = columns["dadee"]
+    test_set = "extra" if all("extra" in r["scored"] for r in records) else "held_out"
+
+    def curve(rule: str) -> tuple[Any, Any]:
+        rows = [
+            [(x["speedup"], 100 * x["accuracy"]) for x in r["scored"][test_set][rule]]
+            for r in records
+        ]
+        return tuple(np.reshape(np.mean(rows, 0), (-1, 2)).T)
+
+    series = {
+        "dadee, by threshold": curve("by_threshold"),
+        "pabee, by patience": curve("by_patience"),
+    }
+    title = f"{records[0]['scored'][test_set]['texts']:,} {test_set.replace('_', '-')} target texts"
+    draw(figure.subplots(), Chart(title, "speed-up in layers", "% right", series))

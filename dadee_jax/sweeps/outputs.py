@@ -1,0 +1,149 @@
+"""Writes a sweep's tables as Markdown, CSV and LaTeX, its figures, and a page of both."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dadee_jax import storage
+from dadee_jax.analysis import page
+from dadee_jax.analysis.page import Rows
+from dadee_jax.analysis.summary import aligned
+from dadee_jax.sweeps.figures import Columns, pair_figures
+from dadee_jax.sweeps.plan import Cell, Row, Sweep
+from dadee_jax.sweeps.records import Record
+from dadee_jax.sweeps.tables import Entry, entries
+
+_SETS = {
+    "held_out": "held-out target texts",
+    "all": "all target texts, most of which adaptation saw unlabelled",
+    "extra": "extra target texts",
+}
+_LEGEND = (
+    "Accuracy is in per cent, with the deviation over seeds after ±. Figures in square brackets "
+    "are the paper's. A gain's 95% interval is paired: over the seeds, or for one over the texts."
+)
+_LATEX = {"→": r"$\rightarrow$", "±": r"$\pm$", "\\": r"\textbackslash{}"}
+
+
+def write_outputs(
+    sweep: Sweep, cells: Sequence[Cell], records: dict[str, Record], root: storage.Path
+) -> dict[str, Any]:
+    found = [(cell, records.get(cell.key, {})) for cell in cells]
+    figures = entries(sweep, cells, records)
+    tables = dict(shown_tables(figures, len(set(sweep.seeds))))
+    summary: dict[str, Any] = {
+        "task": "sweep",
+        "name": sweep.name,
+        "cells": len(cells),
+        "finished": sum("results" in record for _, record in found),
+        "failed": {cell.name: record["error"] for cell, record in found if "error" in record},
+        "entries": [entry._asdict() for entry in figures],
+    }
+    sections = {title: page.table(rows) for title, rows in tables.items()}
+    for row, columns in _by_row(found).items():
+        for name, png in pair_figures(row.title, columns):
+            stem = "-".join(str(part) for part in (name, *row) if part)
+            storage.write_bytes(root / "figures" / f"{stem}.png", png)
+            sections[row.title] = sections.get(row.title, "") + page.image(png, "png", name)
+    lines = [*status(summary), _LEGEND]
+    storage.write_text(root / "report.html", page.page(sweep.name, lines, sections))
+    storage.write_text(root / "table.md", "\n\n".join([*map(_escaped, lines), markdown(tables)]))
+    storage.write_text(root / "table.tex", latex(tables))
+    storage.write_text(root / "table.csv", _csv(figures))
+    storage.write_json(root / "results.json", summary)
+    return summary
+
+
+def status(summary: dict[str, Any]) -> list[str]:
+    failed = [f"Failed: {name}: {error}" for name, error in summary["failed"].items()]
+    return [f"{summary['finished']} of {summary['cells']} cells are finished.", *failed]
+
+
+def format_sweep(summary: dict[str, Any]) -> str:
+    figures = [Entry(**entry) for entry in summary["entries"]]
+    tables = shown_tables(figures, max((e.seeds for e in figures), default=0))
+    return "\n\n".join([*(f"{title}\n{aligned(rows)}" for title, rows in tables), *status(summary)])
+
+
+def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
+    """For each test set, the accuracies and the gains. Then the speed-ups."""
+
+    def accuracy(e: Entry) -> str:
+        ours = "-" if e.accuracy is None else f"{e.accuracy:.1f}"
+        ours += f" ± {e.deviation:.1f}" if e.deviation is not None else ""
+        ours += f" ({e.seeds} of {seeds} seeds)" * (0 < e.seeds < seeds)
+        return ours + (f" [{e.paper:.1f}]" if e.paper is not None else "")
+
+    def gain(e: Entry) -> str:
+        return "-" if e.gain is None else f"{e.gain:+.1f} ({e.gain_low:+.1f} to {e.gain_high:+.1f})"
+
+    def speedup(e: Entry) -> str:
+        return "-" if e.speedup is None else f"{e.speedup:.2f}"
+
+    sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
+    for name, part in sets.items():
+        yield f"Accuracy on {_SETS[name]}", _grid(part, accuracy)
+        if any(e.gain is not None for e in part):
+            others = [e for e in part if e.method != part[0].method]
+            yield f"Gain over {part[0].method} on {_SETS[name]}", _grid(others, gain)
+    for name, part in list(sets.items())[:1]:
+        yield f"Speed-up in layers on {_SETS[name]}", _grid(part, speedup)
+
+
+def markdown(tables: dict[str, Rows]) -> str:
+    return "\n".join(f"**{_escaped(title)}**\n\n{markdown_table(x)}" for title, x in tables.items())
+
+
+def markdown_table(rows: Rows) -> str:
+    header, *body = ([_escaped(cell) for cell in row] for row in rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
+
+
+def latex(tables: dict[str, Rows]) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[→±\\&%$#_{}~^]", lambda m: _LATEX.get(m[0], rf"\{m[0]}{{}}"), cell)
+
+    def one(title: str, rows: Rows) -> str:
+        # The empty group keeps a row that starts with [ or * from being an argument of \\.
+        header, *body = ("{}" + " & ".join(map(text, row)) + r" \\" for row in rows)
+        opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
+        lines = [r"\begin{table}", rf"\caption{{{text(title)}}}", opening, header, r"\hline", *body]
+        return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+
+    return "\n".join(one(title, rows) for title, rows in tables.items())
+
+
+def _grid(part: Sequence[Entry], show: Callable[[Entry], str]) -> Rows:
+    pairs, methods = (
+        list(dict.fromkeys(getattr(e, key) for e in part)) for key in ("pair", "method")
+    )
+    cells = {(e.pair, e.method): show(e) for e in part}
+    if len(methods) > 2 * len(pairs):  # Few pairs read better as columns.
+        return [["method", *pairs], *([m, *(cells[p, m] for p in pairs)] for m in methods)]
+    return [["pair", *methods], *([p, *(cells[p, m] for m in methods)] for p in pairs)]
+
+
+def _csv(figures: Sequence[Entry]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
+            return f"'{value}"  # Or a spreadsheet would run it.
+        return round(value, 3) if isinstance(value, float) else value
+
+    file = io.StringIO()
+    rows = [e._replace(pair=e.pair.replace("→", ":")) for e in figures]
+    csv.writer(file, lineterminator="\n").writerows([Entry._fields, *(map(cell, e) for e in rows)])
+    return file.getvalue()
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\|*`<]|\]\()", r"\\\1", " ".join(text.split()))
+
+
+def _by_row(found: Sequence[tuple[Cell, Record]]) -> dict[Row, Columns]:
+    rows: dict[Row, Columns] = {}
+    for cell, record in sorted(found, key=lambda pair: pair[0].settings.seed):
+        if "results" in record:
+            rows.setdefault(cell.row, {}).setdefault(cell.column, []).append(record)
+    return rows

@@ -1,0 +1,169 @@
+"""A sweep's settings, and the cells that they stand for."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from dadee_jax.errors import InputError
+from dadee_jax.experiments.provenance import all_inputs, source_inputs
+from dadee_jax.methods.registry import blueprint, find_method, resolved_config
+from dadee_jax.schema import Count, Seed, build, field_hints, suggest
+from dadee_jax.settings import Settings, validate
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    path: str = ""
+    test_path: str | None = None
+    extra_path: str | None = None  # More labelled texts, scored if they are there.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    name: str = "sweep"
+    pairs: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ("source_only", "dadee")
+    seeds: tuple[Seed, ...] = (0,)
+    sizes: tuple[Count, ...] | None = None
+    domains: dict[str, Any] = dataclasses.field(default_factory=dict)
+    variants: dict[str, Any] = dataclasses.field(default_factory=dict)
+    scored_on: tuple[Literal["held_out", "all", "extra"], ...] = ("held_out", "all", "extra")
+    shard: str = "0/1"
+    cells_dir: str | None = None
+    keep_models: bool = False
+    tables_only: bool = False
+
+
+class Row(NamedTuple):
+    source: str
+    target: str
+    size: int | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.source}→{self.target}" + (f", {self.size}" if self.size else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    row: Row
+    column: str
+    settings: Settings
+    extra_path: str | None
+
+    @property
+    def key(self) -> str:
+        return cell_key(self.settings)
+
+    @property
+    def name(self) -> str:
+        parts = *self.row[:2], self.settings.method, f"seed{self.settings.seed}", self.key
+        return "-".join(parts)
+
+    @property
+    def source_name(self) -> str:
+        """Equal for cells whose source stages are identical."""
+        inputs = source_inputs(resolved_config(self.settings)), blueprint(self.settings)
+        return f"{self.row.source}-seed{self.settings.seed}-{_digest(self.settings.source, inputs)}"
+
+
+def cell_key(settings: Settings) -> str:
+    """Equal for cells that give the same result, on whichever machine and in whichever table."""
+    return _digest(settings.source, settings.target, all_inputs(resolved_config(settings)))
+
+
+def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
+    """Every cell, checked, by row and then by column."""
+    base = {key: value for key, value in config.items() if key != "sweep"}
+    sweep = build(Sweep, config["sweep"], "sweep.")
+    _check_base(base, sweep)
+    cells = []
+    for size, pair in itertools.product(sweep.sizes or [None], dict.fromkeys(sweep.pairs)):
+        row = Row(*_names(pair, sweep), size)
+        source, target = (build(Domain, sweep.domains[x], f"sweep.domains.{x}.") for x in row[:2])
+        data = {
+            "source": {"path": source.path} | ({"max_examples": size} if size else {}),
+            "target": {"path": target.path, "test_path": target.test_path},
+        }
+        for column, seed in itertools.product(*map(dict.fromkeys, (sweep.methods, sweep.seeds))):
+            chosen = _merged(_for_column(base, sweep, column), data | {"seed": seed})
+            resolved = validate(resolved_config(validate(chosen)))
+            cells.append(Cell(row, column, resolved, target.extra_path))
+    return sweep, cells
+
+
+def share_of(cells: list[Cell], shard: str) -> list[list[Cell]]:
+    """One machine's cells, in groups that share a source model. Whole seeds come first."""
+    parts = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if parts is None or int(parts[1]) >= int(parts[2]):
+        raise InputError(f"sweep.shard must be INDEX/COUNT with INDEX below COUNT, not {shard!r}.")
+    groups: dict[str, list[Cell]] = {}
+    for cell in sorted(cells, key=lambda cell: cell.settings.seed):
+        groups.setdefault(cell.source_name, []).append(cell)
+    return list(groups.values())[int(parts[1]) :: int(parts[2])]
+
+
+def _check_base(base: Mapping[str, Any], sweep: Sweep) -> None:
+    """A key that every cell replaces would be ignored without a word."""
+    given, default = build(Settings, base), Settings()
+    for key, instead, is_set in (
+        ("seed", "sweep.seeds", given.seed != default.seed),
+        ("method", "sweep.methods", given.method != default.method),
+        ("source.path", "sweep.domains", given.source.path),
+        ("source.run", "sweep.keep_models", given.source.run),
+        ("target.path", "sweep.domains", given.target.path),
+        ("target.test_path", "sweep.domains", given.target.test_path),
+    ):
+        if is_set:
+            raise InputError(f"A sweep sets {key} for each cell. See {instead}.")
+    if not sweep.pairs:
+        raise InputError("sweep.pairs is not set: give SOURCE:TARGET, from sweep.domains.")
+    known = {name for column in sweep.methods for name in _option_names(sweep, column)}
+    if unknown := given.method_options.keys() - known:
+        raise InputError(f"No method of this sweep takes method_options.{min(unknown)}.")
+
+
+def _names(pair: str, sweep: Sweep) -> tuple[str, str]:
+    if (names := re.fullmatch(r"([\w-]+):([\w-]+)", pair)) is None:
+        raise InputError(f"sweep.pairs takes SOURCE:TARGET,SOURCE:TARGET..., not {pair!r}.")
+    for name in names.groups():
+        if name not in sweep.domains:
+            raise InputError(f"Unknown domain {name!r}. {suggest(name, sweep.domains)}")
+    return names[1], names[2]
+
+
+def _changes(sweep: Sweep, column: str) -> Mapping[str, Any]:
+    changes = sweep.variants.get(column, {"method": column})
+    build(Settings, changes, f"sweep.variants.{column}.")
+    return changes
+
+
+def _option_names(sweep: Sweep, column: str) -> set[str]:
+    method = _changes(sweep, column).get("method", Settings.method)
+    try:
+        return set(field_hints(find_method(method).options))
+    except InputError as error:
+        variants = f" The variants here are: {', '.join(sweep.variants)}." * bool(sweep.variants)
+        raise InputError(f"{error}{variants}") from None
+
+
+def _for_column(base: Mapping[str, Any], sweep: Sweep, column: str) -> dict[str, Any]:
+    known = _option_names(sweep, column)
+    options = {k: v for k, v in base.get("method_options", {}).items() if k in known}
+    return _merged({**base, "method_options": options}, _changes(sweep, column))
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(base) | {
+        key: _merged(base.get(key, {}), value) if isinstance(value, Mapping) else value
+        for key, value in changes.items()
+    }
+
+
+def _digest(*values: Any) -> str:
+    text = json.dumps(values, sort_keys=True, default=dataclasses.asdict)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -1,0 +1,122 @@
+"""Runs the cells that are missing, one source model at a time, and writes the tables."""
+
+import dataclasses
+import logging
+import os
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+from dadee_jax import storage
+from dadee_jax.data.corpus import read_corpus
+from dadee_jax.errors import InputError
+from dadee_jax.experiments.folder import RunFolder
+from dadee_jax.experiments.lock import lock_workdir
+from dadee_jax.experiments.run import run_classification, train_source
+from dadee_jax.methods.registry import resolved_config
+from dadee_jax.models.pretrained import load_architecture
+from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
+from dadee_jax.sweeps.outputs import write_outputs
+from dadee_jax.sweeps.plan import Cell, Sweep, plan, share_of
+from dadee_jax.sweeps.records import Record, read_records, write_record
+from dadee_jax.sweeps.scoring import Scorer, scored_sets
+
+_log = logging.getLogger(__name__)
+
+
+def run_sweep(config: Mapping[str, Any], workdir: storage.PathLike) -> dict[str, Any]:
+    sweep, cells = plan(config)
+    root = storage.resolve(workdir)
+    if RunFolder(root).manifest.exists():
+        raise InputError(f"{root} holds a single run. Choose another --workdir for a sweep.")
+    cells_dir = storage.resolve(sweep.cells_dir or root / "cells")
+    done = {key for key, record in read_records(cells_dir).items() if "results" in record}
+    # Shares are dealt before finished cells are dropped, so that they never move.
+    groups = [
+        todo
+        for group in share_of(cells, sweep.shard)
+        if (todo := list({cell.key: cell for cell in group if cell.key not in done}.values()))
+    ]
+    if groups and not sweep.tables_only:
+        _check_inputs(sweep, [cell for group in groups for cell in group])
+        _log.info("%d cells to run, on %d source models.", sum(map(len, groups)), len(groups))
+        for group in groups:
+            _run_group(sweep, group, root, cells_dir)
+    return write_outputs(sweep, cells, read_records(cells_dir), root)
+
+
+def _check_inputs(sweep: Sweep, cells: list[Cell]) -> None:
+    """A wrong path or backbone should stop the sweep now, not fail its cells hours later."""
+    for name in {cell.settings.model.name for cell in cells}:
+        load_architecture(name)
+    for cell in {cell.row[:2]: cell for cell in cells}.values():
+        scored_sets(cell, read_corpus(cell.settings), sweep.scored_on)
+
+
+def _run_group(
+    sweep: Sweep, cells: list[Cell], root: storage.Path, cells_dir: storage.Path
+) -> None:
+    """At any time the disk holds one source model and one cell's checkpoints."""
+    source, scorer = root / "sources" / cells[0].source_name, Scorer(sweep.scored_on)
+    lock = root / "locks" / source.name
+    with lock_workdir(lock):
+        source_error = None
+        try:
+            _ensure_source(cells[0].settings, RunFolder(source))
+        except Exception as error:
+            source_error = _failure(cells[0], error)
+        for cell in cells:
+            folder = RunFolder(root / "runs" / cell.name)
+            outcome = source_error or _attempt(cell, RunFolder(source), folder, scorer)
+            config = resolved_config(cell.settings) | {"data_dir": DEFAULT_DATA_DIR}
+            write_record(cells_dir, cell, {"config": config, **outcome})
+            if not sweep.keep_models:
+                _keep_only_reports(folder)
+        if not sweep.keep_models:
+            storage.remove(source)
+
+
+def _ensure_source(settings: Settings, folder: RunFolder) -> None:
+    if not folder.manifest.exists() or "source" not in folder.read_manifest()["stages"]:
+        train_source(settings, folder)
+
+
+def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: Scorer) -> Record:
+    _log.info("\nCell %s", cell.name)
+    settings = cell.settings
+    reusing = dataclasses.replace(settings.source, run=os.fspath(source.path))
+    try:
+        if not folder.manifest.exists():
+            storage.remove(folder.path)  # The reports of a run whose record is gone.
+        results = run_classification(dataclasses.replace(settings, source=reusing), folder, None)
+        trained = source.read_manifest()["stages"]["source"]
+        results["training"]["source"] = {k: v for k, v in trained.items() if k != "code"}
+        return {
+            "machine": {"cores": os.cpu_count(), "processor": _processor()},
+            "packages": folder.read_manifest()["packages"],
+            "results": results,
+            **scorer.score(cell, read_corpus(settings), folder),
+        }
+    except Exception as error:  # One cell's fault, or lack of memory, must not cost the others.
+        return _failure(cell, error)
+
+
+def _failure(cell: Cell, error: Exception) -> Record:
+    is_explained = isinstance(error, InputError)
+    _log.warning("%s failed: %s", cell.name, error, exc_info=not is_explained)
+    return {"error": str(error) if is_explained else f"{type(error).__name__}: {error}"[:500]}
+
+
+def _keep_only_reports(folder: RunFolder) -> None:
+    storage.remove(folder.manifest)  # First, so that a kill leaves nothing that looks like a run.
+    for path in list(folder.path.iterdir()) if folder.path.is_dir() else []:
+        if path not in (folder.report, folder.metrics, folder.results, folder.config):
+            storage.remove(path)
+
+
+def _processor() -> str:
+    try:
+        with open("/proc/cpuinfo") as lines:
+            return next(x.partition(":")[2].strip() for x in lines if x.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.processor()

@@ -1,0 +1,284 @@
+"""Sweeps, and through them every method from start to end."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+from scipy import stats
+
+import dadee_jax
+from dadee_jax import InputError, cli
+from dadee_jax.config import override
+from dadee_jax.main import main
+from dadee_jax.methods.registry import BUILT_IN
+from dadee_jax.sweeps import outputs, tables
+from dadee_jax.sweeps.plan import plan, share_of
+from dadee_jax.sweeps.records import pack_bits, unpack_bits
+from dadee_jax.training.cluster import go_alone
+from tests.helpers import REFERENCE, metrics, read, same, tiny_settings, weights, write_csv
+
+SHORT = {"train.epochs": 2, "adapt.epochs": 1, "sweep.seeds": 0}
+
+
+def changes_for(corpus, changes):
+    settings = tiny_settings(corpus)
+    source, target = settings.pop("source.path"), settings.pop("target.path")
+    paths = {"books": source, "airline": source, "dvd": target, "kitchen": target}
+    domains = {f"sweep.domains.{name}.path": path for name, path in paths.items()}
+    return settings | domains | SHORT | {"data_dir": corpus} | changes
+
+
+def sweep_config(table, changes):
+    config = dadee_jax.load_config(f"tables:{table}")
+    for key, value in changes.items():
+        override(config, key, str(value))
+    return config
+
+
+def planned(table, changes=None):
+    return plan(sweep_config(table, changes or {}).to_dict())
+
+
+def records(folder):
+    found = (json.loads(path.read_text()) for path in (folder / "cells").glob("*.json"))
+    return {record["config"]["method"]: record for record in found}
+
+
+@pytest.fixture(scope="module")
+def first_table(corpus):
+    extra = {"sweep.domains.dvd.extra_path": "source.csv", "sweep.keep_models": True}
+    return changes_for(corpus, {"sweep.pairs": "books:dvd"} | extra)
+
+
+@pytest.fixture(scope="module")
+def swept(first_table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("swept")
+    assert dadee_jax.run(sweep_config("table1", first_table), folder)["failed"] == {}
+    return folder
+
+
+def run_of(swept, method):
+    return next(swept.glob(f"runs/books-dvd-{method}-seed0-*"))
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_every_methods_loaded_model_gives_its_cells_answers(corpus, swept, method):
+    texts, labels = zip(*read(corpus / "target.csv"), strict=True)
+    out = dadee_jax.load(run_of(swept, method)).predict(texts)
+    scored = records(swept)[method]["scored"]
+    assert np.array_equal(unpack_bits(scored["all"], "early_exit"), np.equal(out.labels, labels))
+    assert scored["all"]["speedup"] == pytest.approx(3 / out.exit_layers.mean(), abs=1e-4)
+    assert [scored[name]["texts"] for name in ("all", "extra")] == [90, 68]
+    adapts = method not in ("source_only", "pabee", "ceebert")
+    assert same(*(weights(run_of(swept, method), s) for s in ("source", "adapt"))) != adapts
+
+
+def test_source_models_are_shared_only_where_they_are_identical(swept):
+    groups = share_of(planned("table1", {"sweep.pairs": "books:dvd", "sweep.seeds": 0})[1], "0/1")
+    assert [[cell.column for cell in group] for group in groups] == [
+        ["source_only", "dann", "daat", "aad"],
+        ["iatn"],
+        ["udapter"],
+        ["pabee", "ceebert", "dda", "dadee"],
+    ]
+    assert len(list((swept / "sources").iterdir())) == 4
+
+
+def test_one_exit_methods_train_and_use_only_the_last_exit(swept):
+    exits = weights(run_of(swept, "source_only"))["exits"]
+    assert [bool(exits[f"layers_{i}"]["bias"].any()) for i in range(3)] == [False, False, True]
+    with pytest.raises(InputError, match="only the last exit"):
+        dadee_jax.load(run_of(swept, "aad")).predict("it", exit=0.5)
+
+
+def test_udapter_moves_its_adapters_and_never_the_backbone(swept):
+    from tests.helpers import tiny_model
+
+    pretrained = flatten_dict(tiny_model()[1]["encoder"])
+    for stage, moved in (("source", {"task"}), ("adapt", {"task", "domain"})):
+        encoder = weights(run_of(swept, "udapter"), stage)["encoder"]
+        assert same({key: flatten_dict(encoder)[key] for key in pretrained}, pretrained)
+        ups = {name: encoder["layers_0"][f"{name}_adapter"]["up"] for name in ("task", "domain")}
+        assert {name for name, up in ups.items() if up["kernel"].any()} == moved
+
+
+def test_daat_post_trains_and_then_starts_from_that_encoder(swept):
+    lines = metrics(run_of(swept, "daat"))
+    assert any(line["stage"] == "prepare" and line.get("masked_lm_loss", 0) > 0 for line in lines)
+    # No toy text has this word, so only the tied masked-LM head can have moved its embedding.
+    words = [weights(run_of(swept, m))["encoder"]["embeddings"]["words"] for m in ("daat", "dann")]
+    untouched = weights(run_of(swept, "udapter"))["encoder"]["embeddings"]["words"]
+    assert [np.array_equal(x[-1], untouched[-1]) for x in words] == [False, True]
+    assert not (run_of(swept, "daat") / "checkpoints/prepare").exists()
+
+
+def test_dda_trains_on_its_pseudo_labels(swept):
+    lines = [line for line in metrics(run_of(swept, "dda")) if "loss" in line]
+    assert all(line["self_training_loss"] > 0 for line in lines) and lines
+
+
+@pytest.mark.parametrize("method", ["udapter", "iatn", "pabee"])
+def test_an_export_keeps_added_modules_and_the_rule(swept, tmp_path, method):
+    assert cli.main(["export", str(run_of(swept, method)), str(tmp_path)]) == 0
+    assert cli.main(["info", str(tmp_path)]) == 0
+    first, second = (dadee_jax.load(path) for path in (run_of(swept, method), tmp_path))
+    assert first.exit_rule == second.exit_rule
+    assert same(*(m.predict(["it is not", "and"] * 3).probabilities for m in (first, second)))
+
+
+def test_the_tables_hold_the_runs_own_scores(swept):
+    with (swept / "table.csv").open() as file:
+        rows = {x["method"]: x for x in csv.DictReader(file) if x["test_set"] == "held_out"}
+    target = json.loads((run_of(swept, "dadee") / "results.json").read_text())["target"]
+    for column, row in (("dadee", "early_exit"), ("dadee final", "final_layer")):
+        expected = 100 * target[row]["accuracy"]
+        assert float(rows[column]["accuracy"]) == pytest.approx(expected, abs=1e-3)
+        assert f"| {column} | {expected:.1f} |" in (swept / "table.md").read_text()
+    assert not any(row["paper"] for row in rows.values()), "these are not the paper's settings"
+    assert r"source\_{}only" in (swept / "table.tex").read_text()
+    figures = sorted(path.name for path in (swept / "figures").iterdir())
+    assert figures == [f"figure{n}-books-dvd.png" for n in ("2a", "2bc", "3")]
+
+
+def test_copied_cells_merge_and_are_not_run_again(swept, first_table, tmp_path, caplog):
+    shutil.copytree(swept / "cells", tmp_path / "cells")
+    (tmp_path / "cells/notes.json").write_text("[]")
+    moved = first_table | {"data_dir": "elsewhere", "log.every_steps": 5}
+    summary = dadee_jax.run(sweep_config("table1", moved), tmp_path)
+    assert summary == json.loads((swept / "results.json").read_text())
+    assert not (tmp_path / "runs").exists() and "Skipping" in caplog.text
+    other = first_table | {"adapt.epochs": 3, "sweep.tables_only": True}
+    assert dadee_jax.run(sweep_config("table1", other), tmp_path)["finished"] == 0
+
+
+def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
+    changes = {
+        "sweep.methods": "wild,unadapted",
+        "sweep.variants.wild.adapt.learning_rate": 1e30,
+        "sweep.scored_on": "held_out",
+    }
+    flags = [f"--config.{key}={value}" for key, value in changes_for(corpus, changes).items()]
+    assert main(["--config", "tables:options", "--workdir", str(tmp_path), *flags]) == 2
+    assert "1 of 2 cells are finished" in capsys.readouterr().out
+    assert "non-finite" in (tmp_path / "table.md").read_text()
+    assert (
+        not list(tmp_path.rglob("checkpoints")) and len(list(tmp_path.glob("runs/*/*.html"))) == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "changes"),
+    [
+        ("table2", {"model.name": REFERENCE / "tiny-roberta", "sweep.methods": "source_only"}),
+        ("table3", {"sweep.pairs": "rte:qqp", "sweep.methods": "ceebert"}),
+        ("table4", {"sweep.methods": "source_only"}),
+        ("table5", {"sweep.methods": "aad"}),
+        ("options", {"sweep.pairs": "airline:kitchen", "sweep.methods": "all_three"}),
+        ("ablation", {"sweep.pairs": "airline:kitchen", "sweep.methods": "none_last"}),
+    ],
+)
+def test_the_other_tables_run_to_the_end(corpus, tmp_path, table, changes):
+    rows = [(text, "it is", label) for text, label in read(corpus / "source.csv")]
+    pairs = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
+    paths = {f"sweep.domains.{x}": pairs for x in ("rte.path", "qqp.path", "qqp.test_path")}
+    sizes = {"sweep.sizes": 500} if table in ("table4", "table5") else {}
+    changes = {"sweep.pairs": "books:dvd", "sweep.seeds": 1} | paths | sizes | changes
+    summary = dadee_jax.run(sweep_config(table, changes_for(corpus, changes)), tmp_path / "out")
+    assert (summary["finished"], summary["failed"]) == (1, {})
+    assert summary["entries"][0]["accuracy"] > 0
+
+
+@pytest.mark.parametrize(
+    ("table", "rows", "methods", "averages"),
+    [  # The averages that the paper prints, of plain BERT and of DAdEE.
+        ("table1", 30, 10, (83.3, 86.1)),  # It prints 86.2, which its rows do not give.
+        ("table2", 15, 4, (86.7, 89.2)),
+        ("table3", 6, 4, (77.5, 80.5)),
+        ("table4", 6, 4, (80.8, 86.7)),  # These two are worked out from its rows.
+        ("table5", 6, 4, (79.9, 85.1)),
+    ],
+)
+def test_each_table_has_the_papers_cells_and_figures(table, rows, methods, averages):
+    assert dadee_jax.load_config(f"tables:{table}").sweep.seeds == [0, 1, 2, 3, 4]
+    sweep, cells = planned(table, {"sweep.seeds": 0})
+    assert len({cell.key for cell in cells}) == rows * methods
+    found = tables.entries(sweep, cells, {})
+    quoted = {e.method: e.paper for e in found if e.pair == "average"}
+    assert (quoted["source_only"], quoted["dadee"]) == pytest.approx(averages, abs=0.06)
+
+
+def test_shards_cover_every_cell_once_and_split_no_source_model(monkeypatch):
+    cells = planned("table4", {"sweep.seeds": "0,1"})[1]
+    shares = [[cell for group in share_of(cells, f"{i}/3") for cell in group] for i in range(3)]
+    assert sorted(cell.key for share in shares for cell in share) == sorted(c.key for c in cells)
+    sources = [{cell.source_name for cell in share} for share in shares]
+    assert all(sources) and sum(map(len, sources)) == len(set.union(*sources))
+    assert go_alone("127.0.0.1:1,3,2") == (2, 3)
+    for name, value in (("PROCID", "5"), ("NTASKS", "8"), ("LOCALID", "1")):
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    seen = {}
+    monkeypatch.setattr(jax.config, "update", seen.__setitem__)
+    assert go_alone("auto") == (5, 8) and seen == {"jax_cuda_visible_devices": "1"}
+
+
+def scored(rights, fingerprint="same"):
+    return {
+        seed: {
+            "texts": len(right),
+            "fingerprint": fingerprint,
+            "speedup": 1.0,
+            "right": {"early_exit": pack_bits(right)},
+        }
+        for seed, right in enumerate(rights)
+    }
+
+
+def test_intervals_over_seeds_are_scipys_paired_ones():
+    ours, baseline = np.random.default_rng(0).random((2, 4, 203)) < [[[0.8]], [[0.7]]]
+    seeds, mean, deviation, gain, *interval, _ = tables.summarise(
+        [scored(ours)], [scored(baseline)], final=False
+    )
+    first, second = 100 * ours.mean(1), 100 * baseline.mean(1)
+    assert (seeds, mean, deviation) == pytest.approx((4, first.mean(), first.std(ddof=1)))
+    assert gain == pytest.approx((first - second).mean())
+    assert interval == pytest.approx(list(stats.ttest_rel(first, second).confidence_interval()))
+    assert tables.paired([scored(ours)], [scored(baseline, "other")], "early_exit")[0] is None
+
+
+def test_with_one_seed_the_interval_is_over_the_texts():
+    ours, baseline = np.random.default_rng(0).random((2, 1, 3000)) < 0.8
+    _, *interval = tables.paired([scored(ours)], [scored(baseline)], "early_exit")
+    expected = stats.ttest_rel(100.0 * ours[0], 100.0 * baseline[0]).confidence_interval()
+    assert interval == pytest.approx(list(expected), abs=0.01)
+
+
+def test_names_stay_text_in_every_table():
+    name = "=a|b_&<i>"
+    figures = [tables.Entry("held_out", "x→y", name, 1, 50.0)]
+    shown = dict(outputs.shown_tables(figures, 1))
+    assert r"=a\|b_&\<i>" in outputs.markdown(shown)
+    assert r"=a|b\_{}\&{}<i>" in outputs.latex(shown) and f",'{name}," in outputs._csv(figures)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"sweep.pairs": "books:dvds"}, "Did you mean dvd"),
+        ({"sweep.pairs": "books,dvd"}, "takes SOURCE:TARGET"),
+        ({"sweep.methods": "dadee,dan"}, "Did you mean dann"),
+        ({"sweep.shard": "2/2"}, "INDEX below COUNT"),
+        ({"seed": 3}, "sweep.seeds"),
+        ({"method_options.nothing": 1}, "No method of this sweep"),
+        ({"sweep.domains.dvd.path": "missing.csv"}, "no file or folder missing.csv"),
+    ],
+)
+def test_mistakes_stop_a_sweep_before_any_cell(corpus, tmp_path, changes, message):
+    config = sweep_config("table1", changes_for(corpus, {"sweep.pairs": "books:dvd"} | changes))
+    with pytest.raises(InputError, match=message):
+        dadee_jax.run(config, tmp_path / "out")
+    assert not Path(tmp_path / "out").exists()
