@@ -1,4 +1,4 @@
-"""Sweeps: `tables:NAME[,PRESET]`, with the paper's `table1` to `table5`, `options` or `ablation`."""
+"""Sweeps: `tables:NAME[,PRESET]`, the paper's `table1` to `table5`, `options` or `ablation`."""
 
 import itertools
 from typing import Any

@@ -50,6 +50,16 @@ def _calibrate(flags: argparse.Namespace) -> None:
     print(calibrate_run(flags.run, flags.stage, file, aims, flags.output))
 
 
+def _perplexity(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.score_file import score_file
+
+    print(
+        score_file(
+            flags.run, (flags.file, _reading(flags), flags.data_dir), flags.paths, flags.json
+        )
+    )
+
+
 def _export(flags: argparse.Namespace) -> None:
     from dadee_jax.experiments.export import export
 
@@ -114,12 +124,18 @@ def _parser() -> Parser:
     aim("--tolerance", type=float, help="the share of answers that early exit may change")
     aim("--speedup", type=float, help="how many times fewer layers must run")
 
+    perplexity = command("perplexity", _perplexity, "route a file through a hierarchy and score it")
+    perplexity.add_argument("run", help="a hierarchy run's folder, or a zip of it")
+    perplexity.add_argument("file", help="the texts of one domain")
+    perplexity.add_argument("--paths", type=int, default=2, help="how many to use (default: 2)")
+    perplexity.add_argument("--json", action="store_true")
+
     export = command("export", _export, "write a folder to share, which transformers opens too")
     export.add_argument("run", help=_RUN)
     export.add_argument("dir")
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
-    for reads_files in (inspect, predict, calibrate):
+    for reads_files in (inspect, predict, calibrate, perplexity):
         _add_reading_flags(reads_files)
     for loads_model in (predict, calibrate, export):
         loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from dadee_jax.errors import InputError
 from dadee_jax.schema import field_hints, suggest
-from dadee_jax.settings import Settings
+from dadee_jax.settings import HierarchyRun, Settings, is_hierarchy
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -80,7 +80,7 @@ def domain_pair(arguments: str, known: list[str]) -> tuple[str, str, str]:
 def override(config: ConfigDict, key: str, text: str) -> None:
     """Sets a dotted key from a flag's text. `validate` judges the key and the value later."""
     *groups, name = key.split(".")
-    hint: object = Settings
+    hint: object = HierarchyRun if is_hierarchy(config) else Settings
     for part in (*groups, name):
         hint = field_hints(hint).get(part) if dataclasses.is_dataclass(hint) else None
     with config.unlocked(), config.ignore_type():
@@ -91,7 +91,8 @@ def override(config: ConfigDict, key: str, text: str) -> None:
             if not isinstance(node := node[group], ConfigDict):
                 raise InputError(f"Unknown config key {key}: {group} has no keys under it.")
         is_text = hint is str or (hint == str | None and text != "None")
-        node[name] = text if is_text else _literal(text)
+        is_names = hint == tuple[str, ...] | None and not text.startswith(("None", "[", "("))
+        node[name] = text if is_text or is_names else _literal(text)
 
 
 def run_name(spec: str) -> str:

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from dadee_jax.config import load_config, override, run_name
 from dadee_jax.console import Parser, run_command
 from dadee_jax.errors import InputError
-from dadee_jax.settings import validate
+from dadee_jax.settings import is_hierarchy, validate, validate_hierarchy
 
 
 def _parser() -> Parser:
@@ -23,9 +23,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("--config", required=True, help="a file or a shipped name: demo, sentiment:books,dvd,cpu")
     add("--workdir", help="the run's folder (default: under runs/); running again resumes")
-    add(
-        "--restart-from", metavar="STAGE", help="redo source, adapt, exit or evaluate, and the rest"
-    )
+    add("--restart-from", metavar="STAGE", help="redo this stage and those after it")
     add("--distributed", metavar="HOW", help="several hosts: auto, or ADDRESS:PORT,COUNT,INDEX")
     return parser
 
@@ -55,7 +53,8 @@ def _train(argv: Sequence[str]) -> None:
 
 
 def _single_run(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> None:
-    validate(config)  # A mistyped key is answered before JAX has loaded.
+    # A mistyped key is answered before JAX has loaded.
+    (validate_hierarchy if is_hierarchy(config) else validate)(config)
 
     from dadee_jax.analysis.summary import format_summary
     from dadee_jax.tasks import run

@@ -84,6 +84,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _check(hint: Any, value: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return value
     if origin in (typing.Union, types.UnionType):  # Always `X | None`.
         return None if value is None else _check(arguments[0], value, key)
     if origin is Annotated:
@@ -93,7 +95,7 @@ def _check(hint: Any, value: Any, key: str) -> Any:
         return _require(value in arguments, value, key, f"one of {', '.join(map(str, arguments))}")
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        if isinstance(value, str) and arguments[0] is str:  # As a flag spells a list of names.
+        if isinstance(value, str):  # As a flag spells a list of names.
             items = [item.strip() for item in value.split(",")]
         _require(len(items) > 0, value, key, "a list of at least one value")
         return tuple(_check(arguments[0], item, key) for item in items)

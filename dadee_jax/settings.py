@@ -141,6 +141,70 @@ class Settings:
     method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
+@dataclasses.dataclass(frozen=True)
+class DecoderSettings:
+    name: str = "openai-community/gpt2"
+    max_length: Count = 800
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusSettings:
+    path: str = ""
+    group_by: Literal["file", "site"] | None = None
+    domains: tuple[str, ...] | None = None
+    unseen: tuple[str, ...] | None = None
+    max_sites: Count = 30
+    text_column: str | None = None
+    format: Format | None = None
+    encoding: str | None = None
+    held_out_share: Share = 0.1
+    max_validation_blocks: Count = 100
+    max_test_blocks: Count = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeSettings:
+    tree: Any = None
+    adapter_width: Count = 64
+    clustering_blocks: Count = 1000
+    pca_dimensions: Count = 100
+    baselines: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class AdapterSchedule(Schedule):
+    epochs: Count = 20
+    max_steps: Count | None = None
+    learning_rate: Positive = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class HierarchyRun:
+    seed: Seed = 0
+    data_dir: str = DEFAULT_DATA_DIR
+    model: DecoderSettings = DecoderSettings()
+    corpus: CorpusSettings = CorpusSettings()
+    hierarchy: TreeSettings = TreeSettings()
+    train: AdapterSchedule = AdapterSchedule()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log: LogSettings = LogSettings()
+    sharding: ShardingSettings = ShardingSettings()
+
+
+def is_hierarchy(config: Any) -> bool:
+    return "corpus" in config and "source" not in config
+
+
+def validate_hierarchy(config: Any) -> HierarchyRun:
+    settings = build(HierarchyRun, as_mapping(config))
+    if not settings.corpus.path:
+        raise InputError("corpus.path is not set: give a folder with a file for each domain.")
+    _check_micro_batches("train", settings.train)
+    return settings
+
+
 def as_mapping(config: Any) -> Mapping[str, Any]:
     values = config.to_dict() if hasattr(config, "to_dict") else config
     if not isinstance(values, Mapping):
@@ -157,10 +221,14 @@ def validate(config: Any) -> Settings:
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.exit.tolerance is not None and settings.exit.speedup is not None:
         raise InputError("Set exit.tolerance or exit.speedup, not both.")
-    for name, schedule in (("train", settings.train), ("adapt", settings.adapt)):
-        if schedule.batch_size % schedule.micro_batches:
-            raise InputError(
-                f"{name}.micro_batches ({schedule.micro_batches}) must divide "
-                f"{name}.batch_size ({schedule.batch_size})."
-            )
+    _check_micro_batches("train", settings.train)
+    _check_micro_batches("adapt", settings.adapt)
     return settings
+
+
+def _check_micro_batches(name: str, schedule: Schedule) -> None:
+    if schedule.batch_size % schedule.micro_batches:
+        raise InputError(
+            f"{name}.micro_batches ({schedule.micro_batches}) must divide "
+            f"{name}.batch_size ({schedule.batch_size})."
+        )

@@ -66,10 +66,7 @@ def tiny_settings(corpus, changes=None):
 
 
 def tiny_config(corpus, changes=None):
-    config = dadee_jax.load_config("custom:paper")
-    for key, value in tiny_settings(corpus, changes).items():
-        override(config, key, str(value))
-    return config
+    return changed(dadee_jax.load_config("custom:paper"), tiny_settings(corpus, changes))
 
 
 def tiny_flags(corpus, workdir, changes=None):
@@ -130,3 +127,49 @@ def read(path, **options):
         (text, label) if pair is None else (text, pair, label)
         for text, pair, label in dataset(path, **options).examples(need_labels=False)
     ]
+
+
+TINY_GPT2 = str(REFERENCE / "tiny-gpt2")
+ALPHABETS = {  # A domain's documents are random strings of its letters.
+    "letters/early": "abcd ",
+    "letters/late": "wxyz ",
+    "digits/low": "0123 ",
+    "digits/high": "6789 ",
+    "new.example.org": "0123 ",
+}
+
+
+def documents(alphabet, count=24, seed=0):
+    draw = random.Random(f"{alphabet}{seed}")
+    return ["".join(draw.choices(alphabet, k=draw.randint(30, 50))).strip() for _ in range(count)]
+
+
+def write_domains(folder):
+    for seed, (name, alphabet) in enumerate(ALPHABETS.items()):
+        (path := folder / f"{name}.txt").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(documents(alphabet, seed=seed)))
+    return folder
+
+
+def hierarchy_settings(folder, changes=None):
+    return {
+        "model.name": TINY_GPT2,
+        "model.max_length": 16,
+        "model.dtype": "float32",
+        "corpus.path": folder,
+        "corpus.unseen": "new.example.org",
+        "hierarchy.adapter_width": 4,
+        "train.batch_size": 8,
+        "train.max_steps": 30,
+        "train.learning_rate": 0.05,
+    } | (changes or {})
+
+
+def changed(config, changes):
+    for key, value in changes.items():
+        override(config, key, str(value))
+    return config
+
+
+def hierarchy_config(folder, changes=None):
+    return changed(dadee_jax.load_config("hierarchy"), hierarchy_settings(folder, changes))

@@ -13,14 +13,23 @@ from scipy import stats
 
 import dadee_jax
 from dadee_jax import InputError, cli
-from dadee_jax.config import override
 from dadee_jax.main import main
 from dadee_jax.methods.registry import BUILT_IN
 from dadee_jax.sweeps import outputs, tables
 from dadee_jax.sweeps.plan import plan, share_of
 from dadee_jax.sweeps.records import pack_bits, unpack_bits
 from dadee_jax.training.cluster import go_alone
-from tests.helpers import REFERENCE, metrics, read, same, tiny_settings, weights, write_csv
+from tests.helpers import (
+    REFERENCE,
+    changed,
+    metrics,
+    read,
+    same,
+    tiny_model,
+    tiny_settings,
+    weights,
+    write_csv,
+)
 
 SHORT = {"train.epochs": 2, "adapt.epochs": 1, "sweep.seeds": 0}
 
@@ -34,10 +43,7 @@ def changes_for(corpus, changes):
 
 
 def sweep_config(table, changes):
-    config = dadee_jax.load_config(f"tables:{table}")
-    for key, value in changes.items():
-        override(config, key, str(value))
-    return config
+    return changed(dadee_jax.load_config(f"tables:{table}"), changes)
 
 
 def planned(table, changes=None):
@@ -97,8 +103,6 @@ def test_one_exit_methods_train_and_use_only_the_last_exit(swept):
 
 
 def test_udapter_moves_its_adapters_and_never_the_backbone(swept):
-    from tests.helpers import tiny_model
-
     pretrained = flatten_dict(tiny_model()[1]["encoder"])
     for stage, moved in (("source", {"task"}), ("adapt", {"task", "domain"})):
         encoder = weights(run_of(swept, "udapter"), stage)["encoder"]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from dadee_jax.analysis.perplexity import perplexity_tables, perplexity_verdict
+
 _ROWS = {"unadapted": "unadapted", "final_layer": "final layer", "early_exit": "early exit"}
 
 
@@ -96,6 +98,9 @@ def score_table(results: dict[str, Any]) -> list[list[str]]:
 
 
 def format_summary(results: dict[str, Any]) -> str:
+    if results["task"] == "hierarchy":
+        tables = (aligned(rows) for rows in perplexity_tables(results) if rows[1:])
+        return "\n\n".join([*tables, "\n".join(perplexity_verdict(results))])
     return "\n".join([aligned(score_table(results)), "", *verdict(results)])
 
 

@@ -1,55 +1,69 @@
 """`dadee info`: what a run or an export holds, without reading its weights."""
 
+from typing import Any
+
 from dadee_jax import storage
 from dadee_jax.analysis.summary import calibration_verdict, format_summary, rule_name
 from dadee_jax.console import format_facts
-from dadee_jax.experiments.folder import STAGES
+from dadee_jax.experiments.folder import RunFolder
+from dadee_jax.experiments.hierarchy_folder import read_tree_card
 from dadee_jax.experiments.loading import opened
+
+Facts = list[tuple[str, str]]
 
 
 def describe_run(path: str) -> str:
     with opened(path) as (folder, _):
-        manifest = folder.read_manifest()
-        facts = [("format version", str(manifest["format_version"])), ("task", manifest["task"])]
+        manifest, is_finished = folder.read_manifest(), folder.results.exists()
         if stage := manifest.get("exported_stage"):
-            facts.append(("kind", f"export of the {stage} stage"))
+            kind = f"export of the {stage} stage"
+        elif is_finished:
+            kind = "finished run"
         else:
-            config = manifest["config"]
-            missing = ", ".join(stage for stage in STAGES if stage not in manifest["stages"])
-            facts += [
-                (
-                    "kind",
-                    "finished run"
-                    if folder.results.exists()
-                    else f"unfinished run; to do: {missing or 'evaluate'}",
-                ),
-                ("method", f"{config['method']}, seed {config['seed']}"),
-                ("source", config["source"]["path"]),
-                ("target", config["target"]["path"]),
-            ]
-        if folder.model.exists():
-            card = folder.read_card()
-            facts += [
-                (
-                    "backbone",
-                    f"{card.backbone}, {card.architecture.num_layers} layers",
-                ),
-                (
-                    "input",
-                    f"{'pairs' if card.pairs else 'single texts'}, up to {card.max_length} tokens",
-                ),
-                ("labels", ", ".join(map(repr, card.label_names))),
-            ]
-        if folder.exit_rule.exists():
-            rules = storage.read_json(folder.exit_rule).items()
-            named = ", ".join(f"{rule_name(rule)} ({stage})" for stage, rule in rules)
-            facts.append(("exit rule", named))
-        if folder.calibration.exists():
-            facts.append(
-                ("calibration", calibration_verdict(storage.read_json(folder.calibration)))
-            )
-        facts.append(("written with", ", ".join(map(" ".join, manifest["packages"].items()))))
-        summary = (
-            [format_summary(storage.read_json(folder.results))] if folder.results.exists() else []
-        )
+            kind = f"unfinished run; done: {', '.join(manifest['stages']) or 'nothing'}"
+        own = _hierarchy_facts if manifest["task"] == "hierarchy" else _classifier_facts
+        facts = [
+            ("format version", str(manifest["format_version"])),
+            ("task", manifest["task"]),
+            ("kind", kind),
+            *own(folder, manifest),
+            ("written with", ", ".join(map(" ".join, manifest["packages"].items()))),
+        ]
+        summary = [format_summary(storage.read_json(folder.results))] if is_finished else []
     return "\n\n".join([format_facts(facts), *summary])
+
+
+def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
+    facts = []
+    if config := manifest.get("config"):
+        facts += [
+            ("method", f"{config['method']}, seed {config['seed']}"),
+            ("source", config["source"]["path"]),
+            ("target", config["target"]["path"]),
+        ]
+    if folder.model.exists():
+        card = folder.read_card()
+        facts += [
+            ("backbone", f"{card.backbone}, {card.architecture.num_layers} layers"),
+            (
+                "input",
+                f"{'pairs' if card.pairs else 'single texts'}, up to {card.max_length} tokens",
+            ),
+            ("labels", ", ".join(map(repr, card.label_names))),
+        ]
+    if folder.exit_rule.exists():
+        rules = storage.read_json(folder.exit_rule).items()
+        facts.append(("exit rule", ", ".join(f"{rule_name(x)} ({stage})" for stage, x in rules)))
+    if folder.calibration.exists():
+        facts.append(("calibration", calibration_verdict(storage.read_json(folder.calibration))))
+    return facts
+
+
+def _hierarchy_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
+    config = manifest["config"]
+    facts = [("corpus", config["corpus"]["path"]), ("backbone", config["model"]["name"])]
+    if "tree" in manifest["stages"]:
+        tree = read_tree_card(folder).tree
+        leaves = ", ".join(tree.names[leaf] for leaf in tree.leaves)
+        facts.append(("tree", f"{len(tree.parents)} nodes, with the leaves {leaves}"))
+    return facts

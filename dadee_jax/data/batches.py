@@ -39,7 +39,7 @@ class Shuffle:
         return np.array([_permutation(self.size, (*self.seed, lap))[at] for lap, at in places])
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=128)
 def _permutation(size: int, seed: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(seed).permutation(size)
 

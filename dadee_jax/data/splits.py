@@ -65,3 +65,8 @@ def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -
     if limit is None or len(rows) <= limit:
         return rows
     return np.sort(rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")[:limit]])
+
+
+def spread(count: int, limit: int) -> np.ndarray:
+    """At most `limit` of `count` rows, evenly spaced, since files are often sorted by class."""
+    return np.linspace(0, count, min(count, limit), endpoint=False).astype(int)

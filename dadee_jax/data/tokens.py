@@ -99,6 +99,11 @@ class TextEncoder:
             yield from positions[len(positions) - (count - head) :]
 
 
+def uncut(tokenizer: Tokenizer) -> TextEncoder:
+    """For whole documents."""
+    return TextEncoder(tokenizer, 2**31 - 1, "head")
+
+
 def share_budget(lengths: list[int], budget: int) -> list[int]:
     """How many tokens each text of a pair keeps. The longer one is cut first."""
     if len(lengths) == 1:

@@ -14,6 +14,7 @@ from dadee_jax.models.encoder import Architecture
 
 FORMAT_VERSION = 2  # It only adds to version 1, so that needs no migration.
 STAGES = ("source", "adapt", "exit", "evaluate")
+HIERARCHY_STAGES = ("tree", "train", "shared", "per_domain", "evaluate")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +50,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.calibration = self.path / "calibration.json"
+        self.router = self.path / "router.safetensors"
         self.seen_texts = self.path / "seen_texts.bin"
         self.prepared = self.path / "checkpoints/prepare/finished.json"
         self.cache = self.path / "cache"
@@ -65,7 +67,7 @@ class RunFolder:
             "evaluate": [self.results, self.report, self.tensorboard],
             "exit": [self.exit_rule],
             "adapt": [self.prepared, self.prepared.parent, self.weights("adapt").parent],
-            "source": [self.weights("source").parent],
+            **{stage: [self.weights(stage).parent] for stage in ("source", *HIERARCHY_STAGES[:-1])},
         }
         return [path for stage, paths in written.items() if stage in stages for path in paths]
 
@@ -92,9 +94,11 @@ class RunFolder:
         except (TypeError, KeyError) as error:
             raise InputError(f"{self.model} is damaged: {error}") from error
 
-    def read_text_encoder(self, card: ModelCard) -> TextEncoder:
+    def read_tokenizer(self) -> Tokenizer:
         try:
-            tokenizer = Tokenizer.from_str(self.tokenizer.read_text())
+            return Tokenizer.from_str(self.tokenizer.read_text())
         except Exception as error:  # The tokenizers library raises the bare base class.
             raise InputError(f"{self.tokenizer} is missing or damaged: {error}") from error
-        return TextEncoder(tokenizer, card.max_length, card.truncation)
+
+    def read_text_encoder(self, card: ModelCard) -> TextEncoder:
+        return TextEncoder(self.read_tokenizer(), card.max_length, card.truncation)

@@ -15,6 +15,7 @@ from dadee_jax.data.formats.decoding import check_expansion
 from dadee_jax.data.tokens import TextEncoder
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.folder import ModelCard, RunFolder
+from dadee_jax.experiments.hierarchy_folder import read_language_model
 from dadee_jax.inference.compile_cache import enable_compile_cache
 from dadee_jax.inference.predictor import Predictor
 from dadee_jax.inference.rules import FULL_DEPTH, StoredRule, rule_from_json
@@ -35,12 +36,16 @@ class Saved:
     rule: StoredRule
 
 
-def load(path: storage.PathLike, stage: str | None = None) -> Predictor:
-    """The classifier in a run's folder, an export, or a zip of either.
+def load(path: storage.PathLike, stage: str | None = None) -> Any:
+    """The model in a run's folder, an export, or a zip of either.
 
     `stage="source"` gives the model before adaptation. The default is the last that finished.
     """
     with opened(path) as (folder, inside):
+        if folder.read_manifest().get("task") == "hierarchy":
+            if stage is not None:
+                raise InputError(f"{folder.path} is a hierarchy run, which has no stage to choose.")
+            return read_language_model(folder)
         return predictor(read_saved(folder, inside, stage))
 
 
@@ -62,6 +67,10 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
     if stage not in (None, "source", "adapt"):
         raise InputError(f"stage must be 'source' or 'adapt', not {stage!r}.")
     manifest = folder.read_manifest()
+    if manifest.get("task") == "hierarchy":
+        raise InputError(
+            f"{folder.path} is a language model, not a classifier. See dadee perplexity."
+        )
     match inside:
         case ("checkpoints", "source" | "adapt" as named, "progress", step, *_):
             stage, params, rule = named, _step_weights(folder, named, step), FULL_DEPTH

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.inference.full_pass import all_features, all_logits, softmax
 from dadee_jax.models.classifier import Classifier, Params
@@ -36,8 +37,3 @@ class Pass:
             self.features[:, i] @ head["kernel"] + head["bias"] for i, head in enumerate(heads)
         ]
         return softmax(np.stack(logits, axis=1))
-
-
-def spread(count: int, limit: int) -> np.ndarray:
-    """At most `limit` of `count` rows, evenly spaced, since files are often sorted by class."""
-    return np.linspace(0, count, min(count, limit), endpoint=False).astype(int)

@@ -4,11 +4,12 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dadee_jax.experiments.folder import STAGES
+from dadee_jax.experiments.folder import HIERARCHY_STAGES, STAGES
 from dadee_jax.schema import flatten
 from dadee_jax.settings import Reading
 
@@ -24,6 +25,7 @@ _PACKAGES = (
     "numpy",
 )
 
+_NO_STAGE = dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"))
 # The first stage that each key affects, by the longest prefix that matches. None: no result
 # depends on it, or it only says where data is, which is compared by its content.
 _FIRST_STAGE: dict[str, str | None] = {
@@ -33,13 +35,21 @@ _FIRST_STAGE: dict[str, str | None] = {
     ),
     "exit.": "exit",
     "data.test": "evaluate",
-    **dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"), None),
+    **_NO_STAGE,
     **dict.fromkeys(("source.path", "target.path", "target.test_path", "adapt.feature_cache_mb")),
     **{
         f"{side}.{field.name}": None
         for side in ("source", "target")
         for field in dataclasses.fields(Reading)
     },
+}
+_FIRST_HIERARCHY_STAGE: dict[str, str | None] = {
+    "": "tree",
+    **dict.fromkeys(("train.", "hierarchy.adapter_width", "corpus.max_validation"), "train"),
+    "hierarchy.baselines": "shared",
+    "corpus.max_test_blocks": "evaluate",
+    **_NO_STAGE,
+    **dict.fromkeys(("corpus.path", "corpus.text_column", "corpus.format", "corpus.encoding")),
 }
 
 _TRAINING_CODE = (
@@ -56,6 +66,8 @@ _STAGE_CODE = {
     "adapt": (*_TRAINING_CODE, "methods/*.py"),
     "exit": ("inference/rules.py", "inference/calibration.py", "experiments/evaluation.py"),
     "evaluate": ("inference/*.py", "analysis/scores.py", "experiments/evaluation.py"),
+    "tree": ("data/blocks.py", "data/domains.py", "hierarchy/clustering.py", "models/gpt2.py"),
+    **dict.fromkeys(HIERARCHY_STAGES[1:-1], (*_TRAINING_CODE, "hierarchy/training.py")),
 }
 
 
@@ -87,7 +99,7 @@ def all_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if _first_stage(key, flat)}
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
+def classification_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
     """For each stage, in order, the changed inputs that first matter there.
 
     Both arguments are a config with the data's fingerprints under "data".
@@ -98,9 +110,23 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, lis
         if flat["exit.tolerance"] or flat["exit.speedup"]:
             held_out = flat["exit.calibration_share"], flat["exit.max_calibration_examples"]
             flat["the share kept for calibration"] = "{:g}, up to {} texts".format(*held_out)
-    changes: dict[str, list[str]] = {stage: [] for stage in STAGES}
+    return _changes(before, after, STAGES, lambda key: _first_stage(key, after))
+
+
+def hierarchy_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
+    first_stage = partial(_by_prefix, _FIRST_HIERARCHY_STAGE)
+    return _changes(flatten(old), flatten(new), HIERARCHY_STAGES, first_stage)
+
+
+def _changes(
+    before: Mapping[str, Any],
+    after: Mapping[str, Any],
+    stages: tuple[str, ...],
+    first_stage: Callable[[str], str | None],
+) -> dict[str, list[str]]:
+    changes: dict[str, list[str]] = {stage: [] for stage in stages}
     for key in sorted(before.keys() | after.keys()):
-        if before.get(key) != after.get(key) and (stage := _first_stage(key, after)):
+        if before.get(key) != after.get(key) and (stage := first_stage(key)):
             changes[stage].append(
                 f"the {key.removeprefix('data.')} data has changed"
                 if key.startswith("data.")
@@ -109,9 +135,13 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, lis
     return {stage: found for stage, found in changes.items() if found}
 
 
+def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
+    return stages[max((prefix for prefix in stages if key.startswith(prefix)), key=len)]
+
+
 def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
     if key == "target.test_path is set":
         return "adapt"
     if key in ("target.max_test_examples", "target.test_share") and config["target.test_path"]:
         return "evaluate"
-    return _FIRST_STAGE[max((prefix for prefix in _FIRST_STAGE if key.startswith(prefix)), key=len)]
+    return _by_prefix(_FIRST_STAGE, key)

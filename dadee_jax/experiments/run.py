@@ -1,31 +1,24 @@
-"""From a config to a finished run's folder."""
+"""From a classifier's settings to a finished run's folder."""
 
 import contextlib
 import dataclasses
 import logging
-import pathlib
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-
 from dadee_jax import storage
 from dadee_jax.data.corpus import Corpus, read_corpus
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.backbone import Backbone, prepare_backbone
+from dadee_jax.experiments.backbone import prepare_backbone
 from dadee_jax.experiments.folder import STAGES, RunFolder
-from dadee_jax.experiments.lock import lock_workdir
+from dadee_jax.experiments.provenance import classification_changes
 from dadee_jax.experiments.stages import Stages
-from dadee_jax.experiments.workdir import Workdir, inspect_workdir, on_leader
+from dadee_jax.experiments.workdir import Intent, claimed, stages_from
 from dadee_jax.inference.calibration import texts_needed
 from dadee_jax.inference.compile_cache import enable_compile_cache
-from dadee_jax.methods.registry import method_options
-from dadee_jax.schema import suggest
-from dadee_jax.settings import Settings
+from dadee_jax.methods.registry import blueprint, method_options, resolved_config
+from dadee_jax.settings import Settings, validate
 from dadee_jax.training import tensorboard
-from dadee_jax.training.devices import Devices, is_leader
-from dadee_jax.training.metrics import MetricsLog
+from dadee_jax.training.devices import Devices
 
 _log = logging.getLogger(__name__)
 
@@ -34,12 +27,7 @@ def run_classification(
     settings: Settings, folder: RunFolder, restart_from: str | None
 ) -> dict[str, Any]:
     with _opened(settings, folder, restart_from) as stages:
-        if stages is None:
-            return dict(storage.read_json(folder.results))
-        results = stages.run()
-        on_leader(storage.remove, folder.cache)  # Tokens are the user's texts.
-        on_leader(storage.write_json, folder.results, results)
-        return results
+        return dict(storage.read_json(folder.results)) if stages is None else stages.run()
 
 
 def train_source(settings: Settings, folder: RunFolder) -> None:
@@ -62,23 +50,36 @@ def _opened(
     _warn_if_too_few_to_calibrate(settings, corpus)
     enable_compile_cache()
     devices = Devices.everywhere(settings.sharding.parameters)
-    with lock_workdir(folder.path) if is_leader() else contextlib.nullcontext():
-        work = inspect_workdir(folder, settings, corpus.fingerprints(), redone)
-        if work.is_finished("evaluate") and folder.results.exists():
-            _log.info("%s is already finished.", folder.path)
+    with claimed(folder, _intent(settings, corpus), redone) as work:
+        if work is None:
             yield None
             return
         backbone = prepare_backbone(settings, corpus, work, devices)
         _log.info("Running on %s, in %s.", devices.describe(), folder.path)
-        log = _begin(work, backbone, corpus, settings.log.tensorboard)
-        with token_cache(folder) as cache:
+        files = {
+            folder.model: dataclasses.asdict(backbone.card),
+            folder.tokenizer: backbone.text_encoder.tokenizer.to_str().encode(),
+            folder.tokenizer_config: backbone.tokenizer_config,
+            folder.seen_texts: corpus.seen_hashes.astype("<u8").tobytes(),
+        }
+        log = work.begin(files, settings.log.tensorboard)
+        with work.token_cache() as cache:
             yield Stages(settings, corpus, backbone, work, devices, log, cache)
 
 
-def stages_from(first: str | None, stages: tuple[str, ...]) -> tuple[str, ...]:
-    if first is not None and first not in stages:
-        raise InputError(f"Unknown stage {first!r}. {suggest(first, stages)}")
-    return stages[stages.index(first) :] if first else ()
+def _intent(settings: Settings, corpus: Corpus) -> Intent:
+    data = corpus.fingerprints()
+
+    def inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
+        model = {"the method's model": blueprint(settings)._asdict()}
+        return resolved_config(settings) | {"data": data} | model
+
+    def changes(stored: dict[str, Any]) -> dict[str, list[str]]:
+        # Validating again gives keys that are newer than the folder their defaults.
+        old = inputs(validate(stored["config"]), stored["data"])
+        return classification_changes(old, inputs(settings, data))
+
+    return Intent("classification", STAGES, resolved_config(settings), data, changes)
 
 
 def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
@@ -89,35 +90,3 @@ def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
             "early. Add target texts, or raise exit.calibration_share.",
             *(tolerance, needed, len(held_out.rows)),
         )
-
-
-def _begin(work: Workdir, backbone: Backbone, corpus: Corpus, with_board: bool) -> MetricsLog:
-    """Clears the stages that are redone. The manifest says so first, in case of a kill."""
-    folder, redone = work.folder, work.manifest["restarting"]
-
-    def write() -> None:
-        for path in folder.outputs(redone):
-            storage.remove(path)
-        storage.write_json(folder.config, work.manifest["config"])
-        storage.write_json(folder.model, dataclasses.asdict(backbone.card))
-        storage.write_text(folder.tokenizer, backbone.text_encoder.tokenizer.to_str())
-        storage.write_json(folder.tokenizer_config, backbone.tokenizer_config)
-        storage.write_bytes(folder.seen_texts, corpus.seen_hashes.astype("<u8").tobytes())
-
-    work.save()
-    on_leader(write)
-    log = MetricsLog(folder.metrics, folder.tensorboard if with_board else None)
-    log.discard(lambda line: line["stage"].replace("prepare", "adapt") in redone)
-    work.manifest["restarting"] = []
-    work.save()
-    return log
-
-
-@contextlib.contextmanager
-def token_cache(folder: RunFolder) -> Iterator[pathlib.Path]:
-    """Inside the run's folder where it can be, so that a resume finds it."""
-    if storage.is_remote(folder.path) or jax.process_count() > 1:  # It must be a local file.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            yield pathlib.Path(scratch)
-    else:
-        yield pathlib.Path(folder.cache)

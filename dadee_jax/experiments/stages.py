@@ -27,7 +27,7 @@ from dadee_jax.methods.registry import find_method, method_options
 from dadee_jax.models.classifier import Params
 from dadee_jax.settings import Settings
 from dadee_jax.training.checkpoints import load_weights, save_weights
-from dadee_jax.training.devices import Devices, is_leader
+from dadee_jax.training.devices import Devices
 from dadee_jax.training.loop import Loop, Task
 from dadee_jax.training.metrics import MetricsLog
 
@@ -205,10 +205,9 @@ class Stages:
             "target": evaluation.target_scores(card, answers, before, after),
             "a_distance": self._a_distances(),
         }
-        report = is_leader() and render_report(results, self._log.records, self._examples(answers))
-        on_leader(storage.write_text, self._folder.report, report)
-        self._work.finish("evaluate", {})
-        return results
+        return self._work.conclude(
+            results, lambda: render_report(results, self._log.records, self._examples(answers))
+        )
 
     def _a_distances(self) -> dict[str, list[float | None]]:
         def of(stage: str) -> list[float | None]:

@@ -1,18 +1,23 @@
 """A run's folder while it is being written: claiming it, and recording finished stages."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
 
 from dadee_jax import storage
 from dadee_jax.errors import InputError
-from dadee_jax.experiments.folder import FORMAT_VERSION, STAGES, RunFolder
-from dadee_jax.experiments.lock import LOCK_NAME
-from dadee_jax.experiments.provenance import code_fingerprint, differences, package_versions
-from dadee_jax.methods.registry import blueprint, resolved_config
-from dadee_jax.settings import Settings, validate
+from dadee_jax.experiments.folder import FORMAT_VERSION, RunFolder
+from dadee_jax.experiments.lock import LOCK_NAME, lock_workdir
+from dadee_jax.experiments.provenance import code_fingerprint, package_versions
+from dadee_jax.schema import suggest
 from dadee_jax.training.devices import is_leader, wait_for_hosts
+from dadee_jax.training.metrics import MetricsLog
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +34,43 @@ class Workdir:
         self.manifest["stages"][stage] = {"code": code_fingerprint(stage), **summary}
         self.save()
 
+    def begin(self, files: dict[storage.Path, Any], with_board: bool) -> MetricsLog:
+        """Clears the stages that are redone, and writes `files`: bytes, or else JSON."""
+        folder, redone = self.folder, self.manifest["restarting"]
+
+        def write() -> None:
+            for path in folder.outputs(redone):
+                storage.remove(path)
+            for path, content in {folder.config: self.manifest["config"], **files}.items():
+                (storage.write_bytes if isinstance(content, bytes) else storage.write_json)(
+                    path, content
+                )
+
+        self.save()  # The manifest says first what is redone, in case of a kill.
+        on_leader(write)
+        log = MetricsLog(folder.metrics, folder.tensorboard if with_board else None)
+        log.discard(lambda line: line["stage"].replace("prepare", "adapt") in redone)
+        self.manifest["restarting"] = []
+        self.save()
+        return log
+
+    @contextlib.contextmanager
+    def token_cache(self) -> Iterator[pathlib.Path]:
+        """Inside the run's folder where it can be, so that a resume finds it."""
+        if storage.is_remote(self.folder.path) or jax.process_count() > 1:  # It must be local.
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                yield pathlib.Path(scratch)
+        else:
+            yield pathlib.Path(self.folder.cache)
+
+    def conclude(self, results: dict[str, Any], report: Callable[[], str]) -> dict[str, Any]:
+        folder = self.folder
+        on_leader(lambda: storage.write_text(folder.report, report()))
+        self.finish("evaluate", {})
+        on_leader(storage.remove, folder.cache)  # Tokens are the user's texts.
+        on_leader(storage.write_json, folder.results, results)
+        return results
+
     def save(self) -> None:
         on_leader(storage.write_json, self.folder.manifest, self.manifest)
 
@@ -41,20 +83,43 @@ def on_leader(action: Callable[..., object], *args: Any) -> None:
     wait_for_hosts()
 
 
-def inspect_workdir(
-    folder: RunFolder, settings: Settings, data: dict[str, str], redone: Sequence[str]
-) -> Workdir:
+class Intent(NamedTuple):
+    """The run that a folder is asked to hold."""
+
+    task: str
+    stages: tuple[str, ...]
+    config: dict[str, Any]
+    data: dict[str, str]  # Fingerprints.
+    # From a stored manifest, what differs, by the first stage that it matters to.
+    changes: Callable[[dict[str, Any]], dict[str, list[str]]]
+
+
+@contextlib.contextmanager
+def claimed(folder: RunFolder, intent: Intent, redone: Sequence[str]) -> Iterator[Workdir | None]:
+    """Locks and inspects the folder. None: the run is already finished."""
+    with lock_workdir(folder.path) if is_leader() else contextlib.nullcontext():
+        work = _inspect(folder, intent, redone)
+        if is_finished := work.is_finished("evaluate") and folder.results.exists():
+            _log.info("%s is already finished.", folder.path)
+        yield None if is_finished else work
+
+
+def stages_from(first: str | None, stages: tuple[str, ...]) -> tuple[str, ...]:
+    if first is not None and first not in stages:
+        raise InputError(f"Unknown stage {first!r}. {suggest(first, stages)}")
+    return stages[stages.index(first) :] if first else ()
+
+
+def _inspect(folder: RunFolder, intent: Intent, redone: Sequence[str]) -> Workdir:
     """The stages that this run can keep. It refuses a folder of other work, and writes nothing."""
-    config, stages, restarting = resolved_config(settings), {}, []
+    stages = {}
     if folder.manifest.exists():
         stored = folder.read_manifest()
-        if "stages" not in stored:
-            raise InputError(f"{folder.path} holds an export. Choose another --workdir.")
-        restarting = stored["restarting"]
-        redone = [stage for stage in STAGES if stage in redone or stage in restarting]
-        # Validating again gives keys that are newer than the folder their defaults.
-        old = _inputs(validate(stored["config"]), stored["data"])
-        changes = differences(old, _inputs(settings, data))
+        if "stages" not in stored or stored["task"] != intent.task:
+            held = f"a {stored['task']} run" if "stages" in stored else "an export"
+            raise InputError(f"{folder.path} holds {held}. Choose another --workdir.")
+        redone = [stage for stage in intent.stages if stage in (*redone, *stored["restarting"])]
+        changes = intent.changes(stored)
         if blocking := [stage for stage in changes if stage not in redone]:
             named = "; ".join(change for stage in blocking for change in changes[stage])
             raise InputError(
@@ -68,19 +133,14 @@ def inspect_workdir(
         warn_if_other_code(stage, done, folder)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "task": "classification",
+        "task": intent.task,
         "packages": package_versions(),
-        "data": data,
-        "config": config,
+        "data": intent.data,
+        "config": intent.config,
         "stages": stages,
         "restarting": list(redone),
     }
     return Workdir(folder, manifest)
-
-
-def _inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
-    model = {"the method's model": blueprint(settings)._asdict()}
-    return resolved_config(settings) | {"data": data} | model
 
 
 def warn_if_other_code(stage: str, record: dict[str, Any], folder: RunFolder) -> None:

@@ -74,14 +74,14 @@ class Predictor:
         the run's own rule.
         """
         rule = self._rule(exit)
-        parts = [self._run(window, rule) for window in chunks(_checked(texts), WINDOW)]
+        parts = [self._run(window, rule) for window in chunks(checked_texts(texts), WINDOW)]
         columns = zip(*parts or [self._run([], rule)], strict=True)
         return self._package(*map(np.concatenate, columns))
 
     def predict_iter(self, texts: str | Iterable[Text], exit: Exit = None) -> Iterator[Prediction]:
         """Like `predict`, with one `Prediction` a text and memory that does not grow."""
         rule = self._rule(exit)
-        windows = chunks(_checked(texts), WINDOW)
+        windows = chunks(checked_texts(texts), WINDOW)
         return (one for window in windows for one in self._package(*self._run(window, rule)))
 
     def warmup(self, exit: Exit = None) -> None:
@@ -109,7 +109,7 @@ class Predictor:
         return Predictions(labels, probabilities.max(-1), exit_layers, probabilities)
 
 
-def _checked(texts: Any) -> Iterator[Text]:
+def checked_texts(texts: Any) -> Iterator[Text]:
     if isinstance(texts, str):
         texts = [texts]
     # A table or a mapping iterates over its column names, which would be classified silently.

@@ -22,27 +22,35 @@ from dadee_jax.models.layers import ACTIVATIONS
 FAMILIES = ("bert", "roberta", "xlm-roberta")
 
 
-def load_architecture(name: str) -> Architecture:
+def read_config(name: str, families: tuple[str, ...]) -> Any:
+    """transformers' config object, with its defaults for what the file leaves out."""
     with _explained(name, "config"):
         path = _fetch(name, "config.json")
         if path is None:
             raise InputError(f"The backbone {name} has no config.json.")
         stated = json.loads(path.read_text(encoding="utf-8"))
-        family = stated.get("model_type")
-        if family not in FAMILIES:
+        if (family := stated.get("model_type")) not in families:
             raise InputError(
                 f"The backbone {name} has the architecture {family!r}. "
-                f"Supported architectures: {', '.join(FAMILIES)}."
+                f"Supported architectures: {', '.join(families)}."
             )
-        config = _transformers().AutoConfig.for_model(**stated)
-    positions = stated.get("position_embedding_type", "absolute")
-    if positions != "absolute" or stated.get("is_decoder"):
-        raise InputError(f"The backbone {name} is not an encoder with absolute positions.")
-    if config.hidden_act not in ACTIVATIONS:
+        return _transformers().AutoConfig.for_model(**stated)
+
+
+def known_activation(name: str, activation: str) -> str:
+    if activation not in ACTIVATIONS:
         raise InputError(
-            f"The backbone {name} uses the activation {config.hidden_act!r}. "
+            f"The backbone {name} uses the activation {activation!r}. "
             f"Supported activations: {', '.join(ACTIVATIONS)}."
         )
+    return activation
+
+
+def load_architecture(name: str) -> Architecture:
+    config = read_config(name, FAMILIES)
+    family, positions = config.model_type, getattr(config, "position_embedding_type", "absolute")
+    if positions != "absolute" or getattr(config, "is_decoder", False):
+        raise InputError(f"The backbone {name} is not an encoder with absolute positions.")
     return Architecture(
         family=family,
         vocab_size=config.vocab_size,
@@ -53,7 +61,7 @@ def load_architecture(name: str) -> Architecture:
         mlp_size=config.intermediate_size,
         num_layers=config.num_hidden_layers,
         num_heads=config.num_attention_heads,
-        activation=config.hidden_act,
+        activation=known_activation(name, config.hidden_act),
         norm_epsilon=config.layer_norm_eps,
         hidden_dropout=config.hidden_dropout_prob,
         attention_dropout=config.attention_probs_dropout_prob,
@@ -96,8 +104,18 @@ def read_tensors(name: str, wanted: set[str]) -> dict[str, np.ndarray]:
 
 
 def encoder_from_tensors(found: dict[str, np.ndarray], name: str, a: Architecture) -> Params:
-    """Takes every weight out of `found`, as float32. A missing or misshapen one is an error."""
     wanted = {theirs: (ours, shape) for ours, theirs, shape in tensor_names(a)}
+    flat = checked_tensors(found, wanted, name)
+    for path in flat:
+        if path.endswith("kernel"):
+            flat[path] = np.ascontiguousarray(flat[path].T)
+    return traverse_util.unflatten_dict(flat, sep="/")
+
+
+def checked_tensors(
+    found: dict[str, np.ndarray], wanted: dict[str, tuple[str, tuple[int, ...]]], name: str
+) -> dict[str, np.ndarray]:
+    """Takes every weight out of `found`, as float32. A missing or misshapen one is an error."""
     if missing := [theirs for theirs in wanted if theirs not in found]:
         raise InputError(
             f"The weights of {name} lack {len(missing)} of {len(wanted)} tensors, "
@@ -111,10 +129,8 @@ def encoder_from_tensors(found: dict[str, np.ndarray], name: str, a: Architectur
                 f"The tensor {theirs} of {name} has the shape {tensor.shape}, "
                 f"but its config.json implies {shape}."
             )
-        params[ours] = np.ascontiguousarray(
-            tensor.T if ours.endswith("kernel") else tensor, np.float32
-        )
-    return traverse_util.unflatten_dict(params, sep="/")
+        params[ours] = np.ascontiguousarray(tensor, np.float32)
+    return params
 
 
 def tensor_names(a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
@@ -149,7 +165,7 @@ def tensor_names(a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
 
 
 def _modern_name(stored: str) -> str:
-    bare = stored.removeprefix("bert.").removeprefix("roberta.")
+    bare = stored.removeprefix("bert.").removeprefix("roberta.").removeprefix("transformer.")
     return bare.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 

@@ -12,11 +12,12 @@ from dadee_jax.analysis.distance import plane
 from dadee_jax.analysis.scores import layer_speedup
 from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus, Part, in_source_classes, read_inventory
+from dadee_jax.data.splits import spread
 from dadee_jax.errors import InputError
 from dadee_jax.experiments.evaluation import tradeoffs
 from dadee_jax.experiments.folder import RunFolder
 from dadee_jax.experiments.loading import read_saved
-from dadee_jax.experiments.passes import Pass, spread
+from dadee_jax.experiments.passes import Pass
 from dadee_jax.inference.rules import answers_under
 from dadee_jax.sweeps.plan import Cell
 from dadee_jax.sweeps.records import Record, pack_bits

@@ -67,6 +67,10 @@ class Devices:
 
         return jax.tree.map(place, batch, is_leaf=lambda x: isinstance(x, Packed))
 
+    def put_rows(self, batch: Any, axis: int) -> Any:
+        """Splits every array of `batch` along `axis`."""
+        return jax.tree.map(lambda x: _put(x, self.along(axis)), batch)
+
     def jit_update(self, update: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
         """Compiles `update(state, ...) -> (state, outputs)`, donating the state."""
 

@@ -16,7 +16,7 @@ import numpy as np
 from dadee_jax import storage
 from dadee_jax.errors import DivergenceError
 from dadee_jax.progress import progress_bar
-from dadee_jax.settings import Settings
+from dadee_jax.settings import HierarchyRun, Settings
 from dadee_jax.training.checkpoints import Checkpoints
 from dadee_jax.training.devices import Devices, sum_over_hosts
 from dadee_jax.training.metrics import MetricsLog
@@ -61,7 +61,7 @@ class Loop:
         folder: storage.Path,
         log: MetricsLog,
         devices: Devices,
-        settings: Settings,
+        settings: Settings | HierarchyRun,
     ) -> None:
         self._stage, self._task, self._folder = stage, task, folder
         self._log, self._devices, self._settings = log, devices, settings

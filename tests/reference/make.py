@@ -38,14 +38,17 @@ def torch_export_probabilities(folder, texts):
     return names["probabilities"].detach().numpy()
 
 
+def demo_texts():
+    with (HERE.parents[1] / "dadee_jax/data/demo/gadgets.tsv").open() as file:
+        return [row["text"] for row in csv.DictReader(file, delimiter="\t")]
+
+
 def write_backbone(family):
     import torch
     import transformers
 
-    with (HERE.parents[1] / "dadee_jax/data/demo/gadgets.tsv").open() as file:
-        texts = [row["text"] for row in csv.DictReader(file, delimiter="\t")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(BASE_MODELS[family])
-    tokenizer = tokenizer.train_new_from_iterator(texts, 400)
+    tokenizer = tokenizer.train_new_from_iterator(demo_texts(), 400)
     tokenizer.save_pretrained(HERE / f"tiny-{family}")
     config = transformers.AutoConfig.from_pretrained(
         BASE_MODELS[family],
@@ -80,6 +83,52 @@ def write_outputs(family):
     np.savez_compressed(HERE / f"base-{family}.npz", **base)
 
 
+def torch_gpt2(name, texts, width):
+    """The texts joined by transformers' tokenizer: the first block's ids and logits, and the
+    perplexity of all blocks."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(name).eval(),
+        AutoTokenizer.from_pretrained(name),
+    )
+    ids = torch.tensor(tokenizer(tokenizer.eos_token.join(["", *texts, ""]))["input_ids"])
+    total = 0.0
+    with torch.no_grad():
+        for start in range(0, len(ids) - 1, width):
+            block = ids[start : start + width + 1]
+            logits = model(block[None, :-1]).logits[0]
+            total += torch.nn.functional.cross_entropy(logits, block[1:], reduction="sum").item()
+        first = model(ids[None, :width]).logits[0].numpy()
+    return {
+        "ids": ids[:width].numpy(),
+        "logits": first,
+        "perplexity": np.exp(total / (len(ids) - 1)),
+    }
+
+
+def write_gpt2():
+    import torch
+    import transformers
+
+    folder, base = HERE / "tiny-gpt2", "openai-community/gpt2"
+    if not folder.exists():  # The stored run was trained from it.
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+        tokenizer = tokenizer.train_new_from_iterator(demo_texts(), 300)
+        tokenizer.save_pretrained(folder)
+        sizes = {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 32}
+        ends = dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer.eos_token_id)
+        config = transformers.GPT2Config(vocab_size=len(tokenizer), **sizes, **ends)
+        torch.manual_seed(0)
+        model = transformers.GPT2LMHeadModel(config)
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight += 0.2 * torch.randn_like(weight)
+        model.save_pretrained(folder)
+    np.savez_compressed(HERE / "tiny-gpt2.npz", **torch_gpt2(folder, SINGLES, 16))
+
+
 def write_run_outputs():
     """What transformers makes of the stored run's exports."""
     from dadee_jax.experiments.export import export
@@ -94,6 +143,7 @@ def write_run_outputs():
 
 if __name__ == "__main__":
     write_run_outputs()
+    write_gpt2()
     for family in BASE_MODELS:
         if not (HERE / f"tiny-{family}").exists():  # The stored run was trained from it.
             write_backbone(family)

@@ -17,7 +17,7 @@ _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "readme", "readme.md", "read
 def folder_table(
     folder: Path, encoding: str | None, open_file: Callable[[Path], Dataset], labelled: bool
 ) -> Table:
-    entries = _entries(folder)
+    entries = visible_entries(folder)
     if not entries:
         raise InputError(f"The folder {folder} is empty.")
     if subfolders := [entry for entry in entries if entry.is_dir()]:
@@ -48,7 +48,7 @@ def _folder_per_class(folder: Path, subfolders: list[Path], encoding: str | None
 
     def rows() -> Iterator[Row]:
         for subfolder in subfolders:
-            for path in _entries(subfolder):
+            for path in visible_entries(subfolder):
                 if path.is_dir():
                     raise InputError(
                         f"{folder} should hold a folder of text files for each class, but {path} "
@@ -91,7 +91,7 @@ def _label(name: str) -> str | None:
     return None if name.lower() in _UNLABELLED else name
 
 
-def _entries(folder: Path) -> list[Path]:
+def visible_entries(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.iterdir()

@@ -1,0 +1,56 @@
+"""Documents joined end to end and cut into blocks, without copying them out of their table."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.data.splits import spread
+from dadee_jax.data.tokens import Tokens
+
+
+class Blocks(NamedTuple):
+    ids: Any  # [rows, width]
+    targets: Any  # The token after each.
+    real: Any  # 1 where there is a target, and 0 after the text's end.
+
+
+class Stream:
+    """A separator, then each document followed by one. Every later token is a target once."""
+
+    def __init__(self, documents: Tokens, separator: int, width: int) -> None:
+        self._documents, self._separator, self.width = documents, separator, width
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum(self._documents.lengths + 1, dtype=np.int64)
+
+    @property
+    def tokens(self) -> int:
+        return int(self._ends[-1]) if len(self._documents) else 0
+
+    @property
+    def whole_blocks(self) -> int:
+        return self.tokens // self.width
+
+    def __len__(self) -> int:
+        """With the last block, which may be short."""
+        return -(-self.tokens // self.width)
+
+    def take(self, indices: np.ndarray) -> Blocks:
+        places = np.asarray(indices)[:, None] * self.width + np.arange(-1, self.width)
+        document = np.searchsorted(self._ends, places, "right").clip(max=len(self._ends) - 1)
+        lengths = self._documents.lengths[document]
+        offsets = places - (self._ends[document] - lengths - 1)
+        is_text = (offsets >= 0) & (offsets < lengths)
+        ids = np.full(places.shape, self._separator, np.int32)
+        ids[is_text] = self._documents.ids[(self._documents.starts[document] + offsets)[is_text]]
+        return Blocks(ids[:, :-1], ids[:, 1:], (places[:, 1:] < self.tokens).astype(np.float32))
+
+    def sample(self, limit: int) -> Blocks:
+        """Evenly spaced whole blocks, or the one short block if there is no other."""
+        return self.take(spread(max(1, self.whole_blocks), limit))
+
+
+def joined(parts: list[Blocks]) -> Blocks:
+    return Blocks._make(map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,1 @@
+"""A tree of domains with an adapter on each node."""

@@ -1,0 +1,131 @@
+"""GPT-2, and its weights from transformers' files."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax import Array
+from jax.typing import DTypeLike
+
+from dadee_jax.errors import InputError
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Params
+from dadee_jax.models.dropout import dropout, dropout_seeds
+from dadee_jax.models.encoder import Architecture
+from dadee_jax.models.layers import Attention, Mlp, layer_norm
+
+# Gets a block's index and the output of its MLP, and gives what to add beside that output.
+Branch = Callable[[int, Array], Array]
+
+_USUAL = {
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
+
+
+class Block(nn.Module):
+    architecture: Architecture
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, hidden: Array, seeds: Array | None) -> tuple[Array, Array]:
+        """The stream after attention, and the MLP's output, which is not yet added to it."""
+        a, width = self.architecture, hidden.shape[1]
+        first, second, third = [None] * 3 if seeds is None else seeds
+        attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout, name="attention")
+        causal = jnp.broadcast_to(jnp.tri(width, dtype=bool), (len(hidden), width, width))
+        normed = layer_norm(a.norm_epsilon, self.dtype, "attention_norm")(hidden)
+        hidden += dropout(attention(normed, causal, first), a.hidden_dropout, second)
+        normed = layer_norm(a.norm_epsilon, self.dtype, "mlp_norm")(hidden)
+        return hidden, dropout(
+            Mlp(a.mlp_size, a.activation, name="mlp")(normed), a.hidden_dropout, third
+        )
+
+
+class Gpt2(nn.Module):
+    architecture: Architecture
+    dtype: DTypeLike = jnp.float32
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, ids: Array, branch: Branch | None = None, key: Array | None = None) -> Array:
+        """The last hidden state [rows, width, size]. A key turns dropout on."""
+        a, normal = self.architecture, nn.initializers.normal(0.02)
+        words = self.param("words", normal, (a.vocab_size, a.hidden_size))
+        positions = self.param("positions", normal, (a.num_positions, a.hidden_size))
+        seeds = None if key is None else dropout_seeds(key, a.num_layers + 1, 3)
+        hidden = (jnp.take(words, ids, axis=0, mode="clip") + positions[: ids.shape[1]]).astype(
+            self.dtype
+        )
+        hidden = dropout(hidden, a.hidden_dropout, None if seeds is None else seeds[-1, 0])
+        for index in range(a.num_layers):
+            block = (nn.remat(Block) if self.remat else Block)(
+                a, self.dtype, name=f"layers_{index}"
+            )
+            hidden, mlp = block(hidden, None if seeds is None else seeds[index])
+            hidden += mlp if branch is None else mlp + branch(index, mlp)
+        return layer_norm(a.norm_epsilon, self.dtype, "norm")(hidden)
+
+
+def load_architecture(name: str) -> tuple[Architecture, int]:
+    """Also the token that stands between documents."""
+    config = pretrained.read_config(name, ("gpt2",))
+    if odd := [key for key, usual in _USUAL.items() if getattr(config, key, usual) != usual]:
+        raise InputError(f"The backbone {name} changes {odd[0]}, which is not supported.")
+    architecture = Architecture(
+        family="gpt2",
+        vocab_size=config.vocab_size,
+        type_vocab_size=0,
+        num_positions=config.n_positions,
+        first_position=0,
+        hidden_size=config.n_embd,
+        mlp_size=config.n_inner or 4 * config.n_embd,
+        num_layers=config.n_layer,
+        num_heads=config.n_head,
+        activation=pretrained.known_activation(name, config.activation_function),
+        norm_epsilon=config.layer_norm_epsilon,
+        hidden_dropout=config.resid_pdrop,
+        attention_dropout=config.attn_pdrop,
+    )
+    if not isinstance(config.eos_token_id, int) or config.eos_token_id >= config.vocab_size:
+        raise InputError(f"The backbone {name} has no eos_token_id to put between documents.")
+    return architecture, config.eos_token_id
+
+
+def load_weights(name: str, a: Architecture) -> Params:
+    wanted = _tensor_names(a)
+    flat = pretrained.checked_tensors(pretrained.read_tensors(name, set(wanted)), wanted, name)
+    for path in [path for path in flat if "/all/" in path]:
+        parts = np.split(flat.pop(path), 3, axis=-1)
+        for part, tensor in zip(("query", "key", "value"), parts, strict=True):
+            flat[path.replace("/all/", f"/{part}/")] = np.ascontiguousarray(tensor)
+    return traverse_util.unflatten_dict(flat, sep="/")
+
+
+def _tensor_names(a: Architecture) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Our path and the shape, by transformers' name. Its kernels already lie as ours do."""
+    size = a.hidden_size
+    modules: dict[str, tuple[str, tuple[int, ...]]] = {"ln_f": ("norm", (size,))}
+    for index in range(a.num_layers):
+        modules |= {
+            f"h.{index}.{theirs}": (f"layers_{index}/{ours}", shape)
+            for theirs, ours, shape in (
+                ("ln_1", "attention_norm", (size,)),
+                ("attn.c_attn", "attention/all", (size, 3 * size)),
+                ("attn.c_proj", "attention/output", (size, size)),
+                ("ln_2", "mlp_norm", (size,)),
+                ("mlp.c_fc", "mlp/expand", (size, a.mlp_size)),
+                ("mlp.c_proj", "mlp/contract", (a.mlp_size, size)),
+            )
+        }
+    names: dict[str, tuple[str, tuple[int, ...]]] = {
+        "wte.weight": ("words", (a.vocab_size, size)),
+        "wpe.weight": ("positions", (a.num_positions, size)),
+    }
+    for theirs, (ours, shape) in modules.items():
+        names[f"{theirs}.weight"] = f"{ours}/{'kernel' if len(shape) == 2 else 'scale'}", shape
+        names[f"{theirs}.bias"] = f"{ours}/bias", shape[-1:]
+    return names

@@ -1,0 +1,45 @@
+"""A bottleneck adapter for each node of a tree, beside any layer of any model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dadee_jax.models.classifier import Params
+
+
+class Paths(NamedTuple):
+    """The nodes that each row passes through. A slot of weight 0 is filling."""
+
+    nodes: Any  # [rows, slots]
+    weights: Any  # [rows, slots]
+
+
+def init_adapters(key: Array, layers: int, nodes: int, size: int, width: int) -> Params:
+    """Every array has the nodes as its first axis. They start by adding nothing."""
+    return {
+        f"layers_{index}": {
+            "down": 0.02 * jax.random.normal(jax.random.fold_in(key, index), (nodes, size, width)),
+            "down_bias": jnp.zeros((nodes, width)),
+            "up": jnp.zeros((nodes, width, size)),
+            "up_bias": jnp.zeros((nodes, size)),
+        }
+        for index in range(layers)
+    }
+
+
+def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
+    """The weighted sum of the outputs along each row's path, for `x` [rows, tokens, size].
+
+    A row's adapters run as one wide adapter, so only its own nodes cost anything.
+    """
+    own = jax.tree.map(lambda p: p[paths.nodes].astype(x.dtype), adapters[f"layers_{layer}"])
+    weights = paths.weights.astype(x.dtype)
+    # The norm has no gain or bias, which `down` can express, so no weight is shared by all nodes.
+    normed = jax.nn.standardize(x.astype(jnp.float32), algorithm="stable").astype(x.dtype)
+    inner = jax.nn.relu(
+        jnp.einsum("rts,rpsw->rtpw", normed, own["down"]) + own["down_bias"][:, None]
+    )
+    mixed = jnp.einsum("rtpw,rpws->rts", inner * weights[:, None, :, None], own["up"])
+    return mixed + jnp.einsum("rp,rps->rs", weights, own["up_bias"])[:, None]
