@@ -30,7 +30,7 @@ PAPERS_EQUATIONS = {
     "discriminator_clip": None,
     "gradient_clip": None,
 }
-AUTHORS_OPTIONS = {
+AUTHORS_OPTIONS: dict[str, dict[str, Any]] = {
     "adapted_source": {"discriminator_source": "adapted"},
     "temperature": {"temperature": 20},
     "clipping": {"discriminator_clip": 0.01, "gradient_clip": 1},

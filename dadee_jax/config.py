@@ -92,7 +92,10 @@ def override(config: ConfigDict, key: str, text: str) -> None:
                 raise InputError(f"Unknown config key {key}: {group} has no keys under it.")
         is_text = hint is str or (hint == str | None and text != "None")
         is_names = hint == tuple[str, ...] | None and not text.startswith(("None", "[", "("))
-        node[name] = text if is_text or is_names else _literal(text)
+        try:
+            node[name] = text if is_text or is_names else _literal(text)
+        except (TypeError, ValueError) as error:  # A group's names must be text without dots.
+            raise InputError(f"{key} cannot be {text}: {error}") from error
 
 
 def run_name(spec: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import os
@@ -37,6 +38,9 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 }
 
 
+_cached_hints = functools.cache(typing.get_type_hints)  # A sweep checks thousands of configs.
+
+
 def build(cls: type[T], values: Any, prefix: str = "") -> T:
     """`cls` from a mapping, with its defaults for the keys that are absent."""
     if not isinstance(values, Mapping):
@@ -61,7 +65,7 @@ def check_declaration(cls: Any) -> None:
 
 
 def field_hints(cls: Any) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
+    return _cached_hints(cls, include_extras=True)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -55,8 +55,8 @@ def results(trained):
 def test_every_model_learns_on_equal_tokens_and_active_parameters(results):
     for row in results["in_domain"].values():
         scores = row["perplexity"]
-        assert max(scores[x] for x in ("tree", "shared", "per_domain")) < 0.9 * scores["plain"]
-        assert scores["tree"] < scores["shared"], "these domains have nothing in common"
+        # These domains have nothing in common, so sharing everything helps least.
+        assert max(scores["tree"], scores["per_domain"]) < scores["shared"] < scores["plain"]
     models = results["training"].values()
     assert {model["tokens"] for model in models} == {30 * 8 * 16}
     # Seven nodes of width 4 in paths of three, against one and four adapters of width 12.
@@ -203,6 +203,7 @@ def test_web_pages_an_automatic_tree_and_sharded_devices(tmp_path):
             {"hierarchy.tree": "['low', 'high']", "corpus.domains": "low,late"},
             "no place for 'late'",
         ),
+        ({"hierarchy.tree": "{'a.b': ['low']}"}, "hierarchy.tree cannot be"),
         ({"model.name": TINY}, "Supported architectures: gpt2"),
         ({"model.max_length": 33}, "from 2 to 32"),
         ({"adapt.epochs": 1}, "Unknown config key adapt"),

@@ -160,6 +160,11 @@ def test_copied_cells_merge_and_are_not_run_again(swept, first_table, tmp_path, 
     assert dadee_jax.run(sweep_config("table1", other), tmp_path)["finished"] == 0
 
 
+def test_a_folder_of_other_work_is_left_alone(finished, first_table):
+    with pytest.raises(InputError, match="holds checkpoints, so it is no sweep's"):
+        dadee_jax.run(sweep_config("table1", first_table), finished)
+
+
 def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
     changes = {
         "sweep.methods": "wild,unadapted",

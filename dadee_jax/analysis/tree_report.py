@@ -102,7 +102,7 @@ def _routes(results: dict[str, Any]) -> Rows:
 
 def _by_path(results: dict[str, Any]) -> Rows:
     columns = {name: row["by_path"] for name, row in results["unseen"].items()}
-    paths = next(iter(columns.values()), {})
+    paths: dict[str, float] = next(iter(columns.values()), {})
     return [["path", *columns], *([p, *(f"{x[p]:.2f}" for x in columns.values())] for p in paths)]
 
 

@@ -88,6 +88,10 @@ class RunFolder:
         return dict(manifest)
 
     def read_card(self) -> ModelCard:
+        if self.read_manifest().get("task") == "hierarchy":
+            raise InputError(
+                f"{self.path} is a language model, not a classifier. See dadee perplexity."
+            )
         stored = storage.read_json(self.model)
         try:
             return ModelCard(**stored | {"architecture": Architecture(**stored["architecture"])})

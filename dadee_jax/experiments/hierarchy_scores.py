@@ -35,7 +35,8 @@ def score_domains(trained: Trained, domains: Mapping[str, Domain], limit: int) -
     losses: dict[str, list[dict[str, np.ndarray]]] = {setting: [] for setting in _COMPARED}
     with progress_bar("scoring", len(domains), "domain") as bar:
         for name, domain in domains.items():
-            blocks, more = domain.test.sample(limit), {}
+            blocks = domain.test.sample(limit)
+            more: dict[str, Any] = {}
             if name in trained.card.domains:
                 setting, found = "in_domain", _as_domain(trained, name, blocks, [*trained.models])
             else:

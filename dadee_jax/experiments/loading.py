@@ -67,10 +67,8 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
     if stage not in (None, "source", "adapt"):
         raise InputError(f"stage must be 'source' or 'adapt', not {stage!r}.")
     manifest = folder.read_manifest()
-    if manifest.get("task") == "hierarchy":
-        raise InputError(
-            f"{folder.path} is a language model, not a classifier. See dadee perplexity."
-        )
+    card = folder.read_card()
+    rule: StoredRule
     match inside:
         case ("checkpoints", "source" | "adapt" as named, "progress", step, *_):
             stage, params, rule = named, _step_weights(folder, named, step), FULL_DEPTH
@@ -78,7 +76,6 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
             stage, params, rule = _finished_stage(folder, manifest, stage or named)
         case _:
             stage, params, rule = _finished_stage(folder, manifest, stage)
-    card = folder.read_card()
     return Saved(card, stage, params, folder.read_text_encoder(card), rule)
 
 

@@ -24,14 +24,19 @@ def proves(changed: int, texts: int, tolerance: float) -> bool:
     return bool(special.bdtr(changed, texts, tolerance) <= RISK)
 
 
-def within_tolerance(probabilities: np.ndarray, tolerance: float) -> Threshold:
+def changes(probabilities: np.ndarray) -> np.ndarray:
+    """[candidates, texts]: where early exit answers otherwise than the last layer."""
+    full = probabilities[:, -1].argmax(-1)
+    return np.stack([answers_under(Threshold(t), probabilities)[0] != full for t in CANDIDATES])
+
+
+def within_tolerance(changed: np.ndarray, tolerance: float) -> Threshold:
     """Learn-then-Test in a fixed sequence: the last candidate before the first that fails."""
-    chosen, full = FULL_DEPTH, probabilities[:, -1].argmax(-1)
-    for rule in map(Threshold, CANDIDATES):
-        changed = int((answers_under(rule, probabilities)[0] != full).sum())
-        if not proves(changed, len(full), tolerance):
+    chosen = FULL_DEPTH
+    for confidence, row in zip(CANDIDATES, changed, strict=True):
+        if not proves(int(row.sum()), len(row), tolerance):
             break
-        chosen = rule
+        chosen = Threshold(confidence)
     return chosen
 
 
@@ -47,7 +52,7 @@ def calibrate(
 ) -> tuple[Threshold, dict[str, Any]]:
     """The rule for either aim, and what it does to a full pass [texts, layers, classes]."""
     if tolerance is not None:
-        rule = within_tolerance(probabilities, tolerance)
+        rule = within_tolerance(changes(probabilities), tolerance)
     else:
         assert speedup is not None
         rule = within_budget(probabilities, speedup)

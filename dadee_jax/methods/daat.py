@@ -53,7 +53,7 @@ def masked_pairs(context: Context, step: int) -> MaskedPairs:
     drawn = zip(targets.endless_batch(step), sources.epoch_batch(step)[0], strict=True)
     for number, (target, source) in enumerate(drawn):
         row, mixed = divmod(number, each), (step * adapt.batch_size + number) % 2
-        other = context.target[draw.integers(len(context.target))]
+        other = context.target[int(draw.integers(len(context.target)))]
         parts = [(context.target[target], True)]
         parts.insert(
             draw.integers(2), (context.source.tokens[source] if mixed else other, not mixed)

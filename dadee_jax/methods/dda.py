@@ -37,7 +37,7 @@ def pseudo_labels(probabilities: np.ndarray, share: float, draw: np.random.Gener
         members = np.flatnonzero(labels == label)
         quota = round(float(share * len(labels) * claim / sum(claims.values())))
         kept = members[np.argsort(-scores[members], kind="stable")[:quota]]
-        notes[kept, draw.integers(notes.shape[1], size=len(kept))] = label
+        notes[kept, draw.integers(probabilities.shape[1], size=len(kept))] = label
     return notes
 
 

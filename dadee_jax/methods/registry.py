@@ -37,7 +37,7 @@ def register_method(
 
     `added_to` is "dadee", or "labels" for the source stage's cross-entropy alone. `options` is a
     frozen dataclass, filled from `method_options`. With "labels", `init(key, layers, size)` may
-    give parameters of the method's own. docs/methods.md has examples.
+    give parameters of the method's own. docs/baselines.md has examples.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or name in BUILT_IN:
         raise InputError(

@@ -37,7 +37,8 @@ def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
     own = jax.tree.map(lambda p: p[paths.nodes].astype(x.dtype), adapters[f"layers_{layer}"])
     weights = paths.weights.astype(x.dtype)
     # The norm has no gain or bias, which `down` can express, so no weight is shared by all nodes.
-    normed = jax.nn.standardize(x.astype(jnp.float32), algorithm="stable").astype(x.dtype)
+    wide = x.astype(jnp.float32)
+    normed = jax.nn.standardize(wide - wide.mean(-1, keepdims=True)).astype(x.dtype)
     inner = jax.nn.relu(
         jnp.einsum("rts,rpsw->rtpw", normed, own["down"]) + own["down_bias"][:, None]
     )

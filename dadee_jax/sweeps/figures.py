@@ -88,7 +88,8 @@ def _tradeoff(figure: Any, columns: Columns) -> None:
             [(x["speedup"], 100 * x["accuracy"]) for x in r["scored"][test_set][rule]]
             for r in records
         ]
-        return tuple(np.reshape(np.mean(rows, 0), (-1, 2)).T)
+        speedups, accuracies = np.reshape(np.mean(rows, 0), (-1, 2)).T
+        return speedups, accuracies
 
     series = {
         "dadee, by threshold": curve("by_threshold"),

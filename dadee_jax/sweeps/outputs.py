@@ -15,6 +15,7 @@ from dadee_jax.sweeps.plan import Cell, Row, Sweep
 from dadee_jax.sweeps.records import Record
 from dadee_jax.sweeps.tables import Entry, entries
 
+OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
 _SETS = {
     "held_out": "held-out target texts",
     "all": "all target texts, most of which adaptation saw unlabelled",
@@ -42,7 +43,7 @@ def write_outputs(
         "entries": [entry._asdict() for entry in figures],
     }
     sections = {title: page.table(rows) for title, rows in tables.items()}
-    for row, columns in _by_row(found).items():
+    for row, columns in by_row(found).items():
         for name, png in pair_figures(row.title, columns):
             stem = "-".join(str(part) for part in (name, *row) if part)
             storage.write_bytes(root / "figures" / f"{stem}.png", png)
@@ -121,8 +122,11 @@ def _grid(part: Sequence[Entry], show: Callable[[Entry], str]) -> Rows:
     )
     cells = {(e.pair, e.method): show(e) for e in part}
     if len(methods) > 2 * len(pairs):  # Few pairs read better as columns.
-        return [["method", *pairs], *([m, *(cells[p, m] for p in pairs)] for m in methods)]
-    return [["pair", *methods], *([p, *(cells[p, m] for m in methods)] for p in pairs)]
+        return [
+            ["method", *pairs],
+            *([m, *(cells.get((p, m), "-") for p in pairs)] for m in methods),
+        ]
+    return [["pair", *methods], *([p, *(cells.get((p, m), "-") for m in methods)] for p in pairs)]
 
 
 def _csv(figures: Sequence[Entry]) -> str:
@@ -141,7 +145,7 @@ def _escaped(text: str) -> str:
     return re.sub(r"([\\|*`<]|\]\()", r"\\\1", " ".join(text.split()))
 
 
-def _by_row(found: Sequence[tuple[Cell, Record]]) -> dict[Row, Columns]:
+def by_row(found: Sequence[tuple[Cell, Record]]) -> dict[Row, Columns]:
     rows: dict[Row, Columns] = {}
     for cell, record in sorted(found, key=lambda pair: pair[0].settings.seed):
         if "results" in record:

@@ -89,7 +89,9 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
             "source": {"path": source.path} | ({"max_examples": size} if size else {}),
             "target": {"path": target.path, "test_path": target.test_path},
         }
-        for column, seed in itertools.product(*map(dict.fromkeys, (sweep.methods, sweep.seeds))):
+        for column, seed in itertools.product(
+            dict.fromkeys(sweep.methods), dict.fromkeys(sweep.seeds)
+        ):
             chosen = _merged(_for_column(base, sweep, column), data | {"seed": seed})
             resolved = validate(resolved_config(validate(chosen)))
             cells.append(Cell(row, column, resolved, target.extra_path))

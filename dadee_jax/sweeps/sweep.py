@@ -16,7 +16,7 @@ from dadee_jax.experiments.run import run_classification, train_source
 from dadee_jax.methods.registry import resolved_config
 from dadee_jax.models.pretrained import load_architecture
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
-from dadee_jax.sweeps.outputs import write_outputs
+from dadee_jax.sweeps.outputs import OUTPUTS, write_outputs
 from dadee_jax.sweeps.plan import Cell, Sweep, plan, share_of
 from dadee_jax.sweeps.records import Record, read_records, write_record
 from dadee_jax.sweeps.scoring import Scorer, scored_sets
@@ -27,9 +27,8 @@ _log = logging.getLogger(__name__)
 def run_sweep(config: Mapping[str, Any], workdir: storage.PathLike) -> dict[str, Any]:
     sweep, cells = plan(config)
     root = storage.resolve(workdir)
-    if RunFolder(root).manifest.exists():
-        raise InputError(f"{root} holds a single run. Choose another --workdir for a sweep.")
     cells_dir = storage.resolve(sweep.cells_dir or root / "cells")
+    _check_workdir(root, {"cells", cells_dir.name, "sources", "runs", *OUTPUTS})
     done = {key for key, record in read_records(cells_dir).items() if "results" in record}
     # Shares are dealt before finished cells are dropped, so that they never move.
     groups = [
@@ -45,6 +44,14 @@ def run_sweep(config: Mapping[str, Any], workdir: storage.PathLike) -> dict[str,
     return write_outputs(sweep, cells, read_records(cells_dir), root)
 
 
+def _check_workdir(root: storage.Path, ours: set[str]) -> None:
+    for path in sorted(root.iterdir()) if root.is_dir() else []:
+        if path.name not in ours and not path.name.startswith("."):
+            raise InputError(
+                f"{root} holds {path.name}, so it is no sweep's. Choose another --workdir."
+            )
+
+
 def _check_inputs(sweep: Sweep, cells: list[Cell]) -> None:
     """A wrong path or backbone should stop the sweep now, not fail its cells hours later."""
     for name in {cell.settings.model.name for cell in cells}:
@@ -58,8 +65,7 @@ def _run_group(
 ) -> None:
     """At any time the disk holds one source model and one cell's checkpoints."""
     source, scorer = root / "sources" / cells[0].source_name, Scorer(sweep.scored_on)
-    lock = root / "locks" / source.name
-    with lock_workdir(lock):
+    with lock_workdir(root / ".locks" / source.name):
         source_error = None
         try:
             _ensure_source(cells[0].settings, RunFolder(source))

@@ -1,0 +1,65 @@
+"""How often a calibrated threshold breaks its tolerance on the pool that its texts came from."""
+
+import argparse
+import json
+
+import numpy as np
+
+from benchmarks.harness import shuffled_examples
+from dadee_jax.experiments.folder import RunFolder
+from dadee_jax.experiments.loading import read_saved
+from dadee_jax.inference.calibration import CANDIDATES, changes, within_tolerance
+from dadee_jax.inference.full_pass import all_logits, softmax
+from dadee_jax.inference.rules import Threshold, answers_under
+from dadee_jax.settings import DEFAULT_DATA_DIR
+from dadee_jax.training.devices import Devices
+
+TOLERANCE, SETS = 0.05, 1000
+
+
+def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str, float]:
+    """Means over the sets. Labels only score the rules that were chosen without them."""
+    changed, draw = changes(probabilities), np.random.default_rng(0)
+    on_pool = {}
+    for rule in map(Threshold, (1.0, *CANDIDATES)):
+        answers, exits = answers_under(rule, probabilities)
+        disagreement = (answers != probabilities[:, -1].argmax(-1)).mean()
+        on_pool[rule] = (
+            disagreement,
+            probabilities.shape[1] / exits.mean(),
+            (answers == labels).mean(),
+        )
+    drawn = (draw.integers(len(labels), size=size) for _ in range(SETS))
+    found = np.array([on_pool[within_tolerance(changed[:, rows], TOLERANCE)] for rows in drawn])
+    means = dict(
+        zip(("disagreement", "speedup", "accuracy"), found.mean(0).round(4).tolist(), strict=True)
+    )
+    return {"texts": size, "sets_over_tolerance": int((found[:, 0] > TOLERANCE).sum()), **means}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.tolerance", description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("pool", help="labelled target texts that the run has not trained on")
+    flags = parser.parse_args()
+    saved, (texts, names) = (
+        read_saved(RunFolder(flags.run), (), None),
+        shuffled_examples(flags.pool, DEFAULT_DATA_DIR),
+    )
+    tokens, labels = (
+        saved.text_encoder.encode(texts),
+        np.array([*map(saved.card.label_names.index, names)]),
+    )
+    probabilities = softmax(
+        all_logits(saved.card.classifier(), saved.params, tokens, Devices.local())
+    )
+    report = {
+        "pool": len(texts),
+        "full_depth_accuracy": float((probabilities[:, -1].argmax(-1) == labels).mean()),
+        "trials": [trials(probabilities, labels, size) for size in (100, 400, 1600)],
+    }
+    print(json.dumps(report, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+import base64
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks import results_page
+from dadee_jax import storage
+from dadee_jax.analysis import distance, report
+from dadee_jax.analysis.charts import Chart, images
+from dadee_jax.analysis.perplexity import compare
+from dadee_jax.sweeps.records import read_records
+from tests.helpers import metrics, read
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shift", [0, 1.5, 10])
+def test_the_a_distance_of_two_gaussians_is_near_the_best_possible(shift):
+    source, target = RANDOM.normal(size=(2, 3000, 4))
+    expected = 2 * (1 - 2 * stats.norm.cdf(-shift / 2))
+    found = distance.a_distance(source, target[:2000] + np.array([shift, 0, 0, 0]))
+    assert found == pytest.approx(expected, abs=0.12)
+
+
+def test_the_report_answers_first_shows_real_texts_and_fetches_nothing(corpus, finished):
+    page = (finished / "report.html").read_text()
+    assert re.search(r'class="answer"><p>Adaptation .* points of accuracy.*95% interval', page)
+    assert sum(f"<td>{text}</td>" in page for text, _ in read(corpus / "target.csv")) >= 4
+    assert page.count("<img") == page.count('src="data:') == 8 and "<script" not in page
+
+
+def test_texts_and_names_stay_text(finished):
+    nasty = '<script>"$x^$ & _\x07中'
+    results = json.loads((finished / "results.json").read_text()) | {"label_names": [nasty, "_b"]}
+    answers = report.Answers(*np.zeros((3, 1), int), np.ones(1, int), np.ones(1), None)
+    examples = {"Texts": report.example_table([0], {0: nasty}, answers, [nasty])}
+    page = report.render_report(results, metrics(finished), examples)
+    assert "<script" not in page and page.count("&lt;script&gt;") == 4
+    drawn = images([Chart("t", "x", "y", {nasty: ([1], [1]), "_b": ([1], [2])})])
+    svg = ElementTree.fromstring(base64.b64decode(re.search('base64,(.*?)"', drawn)[1]))
+    assert {nasty.replace("\x07", " "), "_b"} <= {text.strip() for text in svg.itertext()}
+
+
+def test_a_ratio_of_perplexities_and_its_interval():
+    differences = RANDOM.normal(-0.1, 0.3, 5000)
+    found, expected = (
+        compare([differences]),
+        stats.ttest_1samp(differences, 0).confidence_interval(),
+    )
+    assert [found["low"], found["high"]] == pytest.approx(np.exp(expected), rel=1e-4)
+    two = compare([np.log([0.5, 0.5]), np.log([8.0])])
+    assert (two["ratio"], two["wins"], two["low"]) == (pytest.approx(2), 1, None)
+
+
+def test_the_results_page_is_built_from_the_result_files():
+    folder = storage.resolve(results_page.RESULTS / "cells")
+    records = read_records(folder)
+    assert len(records) == len(list(folder.iterdir()))
+    assert results_page.rebuilt_page(records) == results_page.PAGE.read_text(encoding="utf-8")
