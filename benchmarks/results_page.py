@@ -9,7 +9,7 @@ from typing import Any
 import dadee_jax
 from dadee_jax import storage
 from dadee_jax.analysis.perplexity import MODELS, SETTINGS, perplexity_tables
-from dadee_jax.analysis.tree_report import draw_tree, model_table
+from dadee_jax.analysis.tree_report import draw_tree, model_table, path_table
 from dadee_jax.config import override
 from dadee_jax.sweeps.figures import pair_figures
 from dadee_jax.sweeps.outputs import by_row, markdown_table, shown_tables
@@ -44,12 +44,21 @@ def finished(cells: list[Cell], records: dict[str, Record]) -> int:
     return sum("results" in records.get(cell.key, {}) for cell in cells)
 
 
+def machines(cells: list[Cell], records: dict[str, Record]) -> str:
+    found = (records.get(cell.key, {}).get("machine") for cell in cells)
+    names = sorted({f"{x['cores']} cores of an {x['processor']}" for x in found if x})
+    return f", on {' or '.join(names)}" * bool(names)
+
+
 def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
     sweep, cells = planned(table, keys)
     flags = " ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
     command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
     done = finished(cells, records)
-    parts = [command, f"**{done} of {len(cells)} cells have been run.**\n"]
+    parts = [
+        command,
+        f"**{done} of {len(cells)} cells have been run**{machines(cells, records)}.\n",
+    ]
     if done:
         figures = [e for e in entries(sweep, cells, records) if e.seeds]
         tables = shown_tables(figures, len(sweep.seeds))
@@ -80,7 +89,37 @@ def hierarchy_block(results: dict[str, Any]) -> str:
     in_domain, unseen = perplexity_tables(results)
     routes = ["; ".join(map(" + ".join, x["paths"])) for x in results["unseen"].values()]
     unseen = [[*row, route] for row, route in zip(unseen, ["paths", *routes, ""], strict=True)]
-    return "\n".join(map(markdown_table, (in_domain, unseen, claims, model_table(results))))
+    single = [path_table(results)] * results["tree"]["given"]
+    tables = model_table(results), in_domain, unseen, *single, claims
+    return "\n".join(map(markdown_table, tables))
+
+
+def guard_block() -> str:
+    def gain(x: dict[str, float]) -> str:
+        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
+
+    rows = [["Run", "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"]]
+    for path in sorted((RESULTS / "guard").glob("*.json")):
+        x = json.loads(path.read_text())
+        kept = "{chosen_step} of {steps}".format(**x["adaptation"])
+        gains = gain(x["last_step"]), gain(x["guarded"])
+        rows.append([path.stem, f"{100 * x['unadapted']:.1f}", *gains, kept])
+    return markdown_table(rows)
+
+
+def tolerance_block() -> str:
+    trials = json.loads((RESULTS / "tolerance.json").read_text())["trials"]
+    header = ["Texts in a set", "Sets over 5%", "% changed", "Speed-up in layers", "Accuracy"]
+    rows = [
+        [
+            *(f"{x[key]:,}" for key in ("texts", "sets_over_tolerance")),
+            f"{100 * x['disagreement']:.1f}",
+            f"{x['speedup']:.2f}",
+            f"{100 * x['accuracy']:.1f}",
+        ]
+        for x in trials
+    ]
+    return markdown_table([header, *rows])
 
 
 def hierarchy_results(name: str) -> dict[str, Any]:
@@ -92,7 +131,11 @@ def rebuilt_page(records: dict[str, Record]) -> str:
     blocks |= {
         f"{name} domains": hierarchy_block(hierarchy_results(name)) for name in ("few", "many")
     }
-    blocks["coverage"] = coverage_block(records)
+    blocks |= {
+        "coverage": coverage_block(records),
+        "guard": guard_block(),
+        "tolerance": tolerance_block(),
+    }
     marked = re.compile(r"<!-- built: (.+?) -->.*?<!-- end -->", re.DOTALL)
     page = PAGE.read_text(encoding="utf-8")
     return marked.sub(lambda m: f"<!-- built: {m[1]} -->\n{blocks[m[1]]}<!-- end -->", page)

@@ -92,6 +92,7 @@ class TrainSettings(Schedule):
 class AdaptSettings(Schedule):
     epochs: Whole = 5
     feature_cache_mb: Whole = 2048
+    guard: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,8 @@ from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.examples import Example
 from dadee_jax.data.packing import Layout, cover
 from dadee_jax.data.tokens import TextEncoder
-from dadee_jax.experiments.evaluation import best_threshold
+from dadee_jax.experiments.evaluation import best_rule
+from dadee_jax.inference.rules import Threshold
 from tests.helpers import tiny_model
 
 
@@ -116,5 +117,5 @@ def test_the_gain_interval_covers_the_truth_95_times_in_100():
 
 def test_threshold_ties_go_to_the_faster():
     rows = [(0.8, 0.89, 3), (0.85, 0.9, 2), (0.9, 0.9, 1.5), (1.0, 0.9, 1)]
-    grid = [dict(zip(("threshold", "accuracy", "speedup"), row, strict=True)) for row in rows]
-    assert best_threshold(grid, "accuracy").confidence == 0.85
+    scored = {Threshold(t): {"accuracy": right, "speedup": fewer} for t, right, fewer in rows}
+    assert best_rule(scored, "accuracy").confidence == 0.85

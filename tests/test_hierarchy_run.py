@@ -216,6 +216,12 @@ def test_mistakes_are_named_before_training(domains, tmp_path, capsys, changes, 
     assert not (tmp_path / "run.json").exists()
 
 
+def test_addresses_alone_are_not_taken_for_texts(tmp_path):
+    (file := tmp_path / "pages.csv").write_text("url\nhttps://a.com/x\nhttps://b.org/y\n")
+    with pytest.raises(InputError, match="no column of texts"):
+        dadee_jax.run(hierarchy_config(file), tmp_path / "run")
+
+
 @pytest.mark.parametrize(
     ("preset", "seen", "unseen"), [("four_sites", 4, 7), ("thirty_sites", 30, 38)]
 )

@@ -12,6 +12,8 @@ from dadee_jax import InputError
 from dadee_jax.data import catalogue
 from dadee_jax.data.download import Remote
 from dadee_jax.data.formats.tfds import offline_tfds
+from dadee_jax.data.sites import find_sites
+from dadee_jax.settings import CorpusSettings
 from tests.helpers import read
 
 AIRLINE = b"reviews,labels\nOn time.,1\nLost my bag.,0\n"
@@ -130,9 +132,34 @@ def tfds():
             for key, label in enumerate(labels):
                 yield key, {"premise": f"café {key}", "hypothesis": "b", "label": label}
 
+    class ToyPages(tfds.core.GeneratorBasedBuilder):
+        """With C4's fields."""
+
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {name: tfds.features.Text() for name in PAGE}
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features)
+            )
+
+        def _split_generators(self, _manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            for key, site in enumerate(["www.a.com", "b.org", "a.com"]):
+                yield key, PAGE | {"text": f"page {key}", "url": f"https://{site}/{key}"}
+
     return tfds
 
 
+PAGE = {
+    "content-length": "1970",
+    "content-type": "text/plain",
+    "text": "",
+    "timestamp": "2019-04-25T12:57:54Z",
+    "url": "",
+}
 TOY_PAIRS = {(f"café {key}", "b", ["entails", "neutral"][key % 2]) for key in range(1200)}
 
 
@@ -144,6 +171,12 @@ def test_a_tfds_set_is_prepared_and_read(tfds, tmp_path):
         read("tfds:toy_pairs@dev", data_dir=tmp_path)
     (tmp_path / "tfds/toy_pairs").rename(tmp_path / "tfds/sci_tail")
     assert ("café 0", "b", "entailment") in read("pairs:scitail", data_dir=tmp_path)
+
+
+def test_a_tfds_set_of_web_pages_is_grouped_by_site(tfds, tmp_path):
+    sites = find_sites(CorpusSettings("tfds:toy_pages"), str(tmp_path))
+    assert sites.largest(1, besides=()) == ["a.com"]
+    assert sorted(sites.documents({"a.com"})) == [("a.com", "page 0"), ("a.com", "page 2")]
 
 
 def test_tfrecord_files_are_read_without_tensorflow(tfds, tmp_path):

@@ -47,7 +47,8 @@ def test_the_stored_run_can_be_described_and_taken_further(run, corpus, capsys):
     )
     config = tiny_config(corpus, {"model.name": "tests/reference/tiny-bert"})
     before = json.loads((run / "results.json").read_text())
-    assert dadee_jax.run(config, run, restart_from="exit")["target"] == before["target"]
+    now = dadee_jax.run(config, run, restart_from="exit")["target"]
+    assert {field: now[field] for field in before["target"]} == before["target"]
 
 
 def test_an_export_opens_with_early_exit_and_holds_no_text_or_path(run, tmp_path, corpus):

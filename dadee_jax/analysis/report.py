@@ -7,7 +7,7 @@ import numpy as np
 
 from dadee_jax.analysis.charts import Chart, by_layer, curve, images
 from dadee_jax.analysis.page import Rows, page, paragraphs, table
-from dadee_jax.analysis.summary import calibration_table, percent, score_table, verdict
+from dadee_jax.analysis.summary import calibration_table, guard_table, percent, score_table, verdict
 
 _EACH_KIND, _CHARACTERS, _CLASSES_DRAWN = 4, 300, 6
 
@@ -55,9 +55,10 @@ def example_table(rows: list[int], texts: dict[int, str], a: Answers, names: lis
 def render_report(
     results: dict[str, Any], metrics: Sequence[dict[str, Any]], examples: dict[str, Rows]
 ) -> str:
-    calibration = results["calibration"]
+    calibration, adaptation = results["calibration"], results["training"]["adapt"]
     sections = {
         "Scores": table(score_table(results)),
+        "The guard's candidates": table(guard_table(adaptation)) if "guard" in adaptation else "",
         "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
         "Calibration, by the full model's answer": calibration
         and table(calibration_table(calibration)),

@@ -5,13 +5,18 @@ from typing import Any
 from dadee_jax.analysis.perplexity import perplexity_tables, perplexity_verdict
 
 _ROWS = {"unadapted": "unadapted", "final_layer": "final layer", "early_exit": "early exit"}
+_FAULTS = {
+    "forgetting": "accuracy on source validation fell",
+    "drift": "the classes' shares of the answers moved too far",
+}
 
 
 def verdict(results: dict[str, Any]) -> list[str]:
     """Did adaptation help, how sure is that, and how fast is the model."""
     target, texts = results["target"], results["data"]["target_test"]["examples"]
     gain, early = target["adaptation_gain"], target["early_exit"]
-    if results["training"]["adapt"]["steps"] == 0:
+    adaptation = results["training"]["adapt"]
+    if adaptation["chosen_step"] == 0:
         first = "The model was not adapted."
     elif gain is None:
         first = (
@@ -37,7 +42,35 @@ def verdict(results: dict[str, Any]) -> list[str]:
             f"{results['num_layers'] / early['speedup']:.1f} of {results['num_layers']} layers "
             f"on average and keeps {early['agreement']:.1%} of the final layer's answers."
         )
+    if "guard" in adaptation:
+        lines.insert(1, guard_verdict(adaptation))
     return lines + ([calibration_verdict(c)] if (c := results.get("calibration")) else [])
+
+
+def guard_verdict(adaptation: dict[str, Any]) -> str:
+    step, rows = adaptation["chosen_step"], adaptation["guard"]
+    kept = f"step {step:,} of {adaptation['steps']:,}" if step else "the unadapted model"
+    sound = sum(row["rejected_for"] is None for row in rows)
+    why = f"which agrees most with the mean of {sound} candidates" if sound > 1 else "the only one"
+    sentences = [f"The guard kept {kept}, {why} that passed its checks."]
+    for fault, wording in _FAULTS.items():
+        if steps := [f"{row['step']:,}" for row in rows if row["rejected_for"] == fault]:
+            sentences.append(
+                f"It rejected step{'s' * (len(steps) > 1)} {', '.join(steps)}: {wording}."
+            )
+    return " ".join(sentences)
+
+
+def guard_table(adaptation: dict[str, Any]) -> list[list[str]]:
+    header = ["step", "% right on source validation", "% drift", "% agreement", "verdict"]
+    return [header] + [
+        [
+            f"{row['step']:,}" if row["step"] else "unadapted",
+            *(percent(row[key]) for key in ("validation_accuracy", "drift", "agreement")),
+            "kept" if row["step"] == adaptation["chosen_step"] else row["rejected_for"] or "",
+        ]
+        for row in adaptation["guard"]
+    ]
 
 
 def rule_name(rule: dict[str, Any]) -> str:

@@ -24,7 +24,7 @@ def render_tree_report(results: dict[str, Any], metrics: Sequence[dict[str, Any]
         "Perplexity in domain": in_domain,
         "Perplexity on unseen domains": unseen,
         "Where unseen domains were routed": table(_routes(results)),
-        "Unseen domains through each single path": table(_by_path(results)),
+        "Unseen domains through each single path": table(path_table(results)),
         "Domains and clusters": paragraphs(
             "How many of each domain's blocks fall in each component."
         )
@@ -100,7 +100,7 @@ def _routes(results: dict[str, Any]) -> Rows:
     return [["domain", "first path (votes)", "second path"], *rows]
 
 
-def _by_path(results: dict[str, Any]) -> Rows:
+def path_table(results: dict[str, Any]) -> Rows:
     columns = {name: row["by_path"] for name, row in results["unseen"].items()}
     paths: dict[str, float] = next(iter(columns.values()), {})
     return [["path", *columns], *([p, *(f"{x[p]:.2f}" for x in columns.values())] for p in paths)]

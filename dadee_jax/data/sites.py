@@ -151,6 +151,8 @@ def _read(dataset: Dataset, name: str | None, skipped: Skipped) -> Iterator[tupl
             f"{table.name} has no url column to group its texts by site. "
             "Give C4-style pages, or a folder with a file for each domain."
         )
+    if dataset.columns.text == url:
+        raise InputError(f"{table.name} has a url column and no column of texts.")
     for row in table.rows():
         site, text = site_name(cell_text(row.cells.get(url))), dataset.example(row).text
         if site and text and not row.fault:

@@ -53,6 +53,7 @@ class RunFolder:
         self.router = self.path / "router.safetensors"
         self.seen_texts = self.path / "seen_texts.bin"
         self.prepared = self.path / "checkpoints/prepare/finished.json"
+        self.candidates = self.path / "checkpoints/adapt/candidates"
         self.cache = self.path / "cache"
 
     def weights(self, stage: str) -> storage.Path:

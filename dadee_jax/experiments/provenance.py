@@ -63,7 +63,7 @@ _TRAINING_CODE = (
 )
 _STAGE_CODE = {
     "source": (*_TRAINING_CODE, "methods/context.py", "methods/source.py"),
-    "adapt": (*_TRAINING_CODE, "methods/*.py"),
+    "adapt": (*_TRAINING_CODE, "methods/*.py", "experiments/guard.py"),
     "exit": ("inference/rules.py", "inference/calibration.py", "experiments/evaluation.py"),
     "evaluate": ("inference/*.py", "analysis/scores.py", "experiments/evaluation.py"),
     "tree": ("data/blocks.py", "data/domains.py", "hierarchy/clustering.py", "models/gpt2.py"),

@@ -14,7 +14,7 @@ from dadee_jax.analysis.page import Rows
 from dadee_jax.analysis.report import Answers, example_table, pick_examples, render_report
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.corpus import Corpus
-from dadee_jax.experiments import evaluation
+from dadee_jax.experiments import evaluation, guard
 from dadee_jax.experiments.backbone import Backbone
 from dadee_jax.experiments.folder import FORMAT_VERSION
 from dadee_jax.experiments.passes import Pass
@@ -59,6 +59,7 @@ class Stages:
                 for name, part in corpus.parts().items()
             }
         validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
+        self._validation = validation
         _log.info(
             "Cut to %d tokens: %.0f%% of the source texts and %.0f%% of the target texts.",
             settings.model.max_length,
@@ -81,6 +82,7 @@ class Stages:
         self.train_source()
         self._adapt()
         on_leader(storage.remove, self._folder.weights("prepare").parent)
+        on_leader(storage.remove, self._folder.candidates)
         if not self._settings.checkpoint.keep_optimizer_state:
             on_leader(storage.remove, self._folder.progress("adapt"))
         self._exit()
@@ -109,7 +111,8 @@ class Stages:
             self._keep("adapt", self._weights("source"), _UNTRAINED)
             return
         start = self._prepare()
-        weights, summary = self._train(
+        train = self._train_guarded if self._settings.adapt.guard else self._train
+        weights, summary = train(
             "adapt", make_task(self._context, self._weights(start), self._options)
         )
         if start == "prepare":
@@ -249,6 +252,23 @@ class Stages:
         return Loop(
             stage, task, self._folder.progress(stage), self._log, self._devices, self._settings
         ).run()
+
+    def _train_guarded(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
+        """The candidates wait on disk, so that memory holds no more of them than the last."""
+        paths = {step: self._folder.candidates / str(step) for step in guard.snapshot_steps(task)}
+        task = guard.with_snapshots(task, lambda step, params: save_weights(paths[step], params))
+        last, summary = self._train(stage, task)
+
+        def weights(step: int) -> Params:
+            if step == summary["steps"]:
+                return last
+            return load_weights(paths[step], self._devices) if step else self._weights("source")
+
+        examine = partial(guard.examine, self._context, self._validation)
+        chosen, signals = guard.choose(
+            [examine(step, weights(step)) for step in (0, *paths, summary["steps"])]
+        )
+        return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
 
     def _keep(self, stage: str, weights: Params, summary: dict[str, Any]) -> None:
         save_weights(self._folder.weights(stage), weights)

@@ -124,7 +124,7 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
             (x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in (s.train, s.adapt)
         )
         model = s.model.max_length, s.model.pooling, s.model.truncation
-        return *schedules, *model, s.train.exit_learning_rate, s.exit
+        return *schedules, *model, s.train.exit_learning_rate, s.adapt.guard, s.exit
 
     backbone = settings.model.name.rpartition("/")[2]
     is_same = essentials(settings) == essentials(Settings())

@@ -1,0 +1,83 @@
+"""One guarded adaptation, scored beside the unadapted model and the last step."""
+
+import argparse
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+
+import dadee_jax
+from benchmarks.harness import shuffled_examples
+from dadee_jax.analysis.scores import paired_gain
+from dadee_jax.data.splits import spread
+from dadee_jax.inference.predictor import Predictor
+from dadee_jax.settings import DEFAULT_DATA_DIR
+
+Rows = list[tuple[str, str]]
+
+
+def skewed(rows: Rows) -> Rows:
+    """Nine texts of the last class for each text of any other."""
+    common = max(label for _, label in rows)
+    many = [row for row in rows if row[1] == common]
+    return many + [row for row in rows if row[1] != common][: len(many) // 9]
+
+
+def write_rows(path: Path, rows: Rows) -> str:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    return str(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.guard", description=__doc__)
+    parser.add_argument("config", help="such as sentiment:airline,kitchen,cpu")
+    parser.add_argument("source_run", help="a run that holds this config's source model")
+    parser.add_argument("test", help="labelled texts to score")
+    parser.add_argument("workdir", type=Path, help="its name is also that of the result file")
+    parser.add_argument("--target", help="labelled texts, instead of the config's")
+    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "guard")
+    parser.add_argument("--rate-times", type=float, default=1)
+    parser.add_argument("--skew", action="store_true", help="make target and test 90/10")
+    parser.add_argument("--texts", type=int, default=1500, help="to score")
+    flags = parser.parse_args()
+
+    def rows_of(spec: str) -> Rows:
+        rows = list(zip(*shuffled_examples(spec, flags.data_dir), strict=True))
+        return skewed(rows) if flags.skew else rows
+
+    flags.workdir.mkdir(parents=True, exist_ok=True)
+    config = dadee_jax.load_config(flags.config)
+    config.data_dir, config.source.run = flags.data_dir, flags.source_run
+    target = rows_of(flags.target or config.target.path)
+    config.target.path = write_rows(flags.workdir / "target.csv", target)
+    config.target.max_test_examples = 32  # Three models are scored below instead.
+    config.adapt.guard = True
+    config.adapt.learning_rate *= flags.rate_times
+    config.checkpoint.keep_optimizer_state = True  # For the last step's weights.
+    results = dadee_jax.run(config, run := flags.workdir / "run")
+    adaptation, test = results["training"]["adapt"], rows_of(flags.test)
+    texts, labels = zip(*(test[i] for i in spread(len(test), flags.texts)), strict=True)
+
+    def right(checkpoint: str) -> np.ndarray:
+        model = dadee_jax.load(run / "checkpoints" / checkpoint)
+        assert isinstance(model, Predictor)
+        return np.equal(model.predict(texts, exit=False).labels, labels)
+
+    unadapted = right("source")
+    report = {
+        "adapted_on": results["data"]["target_train"]["examples"],
+        "scored_on": len(texts),
+        "unadapted": unadapted.mean(),
+        "last_step": paired_gain(unadapted, right(f"adapt/progress/{adaptation['steps']}")),
+        "guarded": paired_gain(unadapted, right("adapt")),
+        "adaptation": adaptation,
+    }
+    flags.out.mkdir(parents=True, exist_ok=True)
+    (flags.out / f"{flags.workdir.name}.json").write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

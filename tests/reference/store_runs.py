@@ -1,0 +1,62 @@
+"""Stores runs of the current format version: `python -m tests.reference.store_runs`.
+
+Later releases must open them, so one that exists is never written again.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import dadee_jax
+from dadee_jax.experiments.folder import FORMAT_VERSION
+from tests import helpers
+from tests.reference.make import HERE, RUN_TEXTS
+
+CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
+    "udapter": {"adapt.guard": True},
+    "iatn": {},
+    "pabee": {},
+    "dadee": {"exit.speedup": 1.5},
+}
+
+
+def config_of(name):
+    """Its paths are relative, to a folder that `write_inputs` has filled."""
+    if name == "hierarchy":
+        return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
+    changes = {"model.name": "tiny-bert", "method": name, **CLASSIFIERS[name]}
+    return helpers.tiny_config(Path(), changes)
+
+
+def write_inputs(folder):
+    helpers.write_corpus(folder)
+    helpers.write_domains(folder / "domains")
+    for backbone in ("tiny-bert", "tiny-gpt2"):
+        shutil.copytree(HERE / backbone, folder / backbone)
+
+
+def answers(path):
+    model = dadee_jax.load(path)
+    if model.task == "hierarchy":
+        texts = helpers.documents("wxyz ", seed=9) + helpers.documents("0123 ", 12)
+        return [model.perplexity(texts, paths) for paths in range(3)]
+    out = model.predict(RUN_TEXTS)
+    return [*out.probabilities[:, 0].tolist(), *out.exit_layers.tolist()]
+
+
+def store(name):
+    stored = HERE.absolute() / f"run-v{FORMAT_VERSION}-{name}.zip"
+    if stored.exists():
+        return
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs(Path(folder))
+        dadee_jax.run(config_of(name), "run")
+        shutil.make_archive(str(stored.with_suffix("")), "zip", "run")
+    stored.with_suffix(".json").write_text(json.dumps(answers(stored)) + "\n")
+
+
+if __name__ == "__main__":
+    for name in (*CLASSIFIERS, "hierarchy"):
+        store(name)
