@@ -50,14 +50,33 @@ def test_gpt2_matches_pytorch():
 @pytest.mark.pretrained
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "openai-community/gpt2"])
 def test_pretrained_gpt2_matches_pytorch(name):
-    pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
     from pydoc_data.topics import topics  # Python's own reference manual: real English prose.
+
+    from transformers import AutoModelForCausalLM
 
     texts = [topics["objects"], topics["naming"][:2000]]
     theirs, found = make.torch_gpt2(name, texts, 256), ours(name, texts, 256)
-    gaps = {key: float(np.abs(found[key] - theirs[key]).max()) for key in theirs}
-    print(name, gaps, theirs["perplexity"])
-    assert max(gaps.values()) < 1e-3
+    assert np.array_equal(found["ids"], theirs["ids"])
+    with torch.no_grad(), jax.enable_x64():
+        model, a = AutoModelForCausalLM.from_pretrained(name), gpt2.load_architecture(name)[0]
+        exact = model.double().eval()(torch.tensor(theirs["ids"])[None]).logits[0].numpy()
+        backbone = jax.tree.map(lambda x: x.astype(np.float64), gpt2.load_weights(name, a))
+        decoder = Decoder(a, Devices.local(), "float64")
+        hidden = np.asarray(jax.jit(decoder.hidden)(backbone, None, found["ids"][None], None))
+    by_token = np.abs(found["logits"] - theirs["logits"]).max(-1)
+    gaps = {
+        "float32": by_token.max(),
+        "tokens over 1e-3": (by_token > 1e-3).sum(),
+        "float64": np.abs(hidden[0] @ backbone["words"].T - exact).max(),
+        "our rounding": np.abs(found["logits"] - exact).max(),
+        "their rounding": np.abs(theirs["logits"] - exact).max(),
+        "perplexity": abs(found["perplexity"] - theirs["perplexity"]),
+    }
+    print(name, {key: f"{gap:.2g}" for key, gap in gaps.items()}, theirs["perplexity"])
+    assert gaps["float64"] < 1e-9 and gaps["perplexity"] < 1e-3
+    # A token may pass 1e-3 only where PyTorch's own rounding makes up the excess.
+    assert (by_token < 1e-3 + np.abs(theirs["logits"] - exact).max(-1)).all()
 
 
 @pytest.mark.parametrize("columns", [3, 100])

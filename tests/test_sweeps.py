@@ -266,6 +266,22 @@ def test_with_one_seed_the_interval_is_over_the_texts():
     assert interval == pytest.approx(list(expected), abs=0.01)
 
 
+def test_one_pair_is_one_table_and_several_have_one_for_each_measure():
+    figures = [
+        entry
+        for pair in "xy"
+        for entry in (
+            tables.Entry("held_out", pair, "a", 2, 50, 1, speedup=1),
+            tables.Entry("held_out", pair, "b", 1, 60, None, 10, 8, 12, 2, paper=70),
+        )
+    ]
+    ours, gain = "60.0 (1 of 2 seeds) [70.0]", "+10.0 (+8.0 to +12.0)"
+    ((_, rows),) = outputs.shown_tables(figures[:2], 2)
+    assert rows[1:] == [["a", "50.0 ± 1.0", "", "1.00"], ["b", ours, gain, "2.00"]]
+    last_rows = [rows[-1] for _, rows in outputs.shown_tables(figures, 2)]
+    assert last_rows == [["y", "50.0 ± 1.0", ours], ["y", gain], ["y", "1.00", "2.00"]]
+
+
 def test_names_stay_text_in_every_table():
     name = "=a|b_&<i>"
     figures = [tables.Entry("held_out", "x→y", name, 1, 50.0)]

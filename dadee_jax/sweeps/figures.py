@@ -46,7 +46,9 @@ def _distances(figure: Any, columns: Columns) -> None:
     if "dadee" in columns:
         series["dadee, before adapting"] = by_layer(mean(columns["dadee"], "unadapted"))
     draw(layers, Chart("At each layer", "layer", "A-distance", series))
-    bars = last.barh(list(map(page.label, series)), [y[-1] for _, y in series.values()])
+    layers.get_legend().remove()  # The bars name the colours, and hide no line.
+    colours = [line.get_color() for line in layers.lines]
+    bars = last.barh([*map(page.label, series)], [y[-1] for _, y in series.values()], color=colours)
     last.bar_label(bars, fmt="%.2f", padding=2)
     last.set(title="At the last layer", xlabel="A-distance", xlim=(0, 2.25))
     last.invert_yaxis()

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from dadee_jax import storage
 from dadee_jax.analysis import page
@@ -17,15 +18,24 @@ from dadee_jax.sweeps.tables import Entry, entries
 
 OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
 _SETS = {
-    "held_out": "held-out target texts",
-    "all": "all target texts, most of which adaptation saw unlabelled",
-    "extra": "extra target texts",
+    "held_out": "held-out texts",
+    "all": "all texts (most seen unlabelled)",
+    "extra": "extra texts",
 }
 _LEGEND = (
     "Accuracy is in per cent, with the deviation over seeds after ±. Figures in square brackets "
     "are the paper's. A gain's 95% interval is paired: over the seeds, or for one over the texts."
 )
 _LATEX = {"→": r"$\rightarrow$", "±": r"$\pm$", "\\": r"\textbackslash{}"}
+
+
+class _Measure(NamedTuple):
+    """A table of its own, or with only one pair a column."""
+
+    title: str
+    heading: str
+    entries: list[Entry]
+    show: Callable[[Entry], str]
 
 
 def write_outputs(
@@ -70,27 +80,39 @@ def format_sweep(summary: dict[str, Any]) -> str:
 
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
     """For each test set, the accuracies and the gains. Then the speed-ups."""
-
-    def accuracy(e: Entry) -> str:
-        ours = "-" if e.accuracy is None else f"{e.accuracy:.1f}"
-        ours += f" ± {e.deviation:.1f}" if e.deviation is not None else ""
-        ours += f" ({e.seeds} of {seeds} seeds)" * (0 < e.seeds < seeds)
-        return ours + (f" [{e.paper:.1f}]" if e.paper is not None else "")
-
-    def gain(e: Entry) -> str:
-        return "-" if e.gain is None else f"{e.gain:+.1f} ({e.gain_low:+.1f} to {e.gain_high:+.1f})"
-
-    def speedup(e: Entry) -> str:
-        return "-" if e.speedup is None else f"{e.speedup:.2f}"
-
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
+    measures = []
     for name, part in sets.items():
-        yield f"Accuracy on {_SETS[name]}", _grid(part, accuracy)
+        texts, first = _SETS[name], part[0].method
+        measures.append(_Measure(f"Accuracy on {texts}", texts, part, partial(_accuracy, seeds)))
         if any(e.gain is not None for e in part):
-            others = [e for e in part if e.method != part[0].method]
-            yield f"Gain over {part[0].method} on {_SETS[name]}", _grid(others, gain)
+            others = [e for e in part if e.method != first]
+            measures.append(_Measure(f"Gain over {first} on {texts}", "gain", others, _gain))
     for name, part in list(sets.items())[:1]:
-        yield f"Speed-up in layers on {_SETS[name]}", _grid(part, speedup)
+        title = f"Speed-up in layers on {_SETS[name]}"
+        measures.append(_Measure(title, "speed-up in layers", part, _speedup))
+    if len({e.pair for e in figures}) != 1:
+        yield from ((x.title, _grid(x.entries, x.show)) for x in measures)
+        return
+    columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
+    rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
+    title = f"Accuracy on {figures[0].pair}, and the gain over {figures[0].method}"
+    yield title, [["method", *(x.heading for x in measures)], *rows]
+
+
+def _accuracy(seeds: int, e: Entry) -> str:
+    ours = "-" if e.accuracy is None else f"{e.accuracy:.1f}"
+    ours += f" ± {e.deviation:.1f}" if e.deviation is not None else ""
+    ours += f" ({e.seeds} of {seeds} seeds)" * (0 < e.seeds < seeds)
+    return ours + (f" [{e.paper:.1f}]" if e.paper is not None else "")
+
+
+def _gain(e: Entry) -> str:
+    return "-" if e.gain is None else f"{e.gain:+.1f} ({e.gain_low:+.1f} to {e.gain_high:+.1f})"
+
+
+def _speedup(e: Entry) -> str:
+    return "-" if e.speedup is None else f"{e.speedup:.2f}"
 
 
 def markdown(tables: dict[str, Rows]) -> str:
