@@ -17,9 +17,8 @@ from dadee_jax.settings import DEFAULT_DATA_DIR
 Rows = list[tuple[str, str]]
 
 
-def skewed(rows: Rows) -> Rows:
-    """Nine texts of the last class for each text of any other."""
-    common = max(label for _, label in rows)
+def skewed(rows: Rows, common: str) -> Rows:
+    """Nine texts of that class for each text of any other."""
     many = [row for row in rows if row[1] == common]
     return many + [row for row in rows if row[1] != common][: len(many) // 9]
 
@@ -40,13 +39,13 @@ def main() -> None:
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "guard")
     parser.add_argument("--rate-times", type=float, default=1)
-    parser.add_argument("--skew", action="store_true", help="make target and test 90/10")
+    parser.add_argument("--skew", metavar="CLASS", help="make this 90%% of target and test")
     parser.add_argument("--texts", type=int, default=1500, help="to score")
     flags = parser.parse_args()
 
     def rows_of(spec: str) -> Rows:
         rows = list(zip(*shuffled_examples(spec, flags.data_dir), strict=True))
-        return skewed(rows) if flags.skew else rows
+        return skewed(rows, flags.skew) if flags.skew else rows
 
     flags.workdir.mkdir(parents=True, exist_ok=True)
     config = dadee_jax.load_config(flags.config)

@@ -52,7 +52,7 @@ def machines(cells: list[Cell], records: dict[str, Record]) -> str:
 
 def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
     sweep, cells = planned(table, keys)
-    flags = " ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
+    flags = " \\\n  ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
     command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
     done = finished(cells, records)
     parts = [
@@ -99,7 +99,7 @@ def guard_block() -> str:
         return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
 
     rows = [["Run", "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"]]
-    for path in sorted((RESULTS / "guard").glob("*.json")):
+    for path in sorted((RESULTS / "guard").glob("*.json"), key=lambda path: path.stem):
         x = json.loads(path.read_text())
         kept = "{chosen_step} of {steps}".format(**x["adaptation"])
         gains = gain(x["last_step"]), gain(x["guarded"])
