@@ -4,4 +4,4 @@ set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 python=$(launch/setup.sh)
-exec "$python" -m pytest -q --numprocesses=2 --dist=loadfile "$@"
+exec "$python" -m pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder "$@"

@@ -28,6 +28,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+_SLOWEST_FIRST = ["sweeps", "devices", "kills", "hierarchy_run", "run", "methods", "stored_runs"]
+
+
+def pytest_collection_modifyitems(items):
+    """So that neither worker is left alone with a slow file at the end."""
+    places = {f"test_{name}": place for place, name in enumerate(_SLOWEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(request, monkeypatch):
     if request.node.get_closest_marker("pretrained"):

@@ -37,7 +37,7 @@ def assert_same_run(workdir, reference, devices):
     jax.tree.map_with_path(compare, weights(workdir), weights(reference))
 
 
-@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("sharded", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_four_devices(corpus, finished, tmp_path, sharded):
     flags = tiny_flags(corpus, tmp_path, {"sharding.parameters": sharded})
     succeed(start_main(flags, JAX_NUM_CPU_DEVICES="4"))

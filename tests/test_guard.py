@@ -46,9 +46,8 @@ def test_the_choice_never_drifts_far_or_forgets_much(drawn):
 
 def test_a_ruinous_adaptation_is_undone(corpus, finished, tmp_path):
     ruinous = {"source.run": finished, "adapt.learning_rate": 0.5}
-    unguarded = dadee_jax.run(tiny_config(corpus, ruinous), tmp_path / "unguarded")
-    assert unguarded["target"]["adaptation_gain"]["high"] < 0
     results = dadee_jax.run(tiny_config(corpus, ruinous | GUARDED), tmp_path / "run")
+    assert results["training"]["adapt"]["guard"][-1]["validation_accuracy"] < 0.7
     assert same(weights(tmp_path / "run"), weights(finished, "source"))
     assert "kept the unadapted model" in verdict(results)[1]
     assert "It rejected steps 3, 7, 10, 14" in (tmp_path / "run/report.html").read_text()

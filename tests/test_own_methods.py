@@ -9,17 +9,20 @@ import pytest
 
 import dadee_jax
 from dadee_jax import InputError
-from tests.helpers import ROOT, metrics, same, start_main, succeed, tiny_config, tiny_flags, weights
+from dadee_jax.main import main
+from tests.helpers import ROOT, metrics, same, tiny_config, tiny_flags, weights
 
 WITH_DADEE, WITH_OWN_HEAD = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs/baselines.md").read_text(), re.S
 )
 
 
-def test_the_docs_config_file_adds_a_loss_to_dadee(corpus, finished, tmp_path):
+def test_the_docs_config_file_adds_a_loss_to_dadee(corpus, finished, tmp_path, monkeypatch):
     (file := tmp_path / "confident.py").write_text(WITH_DADEE)
     changes = {"source.run": finished, "method_options.weight": 5, "method_options.temperature": 1}
-    succeed(start_main([*tiny_flags(corpus, tmp_path / "run", changes), "--config", str(file)]))
+    with monkeypatch.context() as patch:
+        patch.setattr("dadee_jax.methods.registry._registered", {})  # Forgotten before loading.
+        assert main([*tiny_flags(corpus, tmp_path / "run", changes), "--config", str(file)]) == 0
     line = metrics(tmp_path / "run")[0]
     parts = [line[f"{name}_loss"] for name in ("generator", "distillation", "added")]
     assert min(parts) > 0 and line["loss"] == pytest.approx(sum(parts))

@@ -34,6 +34,14 @@ from tests.helpers import (
 SHORT = {"train.epochs": 2, "adapt.epochs": 1, "sweep.seeds": 0}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_charts_in_cells_reports():
+    """They take a second a cell, and other tests draw them. The sweep's own figures stay."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dadee_jax.analysis.report.images", lambda charts: "")
+        yield
+
+
 def changes_for(corpus, changes):
     settings = tiny_settings(corpus)
     source, target = settings.pop("source.path"), settings.pop("target.path")
