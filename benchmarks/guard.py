@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from dadee_jax.data.splits import spread
 from dadee_jax.inference.predictor import Predictor
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
+T = TypeVar("T")
 Rows = list[tuple[str, str]]
 
 
-def skewed(rows: Rows, common: str) -> Rows:
+def skewed(rows: list[tuple[T, str]], common: str) -> list[tuple[T, str]]:
     """Nine texts of that class for each text of any other."""
     many = [row for row in rows if row[1] == common]
     return many + [row for row in rows if row[1] != common][: len(many) // 9]
@@ -35,6 +37,7 @@ def main() -> None:
     parser.add_argument("source_run", help="a run that holds this config's source model")
     parser.add_argument("test", help="labelled texts to score")
     parser.add_argument("workdir", type=Path, help="its name is also that of the result file")
+    parser.add_argument("--method", default="dadee")
     parser.add_argument("--target", help="labelled texts, instead of the config's")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "guard")
@@ -53,7 +56,7 @@ def main() -> None:
     target = rows_of(flags.target or config.target.path)
     config.target.path = write_rows(flags.workdir / "target.csv", target)
     config.target.max_test_examples = 32  # Three models are scored below instead.
-    config.adapt.guard = True
+    config.method, config.adapt.guard = flags.method, True
     config.adapt.learning_rate *= flags.rate_times
     config.checkpoint.keep_optimizer_state = True  # For the last step's weights.
     results = dadee_jax.run(config, run := flags.workdir / "run")
@@ -65,13 +68,16 @@ def main() -> None:
         assert isinstance(model, Predictor)
         return np.equal(model.predict(texts, exit=False).labels, labels)
 
-    unadapted = right("source")
+    last, kept = adaptation["steps"], adaptation["chosen_step"]
+    by_step = {0: right("source"), last: right(f"adapt/progress/{last}")}
+    unadapted, guarded = by_step[0], by_step[kept] if kept in by_step else right("adapt")
     report = {
+        "method": flags.method,
         "adapted_on": results["data"]["target_train"]["examples"],
         "scored_on": len(texts),
         "unadapted": unadapted.mean(),
-        "last_step": paired_gain(unadapted, right(f"adapt/progress/{adaptation['steps']}")),
-        "guarded": paired_gain(unadapted, right("adapt")),
+        "last_step": paired_gain(unadapted, by_step[last]),
+        "guarded": paired_gain(unadapted, guarded),
         "adaptation": adaptation,
     }
     flags.out.mkdir(parents=True, exist_ok=True)

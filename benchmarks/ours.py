@@ -62,12 +62,14 @@ class Training:
     ) -> None:
         saved, devices = read_saved(RunFolder(run), (), "source"), Devices.local()
         epochs = -(-300 * 16 // len(texts))  # A real run's steps, and so its number of shapes.
+        labelled = Labelled(saved.text_encoder.encode(texts), np.array(labels, np.int32))
         context = Context(
             settings=Settings(train=TrainSettings(epochs), adapt=AdaptSettings(epochs)),
             classifier=saved.card.classifier(),
             devices=devices,
-            source=Labelled(saved.text_encoder.encode(texts), np.array(labels, np.int32)),
+            source=labelled,
             target=saved.text_encoder.encode(target),
+            validation=labelled,
             validate=dict,
         )
 

@@ -1,4 +1,4 @@
-"""Sweeps: `tables:NAME[,PRESET]`, the paper's `table1` to `table5`, `options` or `ablation`."""
+"""Sweeps: `tables:NAME[,PRESET]`, `table1` to `table5`, `options`, `ablation` or `plus`."""
 
 import itertools
 from typing import Any
@@ -36,6 +36,11 @@ AUTHORS_OPTIONS: dict[str, dict[str, Any]] = {
     "clipping": {"discriminator_clip": 0.01, "gradient_clip": 1},
 }
 ALL_THREE = {key: value for option in AUTHORS_OPTIONS.values() for key, value in option.items()}
+PLUS_WITHOUT = {
+    "plain_teacher": {"teacher": "plain"},
+    "slow_words": {"word_rate_times": 5},
+    "no_source": {"source_weight": 0},
+}
 
 
 def variants_of_dadee(options: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -75,6 +80,14 @@ TABLES: dict[str, dict[str, Any]] = {
             if (fooled, taught) != ("none", "none")
         }
     ),
+}
+TABLES["plus"] = {  # dadee_plus, and then without each of its parts.
+    "pairs": ["airline:kitchen"],
+    "methods": ["unadapted", "dadee", "dadee_plus", *PLUS_WITHOUT],
+    "variants": {
+        "unadapted": {"adapt": {"epochs": 0}},
+        **{k: {"method": "dadee_plus", "method_options": x} for k, x in PLUS_WITHOUT.items()},
+    },
 }
 
 

@@ -92,7 +92,7 @@ class TrainSettings(Schedule):
 class AdaptSettings(Schedule):
     epochs: Whole = 5
     feature_cache_mb: Whole = 2048
-    guard: bool = False
+    guard: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +100,7 @@ class ExitSettings:
     thresholds: tuple[Probability, ...] = (0.8, 0.85, 0.9, 0.95, 1.0)
     tolerance: Share | None = None
     speedup: Speedup | None = None
+    saving_kept: Probability | None = None
     calibration_share: Share = 0.2
     max_calibration_examples: Count = 4000
 

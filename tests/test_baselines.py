@@ -38,7 +38,8 @@ def world():
     source, target = (encoder.encode([text] * 8) for text in ("it is " * 9, "the and " * 3))
     settings = Settings(model=ModelSettings(max_length=16), adapt=AdaptSettings(batch_size=8))
     labelled = Labelled(source, np.arange(8) % 2)
-    return Context(settings, classifier, Devices.local(), labelled, target, dict, MASK), params
+    context = Context(settings, classifier, Devices.local(), labelled, target, labelled, dict, MASK)
+    return context, params
 
 
 def random_outputs(own, **more):

@@ -13,7 +13,7 @@ from dadee_jax.data.corpus import read_corpus
 from dadee_jax.inference import calibration
 from dadee_jax.inference.calibration import CANDIDATES, calibrate, proves, within_tolerance
 from dadee_jax.inference.rules import FULL_DEPTH, Threshold, answers_under
-from dadee_jax.settings import validate
+from dadee_jax.settings import ExitSettings, validate
 from tests.helpers import REFERENCE, read, tiny_config, toy_rows, write_csv
 
 
@@ -55,16 +55,32 @@ def test_the_tolerance_is_exceeded_no_more_often_than_promised(pool, texts):
 
 @pytest.mark.parametrize("speedup", [1, 2.5, 6])
 def test_a_budget_takes_the_strictest_threshold_that_meets_it(pool, speedup):
-    rule, record = calibrate(pool, "abc", None, speedup)
+    rule, record = calibrate(pool, "abc", ExitSettings(speedup=speedup))
     assert record["speedup"] >= speedup
     stricter = [t for t in (1.0, *CANDIDATES) if t > rule.confidence][-1:]
     assert all(6 / answers_under(Threshold(t), pool)[1].mean() < speedup for t in stricter)
 
 
+@pytest.mark.parametrize("kept", [0, 0.5, 0.9])
+def test_a_reserve_takes_the_strictest_threshold_that_keeps_that_much_of_the_saving(pool, kept):
+    def saved(confidence):
+        return 6 - answers_under(Threshold(confidence), pool)[1].mean()
+
+    loosest, chosen = (
+        calibrate(pool, "abc", ExitSettings(tolerance=0.05, saving_kept=x))[0].confidence
+        for x in (1, kept)
+    )
+    assert chosen > loosest and saved(chosen) >= kept * saved(loosest)
+    stricter = [t for t in (1.0, *CANDIDATES) if t > chosen][-1:]
+    assert all(saved(t) < kept * saved(loosest) for t in stricter)
+
+
 def test_a_rare_class_shows_in_its_own_row():
     probabilities = np.tile(np.float32([0.9, 0.1, 0]), (400, 2, 1))
     probabilities[:4, 1] = 0.1, 0.9, 0
-    rule, record = calibrate(probabilities, ["common", "rare", "never"], 0.05, None)
+    rule, record = calibrate(
+        probabilities, ["common", "rare", "never"], ExitSettings(tolerance=0.05)
+    )
     assert rule != FULL_DEPTH and record["disagreement"] == 0.01
     assert [row["disagreement"] for row in record["by_class"].values()] == [0, 1, None]
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -7,41 +9,57 @@ from hypothesis import strategies as st
 import dadee_jax
 from dadee_jax.analysis.summary import verdict
 from dadee_jax.experiments import guard
+from dadee_jax.methods import dadee, registry
 from dadee_jax.training import loop
 from tests.helpers import read, same, tiny_config, weights, write_csv
 
 GUARDED = {"adapt.guard": True}
 
 
-def candidate(step, positives, right=90):
-    """Of 100 target texts the first `positives` are positive, and `right` of 100 source texts."""
+def probabilities(positives):
+    """Of 100 target texts, the first `positives` are positive."""
     positive = np.where(np.arange(100) < positives, 0.8, 0.2)
-    return guard.Candidate(step, np.arange(100) < right, np.stack([1 - positive, positive], 1))
+    return np.stack([1 - positive, positive], 1)
 
 
-def test_the_candidate_nearest_to_their_mean_wins():
-    chosen, rows = guard.choose([candidate(0, 40), candidate(5, 46), candidate(10, 49)])
-    assert chosen == 5 and [row["agreement"] for row in rows] == [0.94, 1, 0.97]
-    assert [row["drift"] for row in rows] == pytest.approx([0, 0.06, 0.09])
+def candidate(step, positives, right=90):
+    """It gets `right` of 100 source texts right."""
+    return guard.Candidate(step, np.arange(100) < right, None, probabilities(positives)[:, None])
 
 
-def test_rejected_candidates_have_no_vote():
-    faulty = [candidate(2, 45, right=80), candidate(3, 45, right=80), candidate(4, 60)]
-    chosen, rows = guard.choose([candidate(0, 40), *faulty])
-    assert [row["rejected_for"] for row in rows] == [None, "forgetting", "forgetting", "drift"]
-    assert chosen == 0 and rows[0]["agreement"] == 1
+def test_the_candidate_nearest_to_the_teacher_wins():
+    steps = [candidate(0, 40), candidate(5, 46), candidate(10, 55)]
+    chosen, rows = guard.choose(steps, probabilities(48))
+    assert chosen == 5 and [row["drift"] for row in rows] == pytest.approx([0.08, 0.02, 0.07])
+    assert [row["agreement"] for row in rows] == pytest.approx([0.752, 0.788, 0.758])
 
 
-def test_a_skewed_target_is_not_taken_for_a_fault():
-    steps = [candidate(0, 90), candidate(1, 93, right=89), candidate(2, 95), candidate(3, 50)]
-    chosen, rows = guard.choose(steps)
-    assert chosen == 1 and [row["rejected_for"] for row in rows] == [None, None, None, "drift"]
+@pytest.mark.parametrize(("positives", "expected"), [(41, 1), (42, 0)])
+def test_an_adapted_model_may_trail_the_unadapted_one_by_a_point(positives, expected):
+    steps = [candidate(0, 40), candidate(1, positives)]
+    assert guard.choose(steps, probabilities(40))[0] == expected
 
 
-@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)), min_size=1, max_size=5))
-def test_the_choice_never_drifts_far_or_forgets_much(drawn):
-    chosen = guard.choose([candidate(step, *x) for step, x in enumerate(drawn)])[0]
-    assert abs(drawn[chosen][0] - drawn[0][0]) <= 10 and drawn[chosen][1] >= drawn[0][1] - 5
+def test_only_a_clear_loss_on_the_source_is_forgetting():
+    steps = [candidate(0, 40), candidate(2, 45, right=80), candidate(3, 44, right=85)]
+    chosen, rows = guard.choose(steps, probabilities(45))
+    assert chosen == 3 and [row["rejected_for"] for row in rows] == [None, "forgetting", None]
+
+
+def test_a_large_move_towards_a_skewed_targets_shares_is_no_fault():
+    steps = [candidate(0, 66), candidate(1, 75), candidate(2, 88), candidate(3, 50)]
+    chosen, rows = guard.choose(steps, probabilities(90))
+    assert chosen == 2 and [row["rejected_for"] for row in rows] == [None, None, None, "drift"]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)), min_size=1, max_size=5),
+    st.integers(0, 100),
+)
+def test_the_choice_never_strays_from_the_teacher_or_forgets_much(drawn, taught):
+    steps = [candidate(step, *x) for step, x in enumerate(drawn)]
+    positives, right = drawn[guard.choose(steps, probabilities(taught))[0]]
+    assert abs(positives - taught) <= abs(drawn[0][0] - taught) + 1 and right >= drawn[0][1] - 8
 
 
 def test_a_ruinous_adaptation_is_undone(corpus, finished, tmp_path):
@@ -54,20 +72,34 @@ def test_a_ruinous_adaptation_is_undone(corpus, finished, tmp_path):
     assert not (tmp_path / "run/checkpoints/adapt/candidates").exists()
 
 
+def test_a_method_that_stops_early_offers_the_steps_it_reached(
+    corpus, finished, tmp_path, monkeypatch
+):
+    def impatient(*inputs):
+        return dataclasses.replace(dadee.adaptation_task(*inputs), rank=lambda _: [0], patience=1)
+
+    method = dataclasses.replace(dadee.METHOD, adaptation_task=impatient)
+    monkeypatch.setitem(registry.BUILT_IN, "dadee", method)
+    config = tiny_config(corpus, GUARDED | {"source.run": finished, "adapt.epochs": 6})
+    adaptation = dadee_jax.run(config, tmp_path / "run")["training"]["adapt"]
+    assert adaptation["steps"] == 14  # Of 42, with the first epoch as its best.
+    assert [row["step"] for row in adaptation["guard"]] == [0, 7, 10]
+
+
 def test_a_resumed_run_keeps_the_chosen_step(corpus, finished, tmp_path, monkeypatch):
     """The choice is forced, since a tiny model's candidates all give the same answers."""
     choose, examine, save, seen = guard.choose, guard.examine, loop.Loop._save, {}
 
-    def note_and_examine(context, validation, step, params):
+    def note_and_examine(context, step, params):
         seen[step] = jax.device_get(params)
-        return examine(context, validation, step, params)
+        return examine(context, step, params)
 
     def save_and_stop(self, checkpoints):
         save(self, checkpoints)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(guard, "examine", note_and_examine)
-    monkeypatch.setattr(guard, "choose", lambda candidates: (3, choose(candidates)[1]))
+    monkeypatch.setattr(guard, "choose", lambda *inputs: (3, choose(*inputs)[1]))
     texts = [(text,) for text, _ in read(corpus / "target.csv")]
     unlabelled = write_csv(tmp_path / "texts.csv", texts, ["text"])
     config = tiny_config(corpus, GUARDED | {"source.run": finished, "target.path": unlabelled})

@@ -67,6 +67,7 @@ def world():
         devices=Devices.local(),
         source=Labelled(tables[0], np.arange(8) % 2),
         target=tables[1],
+        validation=Labelled(tables[0], np.arange(8) % 2),
         validate=dict,
     )
     return context, params

@@ -66,7 +66,8 @@ def records(folder):
 @pytest.fixture(scope="module")
 def first_table(corpus):
     extra = {"sweep.domains.dvd.extra_path": "source.csv", "sweep.keep_models": True}
-    return changes_for(corpus, {"sweep.pairs": "books:dvd"} | extra)
+    cells = {"sweep.pairs": "books:dvd", "sweep.methods": ",".join(BUILT_IN)}
+    return changes_for(corpus, cells | extra)
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,12 @@ def test_daat_post_trains_and_then_starts_from_that_encoder(swept):
     untouched = weights(run_of(swept, "udapter"))["encoder"]["embeddings"]["words"]
     assert [np.array_equal(x[-1], untouched[-1]) for x in words] == [False, True]
     assert not (run_of(swept, "daat") / "checkpoints/prepare").exists()
+
+
+def test_dadee_plus_is_guarded_and_calibrated_without_being_asked(swept):
+    results = records(swept)["dadee_plus"]["results"]
+    assert [row["step"] for row in results["training"]["adapt"]["guard"]] == [0, 7]
+    assert results["calibration"]["tolerance"] == 0.05
 
 
 def test_dda_trains_on_its_pseudo_labels(swept):
@@ -197,6 +204,7 @@ def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
         ("table5", {"sweep.methods": "aad"}),
         ("options", {"sweep.pairs": "airline:kitchen", "sweep.methods": "all_three"}),
         ("ablation", {"sweep.pairs": "airline:kitchen", "sweep.methods": "none_last"}),
+        ("plus", {"sweep.pairs": "airline:kitchen", "sweep.methods": "plain_teacher"}),
     ],
 )
 def test_the_other_tables_run_to_the_end(corpus, tmp_path, table, changes):

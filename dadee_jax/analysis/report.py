@@ -97,7 +97,7 @@ def _exit_charts(results: dict[str, Any]) -> list[Chart]:
 
 def _distance(results: dict[str, Any]) -> str:
     series = {name: by_layer(values) for name, values in results["a_distance"].items()}
-    if results["training"]["adapt"]["steps"] == 0:
+    if results["training"]["adapt"]["chosen_step"] == 0:
         del series["adapted"]
     drawn = images([Chart("A-distance", "layer", "", series, from_zero=True)])
     meaning = "At 2 a linear classifier always tells the domains apart, and at 0 it cannot."

@@ -33,6 +33,10 @@ def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
     return float(num_layers / exit_layers.mean())
 
 
+def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
+    return np.bincount(predicted, minlength=num_classes) / len(predicted)
+
+
 def describe(
     predicted: np.ndarray,
     exit_layers: np.ndarray,
@@ -44,7 +48,7 @@ def describe(
     scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
     if labels is not None and (known := labels >= 0).any():
         scores = label_scores(predicted[known], labels[known], names)
-    shares = np.bincount(predicted, minlength=len(names)) / len(predicted)
+    shares = class_shares(predicted, len(names))
     return scores | {
         "speedup": layer_speedup(exit_layers, num_layers),
         "exits_per_layer": np.bincount(exit_layers - 1, minlength=num_layers).tolist(),

@@ -50,9 +50,11 @@ def verdict(results: dict[str, Any]) -> list[str]:
 def guard_verdict(adaptation: dict[str, Any]) -> str:
     step, rows = adaptation["chosen_step"], adaptation["guard"]
     kept = f"step {step:,} of {adaptation['steps']:,}" if step else "the unadapted model"
-    sound = sum(row["rejected_for"] is None for row in rows)
-    why = f"which agrees most with the mean of {sound} candidates" if sound > 1 else "the only one"
-    sentences = [f"The guard kept {kept}, {why} that passed its checks."]
+    unadapted, *sound = (row["agreement"] for row in rows if row["rejected_for"] is None)
+    why = "the only one that passed its checks"
+    if sound:
+        why = f"going by agreement: {unadapted:.1%} unadapted, and at best {max(sound):.1%} adapted"
+    sentences = [f"The guard kept {kept}, {why}."]
     for fault, wording in _FAULTS.items():
         if steps := [f"{row['step']:,}" for row in rows if row["rejected_for"] == fault]:
             sentences.append(

@@ -49,7 +49,7 @@ def calibrate_run(
     tokens = saved.text_encoder.encode(example.texts for example in texts.select(rows))
     enable_compile_cache()
     logits = all_logits(card.classifier(), devices.put_state(saved.params), tokens, devices)
-    rule, record = calibrate(softmax(logits), card.label_names, aims.tolerance, aims.speedup)
+    rule, record = calibrate(softmax(logits), card.label_names, aims)
     write_export(out, dataclasses.replace(saved, rule=rule), tokenizer_config, None, record)
     saved_as = f"The model, with threshold {rule.confidence:g}, is in {output}"
     return "\n\n".join([aligned(calibration_table(record)), calibration_verdict(record), saved_as])

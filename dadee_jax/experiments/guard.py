@@ -6,26 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dadee_jax.analysis.scores import paired_gain
+from dadee_jax.analysis.scores import class_shares, paired_gain
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.splits import spread
-from dadee_jax.data.tokens import Tokens
 from dadee_jax.inference.full_pass import all_logits, softmax
 from dadee_jax.methods.context import Context
+from dadee_jax.methods.teacher import corrected_logits
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.loop import Metrics, Task
 
 _MOST_TEXTS = 1000  # Of each domain, that a candidate is judged on.
 _MOST_DRIFT = 0.1
+_MOST_FORGOTTEN = 0.02  # A model that moves to the target may give up a little of the source.
+# The teacher is made from the unadapted model and shares its errors, which flatters that model.
+_HANDICAP = 0.01
 _PARTS = 4
 
 
 class Candidate(NamedTuple):
-    """One model's last layer."""
-
     step: int
-    right: np.ndarray  # On source validation.
-    probabilities: np.ndarray  # [unlabelled target texts, classes]
+    right: np.ndarray  # The last layer, on source validation.
+    on_validation: np.ndarray  # Logits [texts, layers, classes].
+    on_target: np.ndarray
 
 
 def snapshot_steps(task: Task) -> list[int]:
@@ -33,9 +35,8 @@ def snapshot_steps(task: Task) -> list[int]:
     return sorted({task.total_steps * part // _PARTS for part in range(_PARTS)} - {0})
 
 
-def with_snapshots(task: Task, keep: Callable[[int, Params], None]) -> Task:
+def with_snapshots(task: Task, wanted: list[int], keep: Callable[[int, Params], None]) -> Task:
     """A snapshot is written before its step's checkpoint, so a resume never lacks one."""
-    wanted = snapshot_steps(task)
 
     def step(state: Any, number: int) -> tuple[Any, Metrics]:
         state, metrics = task.step(state, number)
@@ -46,43 +47,60 @@ def with_snapshots(task: Task, keep: Callable[[int, Params], None]) -> Task:
     return dataclasses.replace(task, step=step)
 
 
-def examine(context: Context, validation: Labelled, step: int, params: Params) -> Candidate:
-    def last_layer(tokens: Tokens) -> np.ndarray:
-        sample = tokens.subset(spread(len(tokens), _MOST_TEXTS))
-        return all_logits(context.classifier, params, sample, context.devices)[:, -1]
+def sampled(context: Context) -> Context:
+    """With only the texts that candidates are judged on."""
+    whole, rows = context.validation, spread(len(context.validation.labels), _MOST_TEXTS)
+    return dataclasses.replace(
+        context,
+        validation=Labelled(whole.tokens.subset(rows), whole.labels[rows]),
+        target=context.target.subset(spread(len(context.target), _MOST_TEXTS)),
+    )
 
-    labels = validation.labels[spread(len(validation.labels), _MOST_TEXTS)]
-    right = last_layer(validation.tokens).argmax(-1) == labels
-    return Candidate(step, right, softmax(last_layer(context.target)))
+
+def examine(context: Context, step: int, params: Params) -> Candidate:
+    on_validation, on_target = (
+        all_logits(context.classifier, params, tokens, context.devices)
+        for tokens in (context.validation.tokens, context.target)
+    )
+    right = on_validation[:, -1].argmax(-1) == context.validation.labels
+    return Candidate(step, right, on_validation, on_target)
 
 
-def choose(candidates: Sequence[Candidate]) -> tuple[int, list[dict[str, Any]]]:
+def referee(context: Context, unadapted: Candidate) -> np.ndarray:
+    """The teacher's probabilities [target texts, classes]."""
+    return softmax(corrected_logits(context, unadapted.on_validation, unadapted.on_target))
+
+
+def choose(
+    candidates: Sequence[Candidate], teacher: np.ndarray
+) -> tuple[int, list[dict[str, Any]]]:
     """The chosen step, and each candidate's signals. The first is the unadapted model.
 
-    Of those that are not rejected, the one that agrees most with their mean wins (EnsV, Hu et
-    al., 2024). Ties go to the earlier, which has moved less.
+    Of those that are not rejected, the one that agrees most with the teacher wins. Ties go to the
+    earlier, which has moved less.
     """
-    rows = [_signals(candidates[0], candidate) for candidate in candidates]
-    sound = [x for x, row in zip(candidates, rows, strict=True) if row["rejected_for"] is None]
-    consensus = np.mean([x.probabilities for x in sound], axis=0).argmax(-1)
-    for candidate, row in zip(candidates, rows, strict=True):
-        row["agreement"] = float((candidate.probabilities.argmax(-1) == consensus).mean())
-    best = max((row for row in rows if not row["rejected_for"]), key=lambda row: row["agreement"])
+    rows = [_signals(candidates[0], candidate, teacher) for candidate in candidates]
+    sound = [row for row in rows if row["rejected_for"] is None]
+    best = max(sound, key=lambda row: row["agreement"] - _HANDICAP * (row is rows[0]))
     return best["step"], rows
 
 
-def _signals(unadapted: Candidate, candidate: Candidate) -> dict[str, Any]:
-    # From the unadapted model's own shares, since the target's true ones may be anything.
-    drift = float(np.abs(_shares(candidate) - _shares(unadapted)).sum() / 2)
-    forgot = paired_gain(unadapted.right, candidate.right)["high"] < 0
+def _signals(unadapted: Candidate, candidate: Candidate, teacher: np.ndarray) -> dict[str, Any]:
+    answers, drift = candidate.on_target[:, -1].argmax(-1), _drift(candidate, teacher)
+    forgot = paired_gain(unadapted.right, candidate.right)["high"] < -_MOST_FORGOTTEN
+    drifted = drift > max(_MOST_DRIFT, _drift(unadapted, teacher))
     return {
         "step": candidate.step,
         "validation_accuracy": float(candidate.right.mean()),
         "drift": drift,
-        "rejected_for": "forgetting" if forgot else "drift" if drift > _MOST_DRIFT else None,
+        "agreement": float(teacher[np.arange(len(answers)), answers].mean()),
+        "rejected_for": "forgetting" if forgot else "drift" if drifted else None,
     }
 
 
-def _shares(candidate: Candidate) -> np.ndarray:
-    texts, classes = candidate.probabilities.shape
-    return np.bincount(candidate.probabilities.argmax(-1), minlength=classes) / texts
+def _drift(candidate: Candidate, teacher: np.ndarray) -> float:
+    """From the teacher's shares, since the target's true ones may be anything."""
+    ours, theirs = (
+        class_shares(x.argmax(-1), teacher.shape[1]) for x in (candidate.on_target[:, -1], teacher)
+    )
+    return float(np.abs(ours - theirs).sum() / 2)

@@ -15,7 +15,7 @@ from dadee_jax.experiments.stages import Stages
 from dadee_jax.experiments.workdir import Intent, claimed, stages_from
 from dadee_jax.inference.calibration import texts_needed
 from dadee_jax.inference.compile_cache import enable_compile_cache
-from dadee_jax.methods.registry import blueprint, method_options, resolved_config
+from dadee_jax.methods.registry import blueprint, resolved_config, with_method_defaults
 from dadee_jax.settings import Settings, validate
 from dadee_jax.training import tensorboard
 from dadee_jax.training.devices import Devices
@@ -42,7 +42,7 @@ def _opened(
     settings: Settings, folder: RunFolder, restart_from: str | None
 ) -> Iterator[Stages | None]:
     """Checks everything and locks the folder. None: the run is already finished."""
-    method_options(settings)
+    settings = with_method_defaults(settings)
     if settings.log.tensorboard:
         tensorboard.check_installed()
     redone = stages_from(restart_from, STAGES)

@@ -59,7 +59,6 @@ class Stages:
                 for name, part in corpus.parts().items()
             }
         validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
-        self._validation = validation
         _log.info(
             "Cut to %d tokens: %.0f%% of the source texts and %.0f%% of the target texts.",
             settings.model.max_length,
@@ -74,6 +73,7 @@ class Stages:
             devices=devices,
             source=Labelled(self._tokens["source_train"], corpus.source_train.labels),
             target=self._tokens["target_train"],
+            validation=validation,
             validate=partial(evaluation.validation_scores, self._card, devices, validation),
             mask_id=backbone.mask_id,
         )
@@ -100,14 +100,15 @@ class Stages:
             on_leader(storage.remove, self._folder.progress("source"))
 
     @property
-    def _adapts(self) -> bool:
-        steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
-        return steps > 0 and self._method.adaptation_task is not None
+    def _is_adapted(self) -> bool:
+        """Not if there was nothing to do, or if the guard kept the source model."""
+        return bool(self._work.manifest["stages"]["adapt"]["chosen_step"])
 
     def _adapt(self) -> None:
         if self._work.is_finished("adapt"):
             return
-        if not self._adapts or (make_task := self._method.adaptation_task) is None:
+        steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
+        if steps == 0 or (make_task := self._method.adaptation_task) is None:
             self._keep("adapt", self._weights("source"), _UNTRAINED)
             return
         start = self._prepare()
@@ -152,7 +153,7 @@ class Stages:
         aims = self._settings.exit
         if aims.calibrates:
             unlabelled = self._pass(stage, "target_calibration").probabilities
-            return calibrate(unlabelled, self._card.label_names, aims.tolerance, aims.speedup)
+            return calibrate(unlabelled, self._card.label_names, aims)
 
         def best(rules: Sequence[StoredRule]) -> StoredRule:
             scored = self._on_validation(stage, rules)
@@ -218,7 +219,7 @@ class Stages:
             return distance.by_layer(*(self._pass(stage, part).features for part in parts))
 
         unadapted = of("source")
-        return {"unadapted": unadapted, "adapted": of("adapt") if self._adapts else unadapted}
+        return {"unadapted": unadapted, "adapted": of("adapt") if self._is_adapted else unadapted}
 
     def _examples(self, answers: Answers) -> dict[str, Rows]:
         picks, test = pick_examples(answers), self._corpus.target_test
@@ -234,7 +235,7 @@ class Stages:
         }
 
     def _pass(self, stage: str, part: str) -> Pass:
-        key = stage if self._adapts else "source", part
+        key = stage if self._is_adapted else "source", part
         if key not in self._passes:
             classifier, tokens = self._card.classifier(), self._tokens[part]
             self._passes[key] = Pass(classifier, self._model(stage), tokens, self._devices)
@@ -242,7 +243,7 @@ class Stages:
 
     def _model(self, stage: str) -> Params:
         """Kept in memory, so it is only for after training."""
-        stage = stage if self._adapts else "source"
+        stage = stage if self._is_adapted else "source"
         if stage not in self._models:
             self._models[stage] = self._weights(stage)
         return self._models[stage]
@@ -255,19 +256,21 @@ class Stages:
 
     def _train_guarded(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
         """The candidates wait on disk, so that memory holds no more of them than the last."""
-        paths = {step: self._folder.candidates / str(step) for step in guard.snapshot_steps(task)}
-        task = guard.with_snapshots(task, lambda step, params: save_weights(paths[step], params))
-        last, summary = self._train(stage, task)
+        wanted = [] if self._method.anneals else guard.snapshot_steps(task)
+        paths = {step: self._folder.candidates / str(step) for step in wanted}
+        task = guard.with_snapshots(task, wanted, lambda step, x: save_weights(paths[step], x))
+        result, summary = self._train(stage, task)
 
         def weights(step: int) -> Params:
-            if step == summary["steps"]:
-                return last
+            if step == summary["chosen_step"]:
+                return result
             return load_weights(paths[step], self._devices) if step else self._weights("source")
 
-        examine = partial(guard.examine, self._context, self._validation)
-        chosen, signals = guard.choose(
-            [examine(step, weights(step)) for step in (0, *paths, summary["steps"])]
-        )
+        # A method with patience may stop early, and its result is its best epoch.
+        steps = sorted({0, summary["chosen_step"], *(x for x in paths if x <= summary["steps"])})
+        sample = guard.sampled(self._context)
+        candidates = [guard.examine(sample, step, weights(step)) for step in steps]
+        chosen, signals = guard.choose(candidates, guard.referee(sample, candidates[0]))
         return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
 
     def _keep(self, stage: str, weights: Params, summary: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from dadee_jax.inference.rules import FULL_DEPTH, Threshold, answers_under
+from dadee_jax.settings import ExitSettings
 
 RISK = 0.05  # Of drawing texts on which the tolerance seems to hold, though it does not.
 # From the strictest to the loosest. The guarantee needs this list to be fixed before any data.
@@ -40,22 +41,37 @@ def within_tolerance(changed: np.ndarray, tolerance: float) -> Threshold:
     return chosen
 
 
-def within_budget(probabilities: np.ndarray, speedup: float) -> Threshold:
-    """The strictest candidate that is fast enough. The loosest leaves at the first layer."""
+def within_budget(probabilities: np.ndarray, layers: float) -> Threshold:
+    """The strictest candidate whose mean exit is that early. The loosest always leaves at once."""
     rules = [FULL_DEPTH, *map(Threshold, CANDIDATES)]
-    allowed = probabilities.shape[1] / speedup
-    return next(rule for rule in rules if answers_under(rule, probabilities)[1].mean() <= allowed)
+    return next(rule for rule in rules if _mean_exit(rule, probabilities) <= layers)
+
+
+def with_reserve(probabilities: np.ndarray, loosest: Threshold, saving_kept: float) -> Threshold:
+    """The strictest candidate that skips that share of the layers which `loosest` skips.
+
+    The last layers to be saved cost most of the changed answers. Every candidate before `loosest`
+    has passed its test too, so the guarantee holds.
+    """
+    if saving_kept == 1:
+        return loosest
+    fewest = _mean_exit(loosest, probabilities)
+    given_back = (1 - saving_kept) * (probabilities.shape[1] - fewest)
+    return within_budget(probabilities, fewest + given_back)
 
 
 def calibrate(
-    probabilities: np.ndarray, names: Sequence[str], tolerance: float | None, speedup: float | None
+    probabilities: np.ndarray, names: Sequence[str], aims: ExitSettings
 ) -> tuple[Threshold, dict[str, Any]]:
     """The rule for either aim, and what it does to a full pass [texts, layers, classes]."""
+    tolerance, speedup = aims.tolerance, aims.speedup
     if tolerance is not None:
         rule = within_tolerance(changes(probabilities), tolerance)
+        if aims.saving_kept is not None:
+            rule = with_reserve(probabilities, rule, aims.saving_kept)
     else:
         assert speedup is not None
-        rule = within_budget(probabilities, speedup)
+        rule = within_budget(probabilities, probabilities.shape[1] / speedup)
     (answers, exits), full = answers_under(rule, probabilities), probabilities[:, -1].argmax(-1)
     changed = answers != full
     return rule, {
@@ -73,3 +89,7 @@ def calibrate(
             for index, name in enumerate(names)
         },
     }
+
+
+def _mean_exit(rule: Threshold, probabilities: np.ndarray) -> float:
+    return float(answers_under(rule, probabilities)[1].mean())

@@ -33,6 +33,7 @@ class Context:
     devices: Devices
     source: Labelled
     target: Tokens
+    validation: Labelled  # Of the source.
     validate: Callable[[Params], Metrics]  # Scores on source validation.
     mask_id: int | None = None
 

@@ -27,7 +27,8 @@ class Notes(NamedTuple):
     """What a method remembers of each target text. It is saved with the state."""
 
     first: np.ndarray  # [target texts, ...]
-    renew: Callable[[Params, int], np.ndarray | None]  # From the model, before a step. None: keep.
+    # From the model, before a step. None: keep.
+    renew: Callable[[Params, int], np.ndarray | None] = lambda model, step: None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Objective:
     init_own: Callable[[Array], Any] | None = None
     notes: Notes | None = None
     reads_target: bool = True
+    rate_factor: Callable[[Any], Array] | None = None  # On every rate, by the step.
 
 
 class JointBatch(NamedTuple):
@@ -155,10 +157,13 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
 
 def _optimizer(objective: Objective, params: Params) -> optax.GradientTransformation:
     """Adam at each weight's rate. A frozen weight has no state."""
-    rates = _map_rates(lambda rate, _: rate, objective, params)
+    rates, factor = _map_rates(lambda rate, _: rate, objective, params), objective.rate_factor
+
+    def adam(rate: float) -> optax.GradientTransformation:
+        return optax.adam(rate if factor is None else lambda step: rate * factor(step))
+
     by_rate = {
-        _group(rate): optax.adam(rate) if rate else optax.set_to_zero()
-        for rate in jax.tree.leaves(rates)
+        _group(rate): adam(rate) if rate else optax.set_to_zero() for rate in jax.tree.leaves(rates)
     }
     return optax.partition(by_rate, jax.tree.map(_group, rates))
 

@@ -29,6 +29,14 @@ class Blueprint(NamedTuple):
 ONE_EXIT = Blueprint(early_exits=False)
 
 
+class Defaults(NamedTuple):
+    """For the config keys of these names, where they are unset."""
+
+    guard: bool = False
+    tolerance: float | None = None
+    saving_kept: float = 1.0
+
+
 class RuleEvidence(NamedTuple):
     """What may choose an exit rule."""
 
@@ -48,3 +56,5 @@ class Method:
     adaptation_task: Callable[[Context, Params, Any], Task] | None = None
     choose_rule: Callable[[RuleEvidence, Any], StoredRule] | None = None  # None: section 4.3.
     needs_mask_token: bool = False
+    defaults: Callable[[Any], Defaults] = lambda options: Defaults()
+    anneals: bool = False  # If so, only the last step of adaptation is a finished model.

@@ -5,7 +5,19 @@ import re
 from typing import Any
 
 from dadee_jax.errors import InputError
-from dadee_jax.methods import aad, ceebert, custom, daat, dadee, dann, dda, iatn, pabee, udapter
+from dadee_jax.methods import (
+    aad,
+    ceebert,
+    custom,
+    daat,
+    dadee,
+    dadee_plus,
+    dann,
+    dda,
+    iatn,
+    pabee,
+    udapter,
+)
 from dadee_jax.methods.method import ONE_EXIT, Blueprint, Method, NoOptions
 from dadee_jax.schema import build, check_declaration, suggest
 from dadee_jax.settings import Settings
@@ -21,7 +33,10 @@ BUILT_IN = {
     "ceebert": ceebert.METHOD,
     "dda": dda.METHOD,
     "dadee": dadee.METHOD,
+    "dadee_plus": dadee_plus.METHOD,
 }
+# A user's method may be older than ours of the same name, and must keep working.
+_RESERVED = BUILT_IN.keys() - {"dadee_plus"}
 _registered: dict[str, Method] = {}
 
 
@@ -39,7 +54,7 @@ def register_method(
     frozen dataclass, filled from `method_options`. With "labels", `init(key, layers, size)` may
     give parameters of the method's own. docs/baselines.md has examples.
     """
-    if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or name in BUILT_IN:
+    if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or name in _RESERVED:
         raise InputError(
             f"A new method needs a name of letters, digits and _ of its own: {name!r}."
         )
@@ -75,7 +90,19 @@ def blueprint(settings: Settings) -> Blueprint:
     return find_method(settings.method).blueprint(method_options(settings))
 
 
+def with_method_defaults(settings: Settings) -> Settings:
+    adapt, aims = settings.adapt, settings.exit
+    usual = find_method(settings.method).defaults(method_options(settings))
+    if adapt.guard is None:
+        adapt = dataclasses.replace(adapt, guard=usual.guard)
+    if not aims.calibrates:
+        aims = dataclasses.replace(aims, tolerance=usual.tolerance)
+    if aims.saving_kept is None:
+        aims = dataclasses.replace(aims, saving_kept=usual.saving_kept)
+    return dataclasses.replace(settings, adapt=adapt, exit=aims)
+
+
 def resolved_config(settings: Settings) -> dict[str, Any]:
     """Every key with its value, the method's defaults too: what config.json holds."""
     options = dataclasses.asdict(method_options(settings))
-    return dataclasses.asdict(settings) | {"method_options": options}
+    return dataclasses.asdict(with_method_defaults(settings)) | {"method_options": options}

@@ -55,7 +55,7 @@ class Scorer:
 
     def score(self, cell: Cell, corpus: Corpus, folder: RunFolder) -> Record:
         saved = read_saved(folder, (), "adapt")
-        adapted = storage.read_json(folder.results)["training"]["adapt"]["steps"] > 0
+        adapted = storage.read_json(folder.results)["training"]["adapt"]["chosen_step"] > 0
         source = read_saved(folder, (), "source").params if adapted else saved.params
         classifier, devices = saved.card.classifier(), Devices.local()
 

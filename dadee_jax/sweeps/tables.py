@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from dadee_jax.analysis.scores import paired_gain
+from dadee_jax.methods.registry import with_method_defaults
 from dadee_jax.settings import Settings
 from dadee_jax.sweeps.plan import Cell, Row, Sweep
 from dadee_jax.sweeps.records import Record, unpack_bits
@@ -124,6 +125,7 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
             (x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in (s.train, s.adapt)
         )
         model = s.model.max_length, s.model.pooling, s.model.truncation
+        s = with_method_defaults(s)
         return *schedules, *model, s.train.exit_learning_rate, s.adapt.guard, s.exit
 
     backbone = settings.model.name.rpartition("/")[2]

@@ -1,0 +1,104 @@
+"""The unadapted model's answers on target text, corrected without target labels or training.
+
+`dadee_plus` learns from this teacher, and the guard judges checkpoints by it.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.methods.context import Context
+
+_SHARE_ROUNDS = 3  # Running to convergence would magnify whatever bias is left.
+_MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
+
+
+def corrected_logits(
+    context: Context, on_validation: np.ndarray, on_target: np.ndarray
+) -> np.ndarray:
+    """[target texts, classes], from the unadapted model's logits [texts, layers, classes]."""
+    validation, target = (
+        deep_logits(x, context.classifier.early_exits) for x in (on_validation, on_target)
+    )
+    labels = context.validation.labels
+    counts = np.maximum(np.bincount(labels, minlength=target.shape[1]), 1)
+    # Then every class is to count the same however rare it is, so shares play no part.
+    balanced = context.settings.train.class_weights == "balanced"
+    weights = counts.mean() / counts[labels] if balanced else np.ones(len(labels))
+    scale, biases = fit_calibration(validation, labels, weights)
+    logits = with_word_evidence(scale * target + biases, context.target)
+    return logits if balanced else with_target_shares(logits, counts / counts.sum())
+
+
+def deep_logits(logits: np.ndarray, early_exits: bool) -> np.ndarray:
+    """From [texts, layers, classes], the mean of the deeper half of the trained exits."""
+    return logits[:, logits.shape[1] // 2 if early_exits else -1 :].mean(1, dtype=np.float64)
+
+
+def fit_calibration(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The scale and the class biases under which the labels are most likely.
+
+    A standard normal prior on the changes keeps them finite when every text is right.
+    """
+    truth = np.eye(logits.shape[1])[labels]
+
+    def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(changes[0]) * logits
+        log_p = special.log_softmax(scaled + changes[1:], axis=1)
+        errors = weights[:, None] * (np.exp(log_p) - truth)
+        gradient = np.r_[(errors * scaled).sum(), errors.sum(0)] + changes
+        return -weights @ (truth * log_p).sum(1) + changes @ changes / 2, gradient
+
+    changes = optimize.minimize(loss, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").x
+    return float(np.exp(changes[0])), changes[1:]
+
+
+def with_word_evidence(logits: np.ndarray, tokens: Tokens) -> np.ndarray:
+    """Adds what the answers to the other texts say of each text's words.
+
+    Words that only the target uses then count. Each class keeps its mean logit and all keep
+    their spread, so that the model is no more biased or confident than before.
+    """
+    mean = logits.mean(0)
+    centred = logits - mean - (logits - mean).mean(1, keepdims=True)
+    evidence, groups = np.empty_like(centred), -(-len(tokens) // _MOST_NEIGHBOURS)
+    for first in range(groups):  # Interleaved, since files are often sorted by class.
+        rows = np.arange(first, len(tokens), groups)
+        evidence[rows] = left_out_predictions(_similarities(tokens.subset(rows)), centred[rows])
+    both = centred + evidence - evidence.mean(0)
+    return mean + both * centred.std() / max(both.std(), 1e-12)
+
+
+def left_out_predictions(similarities: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, kernel ridge regression on all the others, in closed form."""
+    inverse = np.linalg.inv(similarities + np.eye(len(values)))
+    return values - inverse @ values / inverse.diagonal()[:, None]
+
+
+def with_target_shares(logits: np.ndarray, source_shares: np.ndarray) -> np.ndarray:
+    """Moves from the source's class shares towards the target's (Saerens et al., 2002)."""
+    shifted = logits
+    for _ in range(_SHARE_ROUNDS):
+        log_totals = special.logsumexp(special.log_softmax(shifted, axis=1), axis=0)
+        shifted = logits + log_totals - np.log(len(logits) * source_shares)
+    return shifted
+
+
+def _similarities(tokens: Tokens) -> np.ndarray:
+    """The cosines of the texts' TF-IDF vectors, over tokens and pairs of tokens."""
+    from sklearn.feature_extraction.text import TfidfVectorizer  # Slow to import.
+
+    def terms(ids: np.ndarray) -> list[Any]:
+        return [*((x,) for x in ids.tolist()), *itertools.pairwise(ids.tolist())]
+
+    texts = [tokens[index] for index in range(len(tokens))]
+    try:
+        vectors = TfidfVectorizer(analyzer=terms, sublinear_tf=True, min_df=2).fit_transform(texts)
+    except ValueError:  # No term occurs in two texts.
+        return np.zeros((len(texts), len(texts)))
+    return np.asarray((vectors @ vectors.T).toarray())

@@ -1,0 +1,144 @@
+"""The teacher and the student. test_sweeps.py runs the method from start to end."""
+
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from dadee_jax.data.batches import Labelled
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.methods import dadee_plus, teacher
+from dadee_jax.methods.context import Context
+from dadee_jax.methods.objective import Outputs
+from dadee_jax.methods.registry import resolved_config
+from dadee_jax.settings import AdaptSettings, Settings, TrainSettings, validate
+from dadee_jax.training.devices import Devices
+from tests.helpers import tiny_model, toy_rows
+
+
+def table(ids):
+    texts, length = ids.shape
+    lengths = np.full(texts, length)
+    return Tokens(ids.ravel(), length * np.arange(texts), lengths, lengths, lengths < 0)
+
+
+def drawn(count, positive, seed=0):
+    """Labels, and the logits that are exact when the classes are equally common."""
+    draw = np.random.default_rng(seed)
+    labels = (draw.random(count) < positive).astype(int)
+    margin = 2 * (2 * labels - 1 + draw.normal(size=count))
+    return labels, np.stack([-margin / 2, margin / 2], 1)
+
+
+def test_calibration_undoes_a_known_scale_and_bias():
+    labels, logits = drawn(20_000, 0.5)
+    scale, biases = teacher.fit_calibration((logits - [0, 1]) / 3, labels, np.ones(len(labels)))
+    assert (scale, biases[1] - biases[0]) == pytest.approx((3, 1), abs=0.1)
+
+
+def test_calibration_stays_finite_when_every_text_is_right():
+    scale, biases = teacher.fit_calibration(np.eye(3), np.arange(3), np.ones(3))
+    assert 1 < scale < 3 and biases == pytest.approx(0, abs=1e-4)
+
+
+def test_left_out_predictions_are_scikit_learns():
+    vectors, values = np.random.default_rng(0).normal(size=(2, 12, 3))
+    expected = cross_val_predict(KernelRidge(alpha=1), vectors, values, cv=LeaveOneOut())
+    np.testing.assert_allclose(teacher.left_out_predictions(vectors @ vectors.T, values), expected)
+
+
+@pytest.mark.parametrize("group", [3000, 250])
+def test_words_that_the_model_ignores_mend_its_answers_and_add_no_bias(monkeypatch, group):
+    monkeypatch.setattr(teacher, "_MOST_NEIGHBOURS", group)
+    labels, logits = drawn(600, 0.5)
+    words = np.random.default_rng(1).integers(20, size=(600, 6)) + 15 * labels[:, None]
+    mended = teacher.with_word_evidence(logits, table(words))
+    assert (mended.argmax(1) == labels).mean() > (logits.argmax(1) == labels).mean() + 0.05
+    np.testing.assert_allclose([mended.mean(0), mended.std(0)], [logits.mean(0), logits.std(0)])
+
+
+@pytest.mark.parametrize("texts", [1, 5])
+def test_texts_with_no_word_in_common_keep_their_logits(texts):
+    logits, words = drawn(texts, 0.5)[1], np.arange(2 * texts).reshape(texts, 2)
+    np.testing.assert_allclose(teacher.with_word_evidence(logits, table(words)), logits, atol=1e-9)
+
+
+@pytest.mark.parametrize("positive", [0.1, 0.5, 0.8])
+def test_the_shares_move_most_of_the_way_to_the_targets(positive):
+    logits = drawn(20_000, positive)[1]
+    shift = np.diff(teacher.with_target_shares(logits, np.array([0.5, 0.5])) - logits)
+    assert np.ptp(shift) < 1e-9 and expit(shift[0, 0]) == pytest.approx(positive, abs=0.05)
+
+
+@pytest.mark.parametrize(("weights", "low", "high"), [("none", 0.7, 0.8), ("balanced", 0.47, 0.53)])
+def test_the_teacher_leaves_the_sources_shares_for_the_targets_or_even_ones(weights, low, high):
+    (labels, validation), target = drawn(8000, 0.3), drawn(2000, 0.8, seed=1)[1]
+    context = SimpleNamespace(
+        classifier=SimpleNamespace(early_exits=True),
+        settings=Settings(train=TrainSettings(class_weights=weights)),
+        validation=Labelled(None, labels),
+        target=table(np.arange(2000)[:, None]),
+    )
+    # The shallow half is wrong, and the deep half biased.
+    exits = (np.stack([-x, x + np.array([1, 0])], 1) for x in (validation, target))
+    shift = np.diff(teacher.corrected_logits(context, *exits) - target)
+    assert low < expit(shift.mean()) < high
+
+
+def test_every_exit_learns_the_teacher_and_the_labels_alike():
+    draw = np.random.default_rng(0)
+    (source, target), taught = draw.normal(size=(2, 3, 4, 2)), draw.dirichlet([1, 1], 4)
+    labels = np.array([0, 1, 1, 0])
+    outputs = Outputs(None, None, source, target, labels, 0, np.full(4, 0.25), None, taught)
+    terms = dadee_plus.terms(dadee_plus.Options(source_weight=2), outputs)
+    on_source = -np.log(softmax(source, -1))[:, np.arange(4), labels].mean()
+    on_target = -(taught * np.log(softmax(target, -1))).sum(-1).mean()
+    assert [*terms.values()] == pytest.approx([2 * on_source, on_target], rel=1e-5)
+
+
+def test_the_rates_rise_for_a_tenth_of_the_steps_and_then_fall():
+    factors = dadee_plus.rise_and_fall(100, np.array([0, 9, 55, 99]))
+    np.testing.assert_allclose(factors, [0.1, 1, 0.5, 1 / 90], rtol=1e-6)
+    assert dadee_plus.rise_and_fall(1, np.array(0)) == 1
+
+
+def test_a_first_step_moves_each_part_by_its_own_rate():
+    """Adam's first update of a weight is its rate."""
+    classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)
+    tokens = encoder.encode(text for text, _ in toy_rows(8, "it is a", 0))
+    labelled, devices = Labelled(tokens, np.arange(8) % 2), Devices.local()
+    settings = Settings(adapt=AdaptSettings(epochs=40, batch_size=8, learning_rate=1e-4))
+    context = Context(settings, classifier, devices, labelled, tokens, labelled, dict)
+    task = dadee_plus.adaptation_task(context, devices.put_state(params), dadee_plus.Options())
+    state = task.step(task.start(), 0)[0]
+    moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), task.weights(state), params)
+    embeddings, head = moved["encoder"]["embeddings"], moved["exits"]["layers_0"]
+    found = embeddings["positions"], head["kernel"], embeddings["words"]
+    assert found == pytest.approx(np.array([5, 100, 200]) * 1e-4 / 4, rel=0.01)
+    plain = dadee_plus.lessons(context, params, dadee_plus.Options(teacher="plain"))
+    assert not np.allclose(state["notes"], plain, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, (True, 0.05, 0.9)),
+        ({"method": "dadee"}, (False, None, 1)),
+        ({"exit": {"speedup": 2}}, (True, None, 0.9)),
+        ({"method_options": {"calibrates": False}}, (True, None, 0.9)),
+        (
+            {"adapt": {"guard": False}, "exit": {"tolerance": 0.1, "saving_kept": 1}},
+            (False, 0.1, 1),
+        ),
+    ],
+)
+def test_the_methods_defaults_give_way_to_the_users_settings(changes, expected):
+    paths = {"source": {"path": "a"}, "target": {"path": "b"}}
+    config = resolved_config(validate(paths | {"method": "dadee_plus"} | changes))
+    aims = config["exit"]
+    assert (config["adapt"]["guard"], aims["tolerance"], aims["saving_kept"]) == expected
+    assert resolved_config(validate(config)) == config
