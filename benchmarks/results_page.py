@@ -24,6 +24,11 @@ DEVELOPMENT = {"seeds": "0", "scored_on": "held_out,extra"}
 SWEEPS = {
     "options": ("options,cpu", DEVELOPMENT),
     "ablation": ("ablation,cpu", DEVELOPMENT),
+    "plus": ("plus,cpu", DEVELOPMENT),
+    "plus on the standard four": (
+        "table1,cpu",
+        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"},
+    ),
     "standard four": (
         "table1,cpu",
         {"pairs": FOUR, "methods": "source_only,dadee", "seeds": "0,1,2"},
@@ -107,6 +112,15 @@ def guard_block() -> str:
     return markdown_table(rows)
 
 
+def teacher_block() -> str:
+    rows = []
+    for path in sorted((RESULTS / "teacher").glob("*.json")):
+        for target, steps in json.loads(path.read_text()).items():
+            figures = {step: f"{100 * accuracy:.1f}" for step, accuracy in steps.items()}
+            rows.append({"Pair": path.stem.replace("-", "→"), "Target": target, **figures})
+    return markdown_table([[*rows[0]], *([*row.values()] for row in rows)])
+
+
 def tolerance_block() -> str:
     trials = json.loads((RESULTS / "tolerance.json").read_text())["trials"]
     header = ["Texts in a set", "Sets over 5%", "% changed", "Speed-up in layers", "Accuracy"]
@@ -134,6 +148,7 @@ def rebuilt_page(records: dict[str, Record]) -> str:
     blocks |= {
         "coverage": coverage_block(records),
         "guard": guard_block(),
+        "teacher": teacher_block(),
         "tolerance": tolerance_block(),
     }
     marked = re.compile(r"<!-- built: (.+?) -->.*?<!-- end -->", re.DOTALL)

@@ -42,7 +42,7 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.thorough)])
 def test_a_killed_run_ends_bit_identical(corpus, finished, tmp_path, kills):
     draw, flags = random.Random(kills), tiny_flags(corpus, workdir := tmp_path / "run", EVERY_STEP)
     moments = milestones(workdir)

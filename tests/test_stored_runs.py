@@ -11,7 +11,7 @@ from tests.helpers import REFERENCE
 from tests.reference import store_runs
 
 
-@pytest.mark.parametrize("name", ["udapter", "iatn", "pabee", "dadee", "hierarchy"])
+@pytest.mark.parametrize("name", [*store_runs.CLASSIFIERS, "hierarchy"])
 def test_a_stored_run_answers_as_it_did_and_is_known_as_finished(name, tmp_path, monkeypatch):
     stored = REFERENCE / f"run-v2-{name}.zip"
     expected = json.loads(stored.with_suffix(".json").read_text())

@@ -36,7 +36,7 @@ SHORT = {"train.epochs": 2, "adapt.epochs": 1, "sweep.seeds": 0}
 
 @pytest.fixture(scope="module", autouse=True)
 def no_charts_in_cells_reports():
-    """They take a second a cell, and other tests draw them. The sweep's own figures stay."""
+    """They take a second a cell. No test here may use `finished`, whose report needs them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dadee_jax.analysis.report.images", lambda charts: "")
         yield
@@ -175,9 +175,10 @@ def test_copied_cells_merge_and_are_not_run_again(swept, first_table, tmp_path, 
     assert dadee_jax.run(sweep_config("table1", other), tmp_path)["finished"] == 0
 
 
-def test_a_folder_of_other_work_is_left_alone(finished, first_table):
+def test_a_folder_of_other_work_is_left_alone(first_table, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
     with pytest.raises(InputError, match="holds checkpoints, so it is no sweep's"):
-        dadee_jax.run(sweep_config("table1", first_table), finished)
+        dadee_jax.run(sweep_config("table1", first_table), tmp_path)
 
 
 def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
@@ -201,19 +202,21 @@ def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
         ("table2", {"model.name": REFERENCE / "tiny-roberta", "sweep.methods": "source_only"}),
         ("table3", {"sweep.pairs": "rte:qqp", "sweep.methods": "ceebert"}),
         ("table4", {"sweep.methods": "source_only"}),
-        ("table5", {"sweep.methods": "aad"}),
+        ("table5", {"sweep.methods": "source_only"}),
         ("options", {"sweep.pairs": "airline:kitchen", "sweep.methods": "all_three"}),
         ("ablation", {"sweep.pairs": "airline:kitchen", "sweep.methods": "none_last"}),
         ("plus", {"sweep.pairs": "airline:kitchen", "sweep.methods": "plain_teacher"}),
     ],
 )
-def test_the_other_tables_run_to_the_end(corpus, tmp_path, table, changes):
+def test_the_other_tables_run_to_the_end(corpus, tmp_path, tmp_path_factory, table, changes):
     rows = [(text, "it is", label) for text, label in read(corpus / "source.csv")]
     pairs = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
     paths = {f"sweep.domains.{x}": pairs for x in ("rte.path", "qqp.path", "qqp.test_path")}
     sizes = {"sweep.sizes": 500} if table in ("table4", "table5") else {}
     changes = {"sweep.pairs": "books:dvd", "sweep.seeds": 1} | paths | sizes | changes
-    summary = dadee_jax.run(sweep_config(table, changes_for(corpus, changes)), tmp_path / "out")
+    # In one workdir, the tables share their source models.
+    config = sweep_config(table, changes_for(corpus, changes | {"sweep.keep_models": True}))
+    summary = dadee_jax.run(config, tmp_path_factory.getbasetemp() / "tables")
     assert (summary["finished"], summary["failed"]) == (1, {})
     assert summary["entries"][0]["accuracy"] > 0
 

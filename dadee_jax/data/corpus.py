@@ -188,7 +188,8 @@ def _split_calibration(
     if len(train) == 0 or len(held_out) == 0:
         raise InputError(
             f"{texts.name} has too few texts of its own to keep some for calibration. "
-            "Add texts that are not in the source, or unset exit.tolerance and exit.speedup."
+            "Add texts that are not in the source, or unset exit.tolerance and exit.speedup "
+            "(with dadee_plus, also set method_options.calibrates=false)."
         )
     return Part(texts, target.rows[train]), Part(texts, target.rows[held_out])
 

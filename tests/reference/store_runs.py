@@ -19,6 +19,7 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
     "iatn": {},
     "pabee": {},
     "dadee": {"exit.speedup": 1.5},
+    "dadee_plus": {"adapt.learning_rate": 2e-4, "exit.tolerance": 0.3},
 }
 
 
