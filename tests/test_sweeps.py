@@ -301,6 +301,11 @@ def test_one_pair_is_one_table_and_several_have_one_for_each_measure():
     assert last_rows == [["y", "50.0 ± 1.0", ours], ["y", gain], ["y", "1.00", "2.00"]]
 
 
+def test_gains_are_said_to_be_over_dadee_when_it_comes_first():
+    figures = [tables.Entry("held_out", "a→b", method, 1) for method in (tables.FINAL, "dadee")]
+    assert [*dict(outputs.shown_tables(figures, 1))] == ["Accuracy on a→b, and the gain over dadee"]
+
+
 def test_names_stay_text_in_every_table():
     name = "=a|b_&<i>"
     figures = [tables.Entry("held_out", "x→y", name, 1, 50.0)]

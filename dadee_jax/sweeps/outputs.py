@@ -14,7 +14,7 @@ from dadee_jax.analysis.summary import aligned
 from dadee_jax.sweeps.figures import Columns, pair_figures
 from dadee_jax.sweeps.plan import Cell, Row, Sweep
 from dadee_jax.sweeps.records import Record
-from dadee_jax.sweeps.tables import Entry, entries
+from dadee_jax.sweeps.tables import FINAL, Entry, entries
 
 OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
 _SETS = {
@@ -83,7 +83,7 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
     measures = []
     for name, part in sets.items():
-        texts, first = _SETS[name], part[0].method
+        texts, first = _SETS[name], _baseline(part)
         measures.append(_Measure(f"Accuracy on {texts}", texts, part, partial(_accuracy, seeds)))
         if any(e.gain is not None for e in part):
             others = [e for e in part if e.method != first]
@@ -96,8 +96,13 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
         return
     columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
     rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
-    title = f"Accuracy on {figures[0].pair}, and the gain over {figures[0].method}"
+    title = f"Accuracy on {figures[0].pair}, and the gain over {_baseline(figures)}"
     yield title, [["method", *(x.heading for x in measures)], *rows]
+
+
+def _baseline(figures: Sequence[Entry]) -> str:
+    """The first method. `FINAL` stands before `dadee`, and is no method."""
+    return next(e.method for e in figures if e.method != FINAL)
 
 
 def _accuracy(seeds: int, e: Entry) -> str:
