@@ -37,14 +37,21 @@ def assert_same_run(workdir, reference, devices):
     jax.tree.map_with_path(compare, weights(workdir), weights(reference))
 
 
-@pytest.mark.parametrize("sharded", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("sharded", [False, True])
 def test_four_devices(corpus, finished, tmp_path, sharded):
     flags = tiny_flags(corpus, tmp_path, {"sharding.parameters": sharded})
     succeed(start_main(flags, JAX_NUM_CPU_DEVICES="4"))
     assert_same_run(tmp_path, finished, devices=4)
 
 
-@pytest.mark.parametrize("sharded", [pytest.param(False, marks=pytest.mark.thorough), True])
+def test_two_processes_with_sharded_weights(corpus, finished, tmp_path):
+    succeed(*start_pair(tiny_flags(corpus, tmp_path, {"sharding.parameters": True})))
+    assert_same_run(tmp_path, finished, devices=2)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("sharded", [False, True])
 def test_two_processes_survive_a_kill_and_load_when_moved(corpus, finished, tmp_path, sharded):
     flags = tiny_flags(corpus, workdir := tmp_path / "run", {"sharding.parameters": sharded})
     first, second = start_pair(flags)
