@@ -11,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.tokens import Tokens
+from dadee_jax.experiments import guard
 from dadee_jax.methods import dadee_plus, teacher
 from dadee_jax.methods.context import Context
 from dadee_jax.methods.objective import Outputs
@@ -106,7 +107,7 @@ def test_the_rates_rise_for_a_tenth_of_the_steps_and_then_fall():
     assert dadee_plus.rise_and_fall(1, np.array(0)) == 1
 
 
-def test_a_first_step_moves_each_part_by_its_own_rate():
+def test_a_first_step_moves_each_part_by_its_own_rate(monkeypatch):
     """Adam's first update of a weight is its rate."""
     classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)
     tokens = encoder.encode(text for text, _ in toy_rows(8, "it is a", 0))
@@ -119,8 +120,13 @@ def test_a_first_step_moves_each_part_by_its_own_rate():
     embeddings, head = moved["encoder"]["embeddings"], moved["exits"]["layers_0"]
     found = embeddings["positions"], head["kernel"], embeddings["words"]
     assert found == pytest.approx(np.array([5, 100, 200]) * 1e-4 / 4, rel=0.01)
-    plain = dadee_plus.lessons(context, params, dadee_plus.Options(teacher="plain"))
+    plain = dadee_plus.lessons(context, *task.start_logits, dadee_plus.Options(teacher="plain"))
     assert not np.allclose(state["notes"], plain, atol=0.01)
+    monkeypatch.setattr(guard, "_MOST_TEXTS", 5)
+    sample = guard.sampled(context)
+    recalled, examined = guard.recall(sample, task.start_logits), guard.examine(sample, 0, params)
+    for ours, theirs in zip(recalled, examined, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,17 @@ def examine(context: Context, step: int, params: Params) -> Candidate:
         all_logits(context.classifier, params, tokens, context.devices)
         for tokens in (context.validation.tokens, context.target)
     )
+    return _candidate(context, step, on_validation, on_target)
+
+
+def recall(context: Context, whole: Sequence[np.ndarray]) -> Candidate:
+    """The unadapted model, from its logits on all of source validation and all of the target."""
+    return _candidate(context, 0, *(x[spread(len(x), _MOST_TEXTS)] for x in whole))
+
+
+def _candidate(
+    context: Context, step: int, on_validation: np.ndarray, on_target: np.ndarray
+) -> Candidate:
     right = on_validation[:, -1].argmax(-1) == context.validation.labels
     return Candidate(step, right, on_validation, on_target)
 

@@ -269,7 +269,8 @@ class Stages:
         # A method with patience may stop early, and its result is its best epoch.
         steps = sorted({0, summary["chosen_step"], *(x for x in paths if x <= summary["steps"])})
         sample = guard.sampled(self._context)
-        candidates = [guard.examine(sample, step, weights(step)) for step in steps]
+        known = [guard.recall(sample, task.start_logits)] if task.start_logits else []
+        candidates = known + [guard.examine(sample, x, weights(x)) for x in steps[len(known) :]]
         chosen, signals = guard.choose(candidates, guard.referee(sample, candidates[0]))
         return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
 

@@ -7,6 +7,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from dadee_jax.inference.full_pass import all_logits, softmax
@@ -36,10 +37,11 @@ class Options:
 def terms(options: Options, outputs: Outputs) -> Metrics:
     """Every exit counts the same, since the shallow ones are to answer most texts."""
     truth = jax.nn.one_hot(outputs.source_labels, outputs.source_logits.shape[-1])
-    on_source = _cross_entropy(outputs.source_logits, truth) @ outputs.source_weights
+    on_source = optax.softmax_cross_entropy(outputs.source_logits, truth).mean(0)
+    on_target = optax.softmax_cross_entropy(outputs.target_logits, outputs.target_notes)
     return {
-        "label_loss": options.source_weight * on_source,
-        "teacher_loss": _cross_entropy(outputs.target_logits, outputs.target_notes).mean(),
+        "label_loss": options.source_weight * (on_source @ outputs.source_weights),
+        "teacher_loss": on_target.mean(),
     }
 
 
@@ -55,34 +57,34 @@ def rise_and_fall(total: int, step: Array) -> Array:
     return jnp.minimum((step + 1) / peak, (total - step) / (total - peak)).clip(max=1)
 
 
-def lessons(context: Context, model: Params, options: Options) -> np.ndarray:
-    """The probabilities to learn for each target text."""
-    logits = partial(all_logits, context.classifier, model, devices=context.devices)
-    on_target = logits(context.target)
+def lessons(
+    context: Context, on_validation: np.ndarray, on_target: np.ndarray, options: Options
+) -> np.ndarray:
+    """The probabilities to learn for each target text, from the source model's logits."""
     if options.teacher == "plain":
         return softmax(_SHARPENING * on_target[:, -1])
-    corrected = corrected_logits(context, logits(context.validation.tokens), on_target)
+    corrected = corrected_logits(context, on_validation, on_target)
     return softmax(_SHARPENING * corrected).astype(np.float32)
 
 
 def adaptation_task(context: Context, model: Params, options: Options) -> Task:
     adapt = context.settings.adapt
+    on_validation, on_target = (
+        all_logits(context.classifier, model, tokens, context.devices)
+        for tokens in (context.validation.tokens, context.target)
+    )
     objective = Objective(
         terms=partial(terms, options),
         rate=lambda path: adapt.learning_rate * rate_times(options, path),
         rate_factor=partial(rise_and_fall, adapt.total_steps(len(context.source.tokens))),
-        notes=Notes(lessons(context, model, options)),
+        notes=Notes(lessons(context, on_validation, on_target, options)),
     )
-    return joint_task(context, model, objective, adapt)
+    task = joint_task(context, model, objective, adapt)
+    return dataclasses.replace(task, start_logits=(on_validation, on_target))
 
 
 def defaults(options: Options) -> Defaults:
     return Defaults(guard=True, tolerance=0.05 if options.calibrates else None, saving_kept=0.9)
-
-
-def _cross_entropy(logits: Array, wanted: Array) -> Array:
-    """For each text, the mean over the exits."""
-    return -(wanted * jax.nn.log_softmax(logits)).sum(-1).mean(0)
 
 
 METHOD = Method(Options, adaptation_task=adaptation_task, defaults=defaults, anneals=True)

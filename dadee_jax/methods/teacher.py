@@ -7,10 +7,11 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.methods.context import Context
+from dadee_jax.methods.source import class_weights
 
 _SHARE_ROUNDS = 3  # Running to convergence would magnify whatever bias is left.
 _MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
@@ -23,14 +24,15 @@ def corrected_logits(
     validation, target = (
         deep_logits(x, context.classifier.early_exits) for x in (on_validation, on_target)
     )
-    labels = context.validation.labels
-    counts = np.maximum(np.bincount(labels, minlength=target.shape[1]), 1)
-    # Then every class is to count the same however rare it is, so shares play no part.
-    balanced = context.settings.train.class_weights == "balanced"
-    weights = counts.mean() / counts[labels] if balanced else np.ones(len(labels))
+    labels, classes = context.validation.labels, target.shape[1]
+    weighting = context.settings.train.class_weights
+    weights = class_weights(labels, classes, weighting)[labels]
     scale, biases = fit_calibration(validation, labels, weights)
     logits = with_word_evidence(scale * target + biases, context.target)
-    return logits if balanced else with_target_shares(logits, counts / counts.sum())
+    if weighting == "balanced":  # Every class is to count the same, so shares play no part.
+        return logits
+    counts = np.maximum(np.bincount(labels, minlength=classes), 1)
+    return with_target_shares(logits, counts / counts.sum())
 
 
 def deep_logits(logits: np.ndarray, early_exits: bool) -> np.ndarray:
@@ -45,6 +47,8 @@ def fit_calibration(
 
     A standard normal prior on the changes keeps them finite when every text is right.
     """
+    from scipy import optimize  # Slow to import.
+
     truth = np.eye(logits.shape[1])[labels]
 
     def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:

@@ -40,6 +40,8 @@ class Task:
     # Orders validation results, higher first. Without it, the last weights are the result.
     rank: Callable[[Metrics], list[float]] | None = None
     patience: int | None = None
+    # Of the first weights, on source validation and the target, if making the task needed them.
+    start_logits: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclasses.dataclass
