@@ -13,15 +13,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from benchmarks.harness import (
-    Worker,
-    in_turns,
-    layer_flops,
-    ratios,
-    shuffled_examples,
-    spread,
-    worker,
-)
+from benchmarks.harness import Worker, in_turns, ratios, shuffled_examples, spread, worker
+from dadee_jax.analysis.scores import layer_flops
 
 FULL, EARLY = "ours, full depth", "ours, early exit"
 _PLOTTED = (0.7, 0.8, 0.9, 0.95)

@@ -2,14 +2,13 @@
 
 import argparse
 import csv
-import json
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 import dadee_jax
-from benchmarks.harness import shuffled_examples
+from benchmarks.harness import shuffled_examples, write_json
 from dadee_jax.analysis.scores import paired_gain
 from dadee_jax.data.splits import spread
 from dadee_jax.inference.predictor import Predictor
@@ -80,8 +79,7 @@ def main() -> None:
         "guarded": paired_gain(unadapted, guarded),
         "adaptation": adaptation,
     }
-    flags.out.mkdir(parents=True, exist_ok=True)
-    (flags.out / f"{flags.workdir.name}.json").write_text(json.dumps(report, indent=1) + "\n")
+    write_json(flags.out / f"{flags.workdir.name}.json", report)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs each contender in a process of its own, taking turns, so that all meet the same noise."""
 
 import contextlib
+import json
 import multiprocessing
 import pkgutil
 import random
@@ -10,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from dadee_jax.data.columns import Request
@@ -62,9 +64,9 @@ def shuffled_examples(spec: str, data_dir: str) -> tuple[list[str], list[str]]:
     return [example.text for example in examples], [str(example.label) for example in examples]
 
 
-def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
-    """The matrix products of one layer on one text, without padding."""
-    return 2 * length * hidden_size * (4 * hidden_size + 2 * mlp_size + 2 * length)
+def write_json(path: Path, report: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(report, indent=1) + "\n")
 
 
 def _build(build: str, *args: Any) -> None:

@@ -1,14 +1,13 @@
 """The teacher's accuracy after each of its corrections, on a target as it is and skewed."""
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 
 import dadee_jax
 from benchmarks.guard import skewed
-from benchmarks.harness import shuffled_examples
+from benchmarks.harness import shuffled_examples, write_json
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.experiments.folder import RunFolder
@@ -65,8 +64,7 @@ def main() -> None:
     whole = list(enumerate(truth))
     targets = {"as it is": whole} | {f"90% {name}": skewed(whole, name) for name in names}
     report = {name: accuracies(rows) for name, rows in targets.items()}
-    flags.out.parent.mkdir(parents=True, exist_ok=True)
-    flags.out.write_text(json.dumps(report, indent=1) + "\n")
+    write_json(flags.out, report)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.main import main
 from dadee_jax.methods.registry import BUILT_IN
-from dadee_jax.sweeps import outputs, tables
+from dadee_jax.sweeps import outputs, scoring, tables
 from dadee_jax.sweeps.plan import plan, share_of
 from dadee_jax.sweeps.records import pack_bits, unpack_bits
 from dadee_jax.training.cluster import go_alone
@@ -283,6 +284,12 @@ def test_with_one_seed_the_interval_is_over_the_texts():
     _, *interval = tables.paired([scored(ours)], [scored(baseline)], "early_exit")
     expected = stats.ttest_rel(100.0 * ours[0], 100.0 * baseline[0]).confidence_interval()
     assert interval == pytest.approx(list(expected), abs=0.01)
+
+
+def test_bert_base_costs_its_known_22_gflop_at_128_tokens():
+    bert = SimpleNamespace(hidden_size=768, mlp_size=3072)
+    costs = [scoring._gflop(bert, np.array([128, 128]), np.array(x)) for x in ([12, 12], [2, 4])]
+    assert costs == pytest.approx([22.35, 22.35 / 4], abs=0.01)
 
 
 def test_one_pair_is_one_table_and_several_have_one_for_each_measure():

@@ -33,6 +33,11 @@ def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
     return float(num_layers / exit_layers.mean())
 
 
+def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
+    """The matrix products of one layer on one text, without padding."""
+    return 2 * length * hidden_size * (4 * hidden_size + 2 * mlp_size + 2 * length)
+
+
 def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
     return np.bincount(predicted, minlength=num_classes) / len(predicted)
 

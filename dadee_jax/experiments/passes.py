@@ -18,19 +18,19 @@ class Pass:
         self, classifier: Classifier, params: Params, tokens: Tokens, devices: Devices
     ) -> None:
         self._classifier, self._params = classifier, params
-        self._tokens, self._devices = tokens, devices
+        self.tokens, self._devices = tokens, devices
 
     @functools.cached_property
     def features(self) -> np.ndarray:
         """[texts, layers, size], of an even sample if there are many."""
-        sample = self._tokens.subset(spread(len(self._tokens), _MOST_FEATURES))
+        sample = self.tokens.subset(spread(len(self.tokens), _MOST_FEATURES))
         return all_features(self._classifier, self._params, sample, self._devices)
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
         """[texts, layers, classes], of every text."""
-        if len(self._tokens) > _MOST_FEATURES:
-            return softmax(all_logits(self._classifier, self._params, self._tokens, self._devices))
+        if len(self.tokens) > _MOST_FEATURES:
+            return softmax(all_logits(self._classifier, self._params, self.tokens, self._devices))
         exits = to_host(self._params["exits"])
         heads = (exits[f"layers_{layer}"] for layer in range(len(exits)))
         logits = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from dadee_jax import storage
 from dadee_jax.analysis.distance import plane
-from dadee_jax.analysis.scores import layer_speedup
+from dadee_jax.analysis.scores import layer_flops, layer_speedup
 from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus, Part, in_source_classes, read_inventory
 from dadee_jax.data.splits import spread
@@ -19,6 +19,7 @@ from dadee_jax.experiments.folder import RunFolder
 from dadee_jax.experiments.loading import read_saved
 from dadee_jax.experiments.passes import Pass
 from dadee_jax.inference.rules import answers_under
+from dadee_jax.models.encoder import Architecture
 from dadee_jax.sweeps.plan import Cell
 from dadee_jax.sweeps.records import Record, pack_bits
 from dadee_jax.training.devices import Devices
@@ -76,6 +77,7 @@ class Scorer:
                 "texts": len(labels),
                 "fingerprint": _fingerprint(part),
                 "speedup": layer_speedup(exits, after.shape[1]),
+                "gflop": _gflop(saved.card.architecture, both[1].tokens.lengths, exits),
                 "right": {
                     k: pack_bits(x == labels) for k, x in (final | {"early_exit": early}).items()
                 },
@@ -85,6 +87,12 @@ class Scorer:
                 validation = corpus.source_validation
                 record["map"] = _map((passes(validation)[1], validation.labels), (both[1], labels))
         return record
+
+
+def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -> float:
+    """For a text, on average."""
+    sizes = architecture.hidden_size, architecture.mlp_size
+    return float(np.mean(exits * [layer_flops(x, *sizes) for x in lengths.tolist()]) / 1e9)
 
 
 def _map(*domains: tuple[Pass, np.ndarray]) -> dict[str, Any]:

@@ -1,0 +1,48 @@
+"""How much sooner a run answers with its own exit rule than at full depth, on the clock."""
+
+import argparse
+import time
+from pathlib import Path
+
+import dadee_jax
+from benchmarks.harness import in_turns, ratios, shuffled_examples, spread, write_json
+from dadee_jax.analysis.scores import layer_speedup
+from dadee_jax.inference.predictor import Predictor
+from dadee_jax.settings import DEFAULT_DATA_DIR
+
+_RULES = {"full depth": False, "early exit": None}
+
+
+def timed(model: Predictor, texts: list[str], rounds: int) -> dict[str, object]:
+    """In bulk, with tokenising. Every round has the same texts, so that none has to compile."""
+    exits = model.predict(texts).exit_layers
+    seconds: dict[str, list[float]] = {name: [] for name in _RULES}
+    for _, name in in_turns(list(_RULES), rounds):
+        start = time.perf_counter()
+        model.predict(texts, exit=_RULES[name])
+        seconds[name].append(time.perf_counter() - start)
+    return {
+        "texts": len(texts),
+        "rounds": rounds,
+        "ms_a_text": {k: spread([1000 * x / len(texts) for x in v]) for k, v in seconds.items()},
+        "speedup_in_layers": round(layer_speedup(exits, model.num_layers), 3),
+        "speedup_on_the_clock": ratios(*seconds.values()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.clock", description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("pool", help="labelled target texts that the run has not trained on")
+    parser.add_argument("out", type=Path, help="a JSON file")
+    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
+    parser.add_argument("--texts", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    model, texts = dadee_jax.load(flags.run), shuffled_examples(flags.pool, flags.data_dir)[0]
+    assert isinstance(model, Predictor)
+    write_json(flags.out, timed(model, texts[: flags.texts], flags.rounds))
+
+
+if __name__ == "__main__":
+    main()
