@@ -10,6 +10,7 @@ os.environ.setdefault("HF_HOME", f"{_USERS_CACHE}/huggingface")
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share their parent's compiled programs.
     os.environ["XDG_CACHE_HOME"] = _CACHE.name
 os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
+os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = os.environ.get("DADEE_TEST_PLATFORM", "cpu")
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"

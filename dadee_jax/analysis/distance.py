@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 _PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
 _FEWEST_TEXTS = 4
@@ -43,5 +44,7 @@ def plane(features: np.ndarray) -> np.ndarray:
     from sklearn.manifold import TSNE
 
     tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), init="random", random_state=0)
-    points = tsne.fit_transform(features)
+    # Its threads spin while they wait, which on a busy machine costs many times the work itself.
+    with threadpool_limits(1, "openmp"):
+        points = tsne.fit_transform(features)
     return (999 * (points - points.min(0)) / (np.ptp(points, axis=0) + 1e-12)).astype(int)
