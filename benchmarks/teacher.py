@@ -1,4 +1,4 @@
-"""The teacher's accuracy after each of its corrections, on a target as it is and skewed."""
+"""The teacher's accuracy on two classes after each step, on a target as it is, skewed or biased."""
 
 import argparse
 from pathlib import Path
@@ -14,26 +14,22 @@ from dadee_jax.experiments.folder import RunFolder
 from dadee_jax.experiments.loading import read_saved
 from dadee_jax.inference.full_pass import all_logits
 from dadee_jax.methods import teacher
+from dadee_jax.methods.shares import estimated_shift
 from dadee_jax.settings import DEFAULT_DATA_DIR, validate
 from dadee_jax.training.devices import Devices
+
+_BIAS = 0.5  # Added to one class's logits on the target alone, as a farther domain might.
 
 
 def corrections(
     validation: np.ndarray, labels: np.ndarray, target: np.ndarray, tokens: Tokens
 ) -> dict[str, np.ndarray]:
-    """Each builds on the one before it."""
-    deep = teacher.deep_logits(target, True)
-    scale, biases = teacher.fit_calibration(
-        teacher.deep_logits(validation, True), labels, np.ones(len(labels))
-    )
-    with_words = teacher.with_word_evidence(scale * deep + biases, tokens)
-    return {
-        "last layer": target[:, -1],
-        "deep exits": deep,
-        "calibrated": scale * deep + biases,
-        "words": with_words,
-        "shares": teacher.with_target_shares(with_words, np.bincount(labels) / len(labels)),
-    }
+    """Each builds on the one before it, but for the last, which replaces the one before it."""
+    of_source, deep = (teacher.deep_logits(x, True) for x in (validation, target))
+    steps = teacher.corrections(of_source, labels, deep, tokens, "none")
+    unchecked = steps["words"] + [0, estimated_shift(np.diff(steps["words"])[:, 0], labels.mean())]
+    first = {"last layer": target[:, -1], "deep exits": deep}
+    return first | steps | {"shares without the check": unchecked}
 
 
 def main() -> None:
@@ -55,15 +51,17 @@ def main() -> None:
         for x in (of_source, tokens)
     )
 
-    def accuracies(chosen: list[tuple[int, str]]) -> dict[str, float]:
+    def accuracies(chosen: list[tuple[int, str]], bias: np.ndarray | float = 0) -> dict[str, float]:
         rows = np.array([row for row, _ in chosen])
-        found = corrections(validation, held_out.labels, target[rows], tokens.subset(rows))
+        found = corrections(validation, held_out.labels, target[rows] + bias, tokens.subset(rows))
         labels = np.array([names.index(name) for _, name in chosen])
         return {step: round(float((x.argmax(-1) == labels).mean()), 4) for step, x in found.items()}
 
     whole = list(enumerate(truth))
     targets = {"as it is": whole} | {f"90% {name}": skewed(whole, name) for name in names}
     report = {name: accuracies(rows) for name, rows in targets.items()}
+    for name, bias in zip(names, _BIAS * np.eye(len(names)), strict=True):
+        report[f"leaning {name}"] = accuracies(whole, bias)
     write_json(flags.out, report)
 
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.experiments import guard
-from dadee_jax.methods import dadee_plus, teacher
+from dadee_jax.methods import dadee_plus, shares, teacher
 from dadee_jax.methods.context import Context
 from dadee_jax.methods.objective import Outputs
 from dadee_jax.methods.registry import resolved_config
@@ -70,9 +70,30 @@ def test_texts_with_no_word_in_common_keep_their_logits(texts):
 
 @pytest.mark.parametrize("positive", [0.1, 0.5, 0.8])
 def test_the_shares_move_most_of_the_way_to_the_targets(positive):
-    logits = drawn(20_000, positive)[1]
-    shift = np.diff(teacher.with_target_shares(logits, np.array([0.5, 0.5])) - logits)
-    assert np.ptp(shift) < 1e-9 and expit(shift[0, 0]) == pytest.approx(positive, abs=0.05)
+    margins = np.diff(drawn(20_000, positive)[1])[:, 0]
+    assert expit(shares.estimated_shift(margins, 0.5)) == pytest.approx(positive, abs=0.05)
+
+
+@pytest.mark.parametrize("source", [0.5, 0.25])
+@pytest.mark.parametrize(
+    ("positive", "bias", "expected"), [(None, 0.6, 0), (None, -0.6, 0), (0.1, 0, 1), (0.85, 0, 1)]
+)
+def test_a_change_of_shares_is_believed_and_a_bias_is_not(source, positive, bias, expected):
+    margins = np.diff(drawn(20_000, positive or source)[1])[:, 0] + logit(source) + bias
+    estimated = shares.estimated_shift(margins, source)
+    assert abs(estimated) > 0.3
+    assert shares.credible_shift(margins, source) / estimated == pytest.approx(expected, abs=0.15)
+
+
+@pytest.mark.parametrize("margins", [[1], [0, 0, 0], [-900, 900], [900, 800]])
+def test_a_degenerate_target_gets_a_finite_shift(margins):
+    assert np.isfinite(shares.credible_shift(np.array(margins, float), 0.5))
+
+
+@pytest.mark.parametrize(("classes", "last"), [(2, "shares"), (3, "words")])
+def test_only_two_classes_move_to_the_targets_shares(classes, last):
+    logits, words = np.eye(classes), table(np.arange(classes)[:, None])
+    assert [*teacher.corrections(logits, np.arange(classes), logits, words, "none")][-1] == last
 
 
 @pytest.mark.parametrize(("weights", "low", "high"), [("none", 0.7, 0.8), ("balanced", 0.47, 0.53)])

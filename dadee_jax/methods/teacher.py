@@ -11,9 +11,9 @@ from scipy import special
 
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.methods.context import Context
+from dadee_jax.methods.shares import credible_shift
 from dadee_jax.methods.source import class_weights
 
-_SHARE_ROUNDS = 3  # Running to convergence would magnify whatever bias is left.
 _MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
 
 
@@ -24,15 +24,26 @@ def corrected_logits(
     validation, target = (
         deep_logits(x, context.classifier.early_exits) for x in (on_validation, on_target)
     )
-    labels, classes = context.validation.labels, target.shape[1]
-    weighting = context.settings.train.class_weights
+    labels, weighting = context.validation.labels, context.settings.train.class_weights
+    return [*corrections(validation, labels, target, context.target, weighting).values()][-1]
+
+
+def corrections(
+    validation: np.ndarray, labels: np.ndarray, target: np.ndarray, tokens: Tokens, weighting: str
+) -> dict[str, np.ndarray]:
+    """The target's logits after each step, in order."""
+    classes = target.shape[1]
     weights = class_weights(labels, classes, weighting)[labels]
     scale, biases = fit_calibration(validation, labels, weights)
-    logits = with_word_evidence(scale * target + biases, context.target)
-    if weighting == "balanced":  # Every class is to count the same, so shares play no part.
-        return logits
-    counts = np.maximum(np.bincount(labels, minlength=classes), 1)
-    return with_target_shares(logits, counts / counts.sum())
+    steps = {"calibrated": scale * target + biases}
+    steps["words"] = with_word_evidence(steps["calibrated"], tokens)
+    # Balanced classes count the same whatever their shares. Among more than two, a change of shares
+    # could not be told from the model mistaking one class for another.
+    if weighting != "balanced" and classes == 2:
+        counts = np.maximum(np.bincount(labels, minlength=classes), 1)
+        shift = credible_shift(np.diff(steps["words"])[:, 0], counts[1] / counts.sum())
+        steps["shares"] = steps["words"] + [0, shift]
+    return steps
 
 
 def deep_logits(logits: np.ndarray, early_exits: bool) -> np.ndarray:
@@ -82,15 +93,6 @@ def left_out_predictions(similarities: np.ndarray, values: np.ndarray) -> np.nda
     """For each row, kernel ridge regression on all the others, in closed form."""
     inverse = np.linalg.inv(similarities + np.eye(len(values)))
     return values - inverse @ values / inverse.diagonal()[:, None]
-
-
-def with_target_shares(logits: np.ndarray, source_shares: np.ndarray) -> np.ndarray:
-    """Moves from the source's class shares towards the target's (Saerens et al., 2002)."""
-    shifted = logits
-    for _ in range(_SHARE_ROUNDS):
-        log_totals = special.logsumexp(special.log_softmax(shifted, axis=1), axis=0)
-        shifted = logits + log_totals - np.log(len(logits) * source_shares)
-    return shifted
 
 
 def _similarities(tokens: Tokens) -> np.ndarray:
