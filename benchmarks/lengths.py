@@ -1,4 +1,4 @@
-"""A source model's accuracy on a target when it reads less of each text, or another part."""
+"""A source model's accuracy on a target when it reads only the head, or half as much."""
 
 import argparse
 from pathlib import Path
@@ -32,7 +32,11 @@ def main() -> None:
         logits = all_logits(card.classifier(), saved.params, tokens, Devices.local())
         return np.equal(logits[:, -1].argmax(-1), labels)
 
-    readings = (card.max_length, "head_tail"), (card.max_length, "head"), (128, "head_tail")
+    readings = (
+        (card.max_length, "head_tail"),
+        (card.max_length, "head"),
+        (card.max_length // 2, "head_tail"),
+    )
     found = {reading: right(*reading) for reading in readings}
     rows = [
         {"length": length, "truncation": truncation, "accuracy": x.mean()}

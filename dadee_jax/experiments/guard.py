@@ -77,9 +77,10 @@ def _candidate(
     return Candidate(step, right, on_validation, on_target)
 
 
-def referee(context: Context, unadapted: Candidate) -> np.ndarray:
-    """The teacher's probabilities [target texts, classes]."""
-    return softmax(corrected_logits(context, unadapted.on_validation, unadapted.on_target))
+def referee(context: Context, on_validation: np.ndarray, on_target: np.ndarray) -> np.ndarray:
+    """The teacher's probabilities [sampled target texts, classes], from the unadapted logits."""
+    probabilities = softmax(corrected_logits(context, on_validation, on_target))
+    return probabilities[spread(len(probabilities), _MOST_TEXTS)]
 
 
 def choose(

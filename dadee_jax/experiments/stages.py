@@ -269,9 +269,14 @@ class Stages:
         # A method with patience may stop early, and its result is its best epoch.
         steps = sorted({0, summary["chosen_step"], *(x for x in paths if x <= summary["steps"])})
         sample = guard.sampled(self._context)
-        known = [guard.recall(sample, task.start_logits)] if task.start_logits else []
-        candidates = known + [guard.examine(sample, x, weights(x)) for x in steps[len(known) :]]
-        chosen, signals = guard.choose(candidates, guard.referee(sample, candidates[0]))
+        if task.start_logits:  # The method's own teacher then referees, not a sample's.
+            unadapted = guard.recall(sample, task.start_logits)
+            teacher = guard.referee(self._context, *task.start_logits)
+        else:
+            unadapted = guard.examine(sample, 0, weights(0))
+            teacher = guard.referee(sample, unadapted.on_validation, unadapted.on_target)
+        others = [guard.examine(sample, step, weights(step)) for step in steps[1:]]
+        chosen, signals = guard.choose([unadapted, *others], teacher)
         return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
 
     def _keep(self, stage: str, weights: Params, summary: dict[str, Any]) -> None:
