@@ -95,9 +95,10 @@ def test_a_run_calibrates_on_texts_that_nothing_else_saw(corpus, finished, tmp_p
     assert record["texts"] == len(held_out) and record["speedup"] > 1
     assert "bounds disagreement, not error" in (tmp_path / "report.html").read_text()
 
-    strict = dadee_jax.run(
-        tiny_config(corpus, changes | {"exit.tolerance": 0.05}), tmp_path, "exit"
-    )
+    assert "exit.thresholds" not in caplog.text
+    stricter = {"exit.tolerance": 0.05, "exit.thresholds": 0.6}
+    strict = dadee_jax.run(tiny_config(corpus, changes | stricter), tmp_path, "exit")
+    assert "exit.thresholds will not choose" in caplog.text
     assert "needs 59 calibration texts" in caplog.text
     assert strict["target"]["early_exit"]["speedup"] == 1
     with pytest.raises(InputError, match=r"kept for calibration.*--restart-from adapt"):

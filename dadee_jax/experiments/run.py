@@ -48,6 +48,11 @@ def _opened(
     redone = stages_from(restart_from, STAGES)
     corpus = read_corpus(settings)
     _warn_if_too_few_to_calibrate(settings, corpus)
+    if settings.exit.calibrates and settings.exit.thresholds != Settings.exit.thresholds:
+        _log.warning(
+            "exit.thresholds will not choose the threshold, since the run calibrates one. "
+            "dadee_plus does unless method_options.calibrates is false."
+        )
     enable_compile_cache()
     devices = Devices.everywhere(settings.sharding.parameters)
     with claimed(folder, _intent(settings, corpus), redone) as work:
