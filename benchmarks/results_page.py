@@ -6,78 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import dadee_jax
+from benchmarks.sweep_blocks import FOUR, SWEEPS, best_block, coverage_block, planned, sweep_block
 from dadee_jax import storage
 from dadee_jax.analysis.perplexity import MODELS, SETTINGS, perplexity_tables
 from dadee_jax.analysis.tree_report import draw_tree, model_table, path_table
-from dadee_jax.config import override
 from dadee_jax.sweeps.figures import pair_figures
-from dadee_jax.sweeps.outputs import by_row, markdown_table, shown_tables
-from dadee_jax.sweeps.plan import Cell, Sweep, plan
+from dadee_jax.sweeps.outputs import by_row, markdown_table
 from dadee_jax.sweeps.records import Record, read_records
-from dadee_jax.sweeps.tables import entries
 
 RESULTS = Path(__file__).with_name("results")
 PAGE = RESULTS.parents[1] / "docs/results.md"
-FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
-DEVELOPMENT = {"seeds": "0", "scored_on": "held_out,extra"}
-SWEEPS = {
-    "options": ("options,cpu", DEVELOPMENT),
-    "ablation": ("ablation,cpu", DEVELOPMENT),
-    "plus": ("plus,cpu", DEVELOPMENT),
-    "plus on the standard four": (
-        "table1,cpu",
-        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"},
-    ),
-    "standard four": (
-        "table1,cpu",
-        {"pairs": FOUR, "methods": "source_only,dadee", "seeds": "0,1,2"},
-    ),
-    "every method": ("table1,cpu", {"pairs": "dvd:electronics,airline:books", "seeds": "0"}),
-    "bert-base": ("table1", {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"}),
-}
-
-
-def planned(table: str, keys: dict[str, str]) -> tuple[Sweep, list[Cell]]:
-    config = dadee_jax.load_config(f"tables:{table}")
-    for key, value in keys.items():
-        override(config, f"sweep.{key}", value)
-    return plan(config.to_dict())
-
-
-def finished(cells: list[Cell], records: dict[str, Record]) -> int:
-    return sum("results" in records.get(cell.key, {}) for cell in cells)
-
-
-def machines(cells: list[Cell], records: dict[str, Record]) -> str:
-    found = (records.get(cell.key, {}).get("machine") for cell in cells)
-    names = sorted({f"{x['cores']} cores of an {x['processor']}" for x in found if x})
-    return f", on {' or '.join(names)}" * bool(names)
-
-
-def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
-    sweep, cells = planned(table, keys)
-    flags = " \\\n  ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
-    command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
-    done = finished(cells, records)
-    parts = [
-        command,
-        f"**{done} of {len(cells)} cells have been run**{machines(cells, records)}.\n",
-    ]
-    if done:
-        figures = [e for e in entries(sweep, cells, records) if e.seeds]
-        tables = shown_tables(figures, len(sweep.seeds))
-        parts += [f"{title}:\n\n{markdown_table(rows)}" for title, rows in tables]
-    return "\n".join(parts)
-
-
-def coverage_block(records: dict[str, Record]) -> str:
-    rows = [["The paper's table", "Cells run", "Command"]]
-    for number in range(1, 6):
-        cells = planned(f"table{number}", {})[1]
-        command = f"python -m dadee_jax.main --config tables:table{number}"
-        rows.append([str(number), f"{finished(cells, records)} of {len(cells):,}", command])
-    return markdown_table(rows)
 
 
 def hierarchy_block(results: dict[str, Any]) -> str:
@@ -99,10 +37,35 @@ def hierarchy_block(results: dict[str, Any]) -> str:
     return "\n".join(map(markdown_table, tables))
 
 
-def guard_block() -> str:
-    def gain(x: dict[str, float]) -> str:
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
+def gain(x: dict[str, float]) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
 
+
+def lengths_block() -> str:
+    first, *others = json.loads((RESULTS / "lengths.json").read_text())["readings"]
+    rows = [
+        [
+            str(x["length"]),
+            x["truncation"],
+            f"{100 * x['accuracy']:.1f}",
+            gain(x["gain"]) * (x is not first),
+        ]
+        for x in (first, *others)
+    ]
+    return markdown_table([["Tokens", "Truncation", "Accuracy", "Against the first"], *rows])
+
+
+def clock_block() -> str:
+    rows = [["Run", "Full depth, ms a text", "Early exit", "Speed-up on the clock", "In layers"]]
+    for path in sorted((RESULTS / "clock").glob("*.json")):
+        x = json.loads(path.read_text())
+        times = (f"{spread['median']:.0f}" for spread in x["ms_a_text"].values())
+        ratio = "{median:.2f} ({min:.2f} to {max:.2f})".format(**x["speedup_on_the_clock"])
+        rows.append([path.stem, *times, ratio, f"{x['speedup_in_layers']:.2f}"])
+    return markdown_table(rows)
+
+
+def guard_block() -> str:
     rows = [["Run", "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"]]
     for path in sorted((RESULTS / "guard").glob("*.json"), key=lambda path: path.stem):
         x = json.loads(path.read_text())
@@ -146,6 +109,10 @@ def rebuilt_page(records: dict[str, Record]) -> str:
         f"{name} domains": hierarchy_block(hierarchy_results(name)) for name in ("few", "many")
     }
     blocks |= {
+        "best, held out": best_block(FOUR, "held_out", records),
+        "best, development": best_block("airline:kitchen", "extra", records),
+        "clock": clock_block(),
+        "lengths": lengths_block(),
         "coverage": coverage_block(records),
         "guard": guard_block(),
         "teacher": teacher_block(),

@@ -13,6 +13,6 @@ def get_config(arguments: str = "") -> ConfigDict:
     config.source.path = f"pairs:{source}"
     config.target.path = f"pairs:{target}"
     config.target.test_path = f"pairs:{target}/test"
-    if preset == "cpu":
+    if preset != "paper":
         shrink_pairs(config)
     return config

@@ -96,9 +96,10 @@ def get_config(arguments: str = "") -> ConfigDict:
     if name not in TABLES:
         raise InputError(f"This config needs :TABLE or :TABLE,PRESET, from {', '.join(TABLES)}.")
     config = apply_preset(default_config(), preset or "paper")
+    config.method = default_config().method  # Each column names its own.
     if name == "table2":
         config.model.name = "FacebookAI/roberta-base"
-    if name == "table3" and preset == "cpu":
+    if name == "table3" and preset not in ("", "paper"):
         shrink_pairs(config)
     config.sweep = {"name": name, "seeds": list(range(5)), "domains": DOMAINS, **TABLES[name]}
     return config

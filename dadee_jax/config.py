@@ -14,6 +14,17 @@ from dadee_jax.schema import field_hints, suggest
 from dadee_jax.settings import HierarchyRun, Settings, is_hierarchy
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_CPU = {
+    "model.name": "sentence-transformers/all-MiniLM-L6-v2",
+    "model.pooling": "mean",
+    "model.truncation": "head_tail",
+    "train.epochs": 2,
+    "train.learning_rate": 5e-5,
+    "train.exit_learning_rate": 1e-3,
+    "adapt.epochs": 1,
+}
+_BEST = {"method": "dadee_plus", "model.name": "intfloat/e5-small-v2", "model.max_length": 256}
+_PRESETS: dict[str, dict[str, object]] = {"paper": {}, "cpu": _CPU, "best": _CPU | _BEST}
 
 
 def default_config() -> ConfigDict:
@@ -43,16 +54,9 @@ def load_config(spec: str) -> ConfigDict:
 
 def apply_preset(config: ConfigDict, preset: str) -> ConfigDict:
     """`config`, changed in place to a named recipe."""
-    if preset == "cpu":
-        config.model.name = "sentence-transformers/all-MiniLM-L6-v2"
-        config.model.pooling = "mean"
-        config.model.truncation = "head_tail"
-        config.train.epochs = 2
-        config.train.learning_rate = 5e-5
-        config.train.exit_learning_rate = 1e-3
-        config.adapt.epochs = 1
-    elif preset != "paper":
-        raise InputError(f"Unknown preset {preset!r}. Choose from: paper, cpu.")
+    if preset not in _PRESETS:
+        raise InputError(f"Unknown preset {preset!r}. Choose from: {', '.join(_PRESETS)}.")
+    config.update_from_flattened_dict(_PRESETS[preset])
     return config
 
 

@@ -109,6 +109,14 @@ def test_shipped_configs_are_valid(spec):
     assert "MiniLM" in validate(dadee_jax.load_config(spec)).model.name
 
 
+@pytest.mark.parametrize("spec", ["sentiment:books,dvd,best", "pairs:mnli,snli,best"])
+def test_the_best_preset(spec):
+    settings = validate(dadee_jax.load_config(spec))
+    found = settings.method, settings.model.name, settings.model.max_length
+    assert found == ("dadee_plus", "intfloat/e5-small-v2", 256)
+    assert (settings.source.max_examples == 4000) == spec.startswith("pairs")
+
+
 def test_the_default_settings_are_the_papers():
     settings = validate(dadee_jax.load_config("sentiment:books,dvd"))
     assert dataclasses.astuple(settings.adapt)[:4] == (5, None, 16, 1e-5)

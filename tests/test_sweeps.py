@@ -241,6 +241,11 @@ def test_each_table_has_the_papers_cells_and_figures(table, rows, methods, avera
     assert (quoted["source_only"], quoted["dadee"]) == pytest.approx(averages, abs=0.06)
 
 
+def test_a_presets_method_does_not_replace_a_columns():
+    cells = planned("options,best", {"sweep.seeds": 0})[1]
+    assert {(x.settings.method, x.settings.model.max_length) for x in cells} == {("dadee", 256)}
+
+
 def test_shards_cover_every_cell_once_and_split_no_source_model(monkeypatch):
     cells = planned("table4", {"sweep.seeds": "0,1"})[1]
     shares = [[cell for group in share_of(cells, f"{i}/3") for cell in group] for i in range(3)]

@@ -46,6 +46,7 @@ def _distances(figure: Any, columns: Columns) -> None:
     if "dadee" in columns:
         series["dadee, before adapting"] = by_layer(mean(columns["dadee"], "unadapted"))
     draw(layers, Chart("At each layer", "layer", "A-distance", series))
+    layers.set_ylim(0, 2.1)  # Its whole range, or noise would look like a trend.
     layers.get_legend().remove()  # The bars name the colours, and hide no line.
     colours = [line.get_color() for line in layers.lines]
     bars = last.barh([*map(page.label, series)], [y[-1] for _, y in series.values()], color=colours)

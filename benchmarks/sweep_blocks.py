@@ -1,0 +1,103 @@
+"""The parts of docs/results.md that come from sweeps' cells."""
+
+import numpy as np
+
+import dadee_jax
+from dadee_jax.config import override
+from dadee_jax.sweeps.outputs import markdown_table, shown_tables
+from dadee_jax.sweeps.plan import Cell, Sweep, plan
+from dadee_jax.sweeps.records import Record, unpack_bits
+from dadee_jax.sweeps.tables import entries
+
+FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
+DEVELOPMENT = {"seeds": "0", "scored_on": "held_out,extra"}
+SWEEPS = {
+    "options": ("options,cpu", DEVELOPMENT),
+    "ablation": ("ablation,cpu", DEVELOPMENT),
+    "plus": ("plus,cpu", DEVELOPMENT),
+    "plus on the standard four": (
+        "table1,cpu",
+        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"},
+    ),
+    "standard four": (
+        "table1,cpu",
+        {"pairs": FOUR, "methods": "source_only,dadee", "seeds": "0,1,2"},
+    ),
+    "every method": ("table1,cpu", {"pairs": "dvd:electronics,airline:books", "seeds": "0"}),
+    "bert-base": ("table1", {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"}),
+}
+_STEPS_TO_BEST = (
+    ("table1,cpu", {"methods": "dadee"}),
+    ("table1,best", {"methods": "dadee", "model.max_length": "128", "adapt.epochs": "0"}),
+    ("table1,best", {"methods": "dadee_plus"}),
+)
+
+
+def planned(table: str, keys: dict[str, str]) -> tuple[Sweep, list[Cell]]:
+    """A key without a dot is one of the sweep's."""
+    config = dadee_jax.load_config(f"tables:{table}")
+    for key, value in keys.items():
+        override(config, key if "." in key else f"sweep.{key}", value)
+    return plan(config.to_dict())
+
+
+def finished(cells: list[Cell], records: dict[str, Record]) -> int:
+    return sum("results" in records.get(cell.key, {}) for cell in cells)
+
+
+def machines(cells: list[Cell], records: dict[str, Record]) -> str:
+    found = (records.get(cell.key, {}).get("machine") for cell in cells)
+    names = sorted({f"{x['cores']} cores of an {x['processor']}" for x in found if x})
+    return f", on {' or '.join(names)}" * bool(names)
+
+
+def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
+    sweep, cells = planned(table, keys)
+    flags = " \\\n  ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
+    command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
+    done = finished(cells, records)
+    parts = [
+        command,
+        f"**{done} of {len(cells)} cells have been run**{machines(cells, records)}.\n",
+    ]
+    if done:
+        figures = [e for e in entries(sweep, cells, records) if e.seeds]
+        tables = shown_tables(figures, len(sweep.seeds))
+        parts += [f"{title}:\n\n{markdown_table(rows)}" for title, rows in tables]
+    return "\n".join(parts)
+
+
+def coverage_block(records: dict[str, Record]) -> str:
+    rows = [["The paper's table", "Cells run", "Command"]]
+    for number in range(1, 6):
+        cells = planned(f"table{number}", {})[1]
+        command = f"python -m dadee_jax.main --config tables:table{number}"
+        rows.append([str(number), f"{finished(cells, records)} of {len(cells):,}", command])
+    return markdown_table(rows)
+
+
+def best_block(pairs: str, test_set: str, records: dict[str, Record]) -> str:
+    """From the `cpu` preset's source model to `best`, one change at a time, with seed 0."""
+
+    def scored(table: str, keys: dict[str, str]) -> list[Record | None]:
+        cells = planned(table, {"pairs": pairs, "seeds": "0"} | keys)[1]
+        return [records.get(cell.key, {}).get("scored", {}).get(test_set) for cell in cells]
+
+    def accuracies(parts: list[Record | None], answer: str) -> list[float]:
+        return [100 * unpack_bits(x, answer).mean() if x else np.nan for x in parts]
+
+    small, short, best = (scored(*sweep) for sweep in _STEPS_TO_BEST)
+    columns = {
+        "MiniLM, 128 tokens": accuracies(small, "unadapted"),
+        "e5-small-v2": accuracies(short, "unadapted"),
+        "256 tokens": accuracies(best, "unadapted"),
+        "Adapted": accuracies(best, "final_layer"),
+        "Early exit": accuracies(best, "early_exit"),
+        "Speed-up in layers": [x["speedup"] if x else np.nan for x in best],
+        "GFLOP a text": [x["gflop"] if x else np.nan for x in best],
+    }
+    figures, titles = np.array([*columns.values()]).T, pairs.replace(":", "→").split(",")
+    # A mean is missing until every pair has run.
+    rows = [*zip(titles, figures, strict=True), *[("mean", figures.mean(0))] * (len(titles) > 1)]
+    shown = [[title, *("-" if np.isnan(x) else f"{x:.1f}" for x in row)] for title, row in rows]
+    return markdown_table([["Pair", *columns], *shown])
