@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.sweep_blocks import FOUR, SWEEPS, best_block, coverage_block, planned, sweep_block
 from dadee_jax import storage
 from dadee_jax.analysis.perplexity import MODELS, SETTINGS, perplexity_tables
@@ -76,12 +78,14 @@ def guard_block() -> str:
 
 
 def teacher_block() -> str:
+    files = sorted((RESULTS / "teacher").glob("*.json"))
+    pairs = [pair for path in files for pair in json.loads(path.read_text()).values()]
     rows = []
-    for path in sorted((RESULTS / "teacher").glob("*.json")):
-        for target, steps in json.loads(path.read_text()).items():
-            figures = {step: f"{100 * accuracy:.1f}" for step, accuracy in steps.items()}
-            rows.append({"Pair": path.stem.replace("-", "→"), "Target": target, **figures})
-    return markdown_table([[*rows[0]], *([*row.values()] for row in rows)])
+    for percent in pairs[0]:
+        found = 100 * np.array([[*pair[percent].values()] for pair in pairs]).T
+        gains = (f"{x.mean():+.1f} ({x.min():+.1f})" for x in found[1:] - found[0])
+        rows.append([percent, f"{found[0].mean():.1f}", *gains])
+    return markdown_table([["% positive", *pairs[0][percent]], *rows])
 
 
 def tolerance_block() -> str:

@@ -1,12 +1,12 @@
-"""The teacher's accuracy on two classes after each step, on a target as it is, skewed or biased."""
+"""The teacher's accuracy on two classes after each step, on targets with several shares of them."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit, logit
 
 import dadee_jax
-from benchmarks.guard import skewed
 from benchmarks.harness import shuffled_examples, write_json
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.data.tokens import Tokens
@@ -14,11 +14,25 @@ from dadee_jax.experiments.folder import RunFolder
 from dadee_jax.experiments.loading import read_saved
 from dadee_jax.inference.full_pass import all_logits
 from dadee_jax.methods import teacher
-from dadee_jax.methods.shares import estimated_shift
 from dadee_jax.settings import DEFAULT_DATA_DIR, validate
 from dadee_jax.training.devices import Devices
 
-_BIAS = 0.5  # Added to one class's logits on the target alone, as a farther domain might.
+_TEXTS = 1300
+
+
+def with_share(labels: np.ndarray, share: float) -> np.ndarray:
+    """The most rows of which that share is of the second class."""
+    first, second = (np.flatnonzero(labels == label) for label in (0, 1))
+    count = min(len(first) / (1 - share), len(second) / share)
+    return np.sort(np.r_[first[: int(count * (1 - share))], second[: int(count * share)]])
+
+
+def re_estimated(logits: np.ndarray, source_share: float) -> np.ndarray:
+    """Three rounds of Saerens et al. (2002), which takes the model to be unbiased on the target."""
+    shift = 0.0
+    for _ in range(3):
+        shift = logit(expit(np.diff(logits) + shift).mean()) - logit(source_share)
+    return logits + np.array([0, shift])
 
 
 def corrections(
@@ -26,10 +40,9 @@ def corrections(
 ) -> dict[str, np.ndarray]:
     """Each builds on the one before it, but for the last, which replaces the one before it."""
     of_source, deep = (teacher.deep_logits(x, True) for x in (validation, target))
-    steps = teacher.corrections(of_source, labels, deep, tokens, "none")
-    unchecked = steps["words"] + [0, estimated_shift(np.diff(steps["words"])[:, 0], labels.mean())]
+    steps = teacher.corrections(of_source, labels, deep, target[:, -1].argmax(-1), tokens, "none")
     first = {"last layer": target[:, -1], "deep exits": deep}
-    return first | steps | {"shares without the check": unchecked}
+    return first | steps | {"Saerens instead": re_estimated(steps["words"], labels.mean())}
 
 
 def main() -> None:
@@ -37,31 +50,31 @@ def main() -> None:
     parser.add_argument("config", help="such as sentiment:airline,kitchen,cpu")
     parser.add_argument("source_run", help="a run that holds this config's source model")
     parser.add_argument("out", type=Path, help="a JSON file")
+    parser.add_argument("--targets", nargs="+", help="labelled texts, instead of the config's")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     config = dadee_jax.load_config(flags.config)
     config.data_dir = flags.data_dir
     saved = read_saved(RunFolder(flags.source_run), (), "source")
-    names, held_out = saved.card.label_names, read_corpus(validate(config)).source_validation
-    texts, truth = shuffled_examples(config.target.path, flags.data_dir)
-    tokens = saved.text_encoder.encode(texts)
-    of_source = saved.text_encoder.encode(x.texts for x in held_out.inventory.select(held_out.rows))
-    validation, target = (
-        all_logits(saved.card.classifier(), saved.params, x, Devices.local())
-        for x in (of_source, tokens)
-    )
+    held_out = read_corpus(validate(config)).source_validation
 
-    def accuracies(chosen: list[tuple[int, str]], bias: np.ndarray | float = 0) -> dict[str, float]:
-        rows = np.array([row for row, _ in chosen])
-        found = corrections(validation, held_out.labels, target[rows] + bias, tokens.subset(rows))
-        labels = np.array([names.index(name) for _, name in chosen])
-        return {step: round(float((x.argmax(-1) == labels).mean()), 4) for step, x in found.items()}
+    def logits(tokens: Tokens) -> np.ndarray:
+        return all_logits(saved.card.classifier(), saved.params, tokens, Devices.local())
 
-    whole = list(enumerate(truth))
-    targets = {"as it is": whole} | {f"90% {name}": skewed(whole, name) for name in names}
-    report = {name: accuracies(rows) for name, rows in targets.items()}
-    for name, bias in zip(names, _BIAS * np.eye(len(names)), strict=True):
-        report[f"leaning {name}"] = accuracies(whole, bias)
+    of_source = (x.texts for x in held_out.inventory.select(held_out.rows))
+    validation = logits(saved.text_encoder.encode(of_source))
+    report: dict[str, dict[int, dict[str, float]]] = {}
+    for spec in flags.targets or [config.target.path]:
+        texts, names = (x[:_TEXTS] for x in shuffled_examples(spec, flags.data_dir))
+        labels = np.array([saved.card.label_names.index(name) for name in names])
+        target, report[spec] = logits(tokens := saved.text_encoder.encode(texts)), {}
+        for percent in range(10, 100, 10):
+            rows = with_share(labels, percent / 100)
+            steps = corrections(validation, held_out.labels, target[rows], tokens.subset(rows))
+            report[spec][percent] = {
+                step: round(float((x.argmax(-1) == labels[rows]).mean()), 4)
+                for step, x in steps.items()
+            }
     write_json(flags.out, report)
 
 

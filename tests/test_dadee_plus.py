@@ -68,36 +68,60 @@ def test_texts_with_no_word_in_common_keep_their_logits(texts):
     np.testing.assert_allclose(teacher.with_word_evidence(logits, table(words)), logits, atol=1e-9)
 
 
-@pytest.mark.parametrize("positive", [0.1, 0.5, 0.8])
-def test_the_shares_move_most_of_the_way_to_the_targets(positive):
-    margins = np.diff(drawn(20_000, positive)[1])[:, 0]
-    assert expit(shares.estimated_shift(margins, 0.5)) == pytest.approx(positive, abs=0.05)
+def drawn_margins(positive, source=0.5):
+    """Those of a model that is exact on a source with that share."""
+    return np.diff(drawn(20_000, positive)[1])[:, 0] + logit(source)
 
 
-@pytest.mark.parametrize("source", [0.5, 0.25])
-@pytest.mark.parametrize(
-    ("positive", "bias", "expected"), [(None, 0.6, 0), (None, -0.6, 0), (0.1, 0, 1), (0.85, 0, 1)]
-)
-def test_a_change_of_shares_is_believed_and_a_bias_is_not(source, positive, bias, expected):
-    margins = np.diff(drawn(20_000, positive or source)[1])[:, 0] + logit(source) + bias
-    estimated = shares.estimated_shift(margins, source)
-    assert abs(estimated) > 0.3
-    assert shares.credible_shift(margins, source) / estimated == pytest.approx(expected, abs=0.15)
+@pytest.mark.parametrize("texts", [50, 20_000])
+def test_a_shift_gives_the_share_that_was_asked_for(texts):
+    margins, wanted = drawn_margins(0.3)[:texts], np.array([0.01, 0.4, 0.9])
+    found = expit(margins + shares.shifts_to(wanted, margins)[:, None]).mean(1)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize(("source", "positive"), [(0.5, 0.05), (0.5, 0.85), (0.25, 0.85)])
+def test_a_large_change_of_shares_brings_most_of_what_bayes_rule_would_gain(source, positive):
+    labels, margins = drawn(20_000, positive)[0], drawn_margins(positive, source)
+    ours = shares.cautious_shift(margins, source, (margins > 0).mean())
+    exact = logit(positive) - logit(source)
+    before, after, best = (((margins + x > 0) == labels).mean() for x in (0, ours, exact))
+    assert (after - before) / (best - before) > 2 / 3
+
+
+@pytest.mark.parametrize("bias", [-0.8, 0.8])
+def test_a_bias_is_not_magnified(bias):
+    margins = drawn_margins(0.5) + bias
+    assert -1 < shares.cautious_shift(margins, 0.5, (margins > 0).mean()) / bias < 0.01
+
+
+def test_a_doubtful_target_keeps_the_unadapted_models_share_of_answers():
+    margins = drawn_margins(0.5) - 0.8
+    shift = shares.cautious_shift(margins, 0.5, 0.42)
+    assert (margins + shift > 0).mean() == pytest.approx(0.42, abs=1e-3)
+
+
+@pytest.mark.parametrize("answered", [0, 0.3, 1])
+def test_answers_that_no_explanation_supports_are_overruled(answered):
+    assert shares.cautious_shift(drawn_margins(0.5), 0.5, answered) == pytest.approx(0, abs=0.3)
+
+
+@pytest.mark.parametrize("source", [1e-5, 0.5])
 @pytest.mark.parametrize("margins", [[1], [0, 0, 0], [-900, 900], [900, 800]])
-def test_a_degenerate_target_gets_a_finite_shift(margins):
-    assert np.isfinite(shares.credible_shift(np.array(margins, float), 0.5))
+def test_a_degenerate_target_gets_a_finite_shift(margins, source):
+    assert np.isfinite(shares.cautious_shift(np.array(margins, float), source, 1))
 
 
 @pytest.mark.parametrize(("classes", "last"), [(2, "shares"), (3, "words")])
 def test_only_two_classes_move_to_the_targets_shares(classes, last):
-    logits, words = np.eye(classes), table(np.arange(classes)[:, None])
-    assert [*teacher.corrections(logits, np.arange(classes), logits, words, "none")][-1] == last
+    logits, labels, words = np.eye(classes), np.arange(classes), table(np.arange(classes)[:, None])
+    assert [*teacher.corrections(logits, labels, logits, labels, words, "none")][-1] == last
 
 
-@pytest.mark.parametrize(("weights", "low", "high"), [("none", 0.7, 0.8), ("balanced", 0.47, 0.53)])
-def test_the_teacher_leaves_the_sources_shares_for_the_targets_or_even_ones(weights, low, high):
+@pytest.mark.parametrize(
+    ("weights", "low", "high"), [("none", 0.55, 0.8), ("balanced", 0.47, 0.53)]
+)
+def test_the_teacher_moves_towards_the_targets_shares_or_to_even_ones(weights, low, high):
     (labels, validation), target = drawn(8000, 0.3), drawn(2000, 0.8, seed=1)[1]
     context = SimpleNamespace(
         classifier=SimpleNamespace(early_exits=True),

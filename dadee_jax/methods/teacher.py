@@ -11,7 +11,7 @@ from scipy import special
 
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.methods.context import Context
-from dadee_jax.methods.shares import credible_shift
+from dadee_jax.methods.shares import cautious_shift
 from dadee_jax.methods.source import class_weights
 
 _MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
@@ -25,13 +25,20 @@ def corrected_logits(
         deep_logits(x, context.classifier.early_exits) for x in (on_validation, on_target)
     )
     labels, weighting = context.validation.labels, context.settings.train.class_weights
-    return [*corrections(validation, labels, target, context.target, weighting).values()][-1]
+    answers = on_target[:, -1].argmax(-1)
+    steps = corrections(validation, labels, target, answers, context.target, weighting)
+    return [*steps.values()][-1]
 
 
 def corrections(
-    validation: np.ndarray, labels: np.ndarray, target: np.ndarray, tokens: Tokens, weighting: str
+    validation: np.ndarray,
+    labels: np.ndarray,
+    target: np.ndarray,
+    answers: np.ndarray,
+    tokens: Tokens,
+    weighting: str,
 ) -> dict[str, np.ndarray]:
-    """The target's logits after each step, in order."""
+    """The target's logits after each step, in order. `answers` are the unadapted model's."""
     classes = target.shape[1]
     weights = class_weights(labels, classes, weighting)[labels]
     scale, biases = fit_calibration(validation, labels, weights)
@@ -41,7 +48,8 @@ def corrections(
     # could not be told from the model mistaking one class for another.
     if weighting != "balanced" and classes == 2:
         counts = np.maximum(np.bincount(labels, minlength=classes), 1)
-        shift = credible_shift(np.diff(steps["words"])[:, 0], counts[1] / counts.sum())
+        margins = np.diff(steps["words"])[:, 0]
+        shift = cautious_shift(margins, counts[1] / counts.sum(), answers.mean())
         steps["shares"] = steps["words"] + [0, shift]
     return steps
 
