@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.sweep_blocks import FOUR, SWEEPS, best_block, coverage_block, planned, sweep_block
+from benchmarks.sweep_blocks import (
+    FOUR,
+    SWEEPS,
+    best_block,
+    coverage_block,
+    guarded_block,
+    planned,
+    sweep_block,
+)
 from dadee_jax import storage
 from dadee_jax.analysis.perplexity import MODELS, SETTINGS, perplexity_tables
 from dadee_jax.analysis.tree_report import draw_tree, model_table, path_table
@@ -119,6 +127,7 @@ def rebuilt_page(records: dict[str, Record]) -> str:
         "lengths": lengths_block(),
         "coverage": coverage_block(records),
         "guard": guard_block(),
+        "guarded": guarded_block(records),
         "teacher": teacher_block(),
         "tolerance": tolerance_block(),
     }

@@ -7,7 +7,7 @@ from dadee_jax.config import override
 from dadee_jax.sweeps.outputs import markdown_table, shown_tables
 from dadee_jax.sweeps.plan import Cell, Sweep, plan
 from dadee_jax.sweeps.records import Record, unpack_bits
-from dadee_jax.sweeps.tables import entries
+from dadee_jax.sweeps.tables import Scored, entries, paired
 
 FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
 DEVELOPMENT = {"seeds": "0", "scored_on": "held_out,extra"}
@@ -74,6 +74,33 @@ def coverage_block(records: dict[str, Record]) -> str:
         command = f"python -m dadee_jax.main --config tables:table{number}"
         rows.append([str(number), f"{finished(cells, records)} of {len(cells):,}", command])
     return markdown_table(rows)
+
+
+def guarded_block(records: dict[str, Record]) -> str:
+    """The gain of `dadee_plus` over its own unadapted model, both at full depth."""
+    cells = planned("table1,cpu", {"pairs": FOUR, "methods": "dadee_plus", "seeds": "0,1,2"})[1]
+    by_pair: dict[str, dict[int, Record]] = {}
+    for cell in cells:
+        if scored := records.get(cell.key, {}).get("scored"):
+            by_pair.setdefault(cell.row.title, {})[cell.settings.seed] = scored
+
+    def gain(pairs: list[dict[int, Record]], test_set: str) -> str:
+        ours = [{seed: x[test_set] for seed, x in pair.items()} for pair in pairs]
+        return "{:+.1f} ({:+.1f} to {:+.1f})".format(
+            *paired(ours, [*map(_unadapted, ours)], "final_layer")
+        )
+
+    groups = {title: [pair] for title, pair in by_pair.items()} | {"average": [*by_pair.values()]}
+    rows = [
+        [title, str(len(set.intersection(*map(set, x)))), gain(x, "held_out"), gain(x, "all")]
+        for title, x in groups.items()
+    ]
+    return markdown_table([["Pair", "Seeds", "On held-out texts", "On all texts"], *rows])
+
+
+def _unadapted(scored: Scored) -> Scored:
+    """As a baseline, of which `paired` reads the early exit."""
+    return {s: x | {"right": {"early_exit": x["right"]["unadapted"]}} for s, x in scored.items()}
 
 
 def best_block(pairs: str, test_set: str, records: dict[str, Record]) -> str:
