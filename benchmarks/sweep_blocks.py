@@ -86,9 +86,8 @@ def guarded_block(records: dict[str, Record]) -> str:
 
     def gain(pairs: list[dict[int, Record]], test_set: str) -> str:
         ours = [{seed: x[test_set] for seed, x in pair.items()} for pair in pairs]
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(
-            *paired(ours, [*map(_unadapted, ours)], "final_layer")
-        )
+        mean, low, high = paired(ours, [*map(_unadapted, ours)], "final_layer")
+        return f"{mean:+.1f} ({low:+.1f} to {high:+.1f})"
 
     groups = {title: [pair] for title, pair in by_pair.items()} | {"average": [*by_pair.values()]}
     rows = [
