@@ -3,7 +3,6 @@
 import argparse
 import csv
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,11 +13,10 @@ from dadee_jax.data.splits import spread
 from dadee_jax.inference.predictor import Predictor
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
-T = TypeVar("T")
 Rows = list[tuple[str, str]]
 
 
-def skewed(rows: list[tuple[T, str]], common: str) -> list[tuple[T, str]]:
+def skewed(rows: Rows, common: str) -> Rows:
     """Nine texts of that class for each text of any other."""
     many = [row for row in rows if row[1] == common]
     return many + [row for row in rows if row[1] != common][: len(many) // 9]

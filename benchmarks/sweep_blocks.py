@@ -7,7 +7,7 @@ from dadee_jax.config import override
 from dadee_jax.sweeps.outputs import markdown_table, shown_tables
 from dadee_jax.sweeps.plan import Cell, Sweep, plan
 from dadee_jax.sweeps.records import Record, unpack_bits
-from dadee_jax.sweeps.tables import Scored, entries, paired
+from dadee_jax.sweeps.tables import entries, paired
 
 FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
 DEVELOPMENT = {"seeds": "0", "scored_on": "held_out,extra"}
@@ -86,7 +86,7 @@ def guarded_block(records: dict[str, Record]) -> str:
 
     def gain(pairs: list[dict[int, Record]], test_set: str) -> str:
         ours = [{seed: x[test_set] for seed, x in pair.items()} for pair in pairs]
-        mean, low, high = paired(ours, [*map(_unadapted, ours)], "final_layer")
+        mean, low, high = paired(ours, ours, "final_layer", against="unadapted")
         return f"{mean:+.1f} ({low:+.1f} to {high:+.1f})"
 
     groups = {title: [pair] for title, pair in by_pair.items()} | {"average": [*by_pair.values()]}
@@ -95,11 +95,6 @@ def guarded_block(records: dict[str, Record]) -> str:
         for title, x in groups.items()
     ]
     return markdown_table([["Pair", "Seeds", "On held-out texts", "On all texts"], *rows])
-
-
-def _unadapted(scored: Scored) -> Scored:
-    """As a baseline, of which `paired` reads the early exit."""
-    return {s: x | {"right": {"early_exit": x["right"]["unadapted"]}} for s, x in scored.items()}
 
 
 def best_block(pairs: str, test_set: str, records: dict[str, Record]) -> str:

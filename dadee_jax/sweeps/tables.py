@@ -88,11 +88,13 @@ def summarise(ours: list[Scored], baseline: list[Scored] | None, final: bool) ->
     return len(seeds), float(np.mean(by_seed)), deviation, *gain, speedup
 
 
-def paired(ours: list[Scored], baseline: list[Scored], answer: str) -> tuple[float | None, ...]:
+def paired(
+    ours: list[Scored], baseline: list[Scored], answer: str, against: str = "early_exit"
+) -> tuple[float | None, ...]:
     """The mean gain and its 95% interval: over the seeds if there are several, else the texts."""
     gains = [
         [
-            paired_gain(unpack_bits(b[seed], "early_exit"), unpack_bits(x[seed], answer))
+            paired_gain(unpack_bits(b[seed], against), unpack_bits(x[seed], answer))
             for x, b in zip(ours, baseline, strict=True)
         ]
         for seed in _common_seeds(ours + baseline)
