@@ -273,7 +273,8 @@ def scored(rights, fingerprint="same"):
 
 
 def test_intervals_over_seeds_are_scipys_paired_ones():
-    ours, baseline = np.random.default_rng(0).random((2, 4, 203)) < [[[0.8]], [[0.7]]]
+    accuracies = np.array([[0.6, 0.9, 0.7, 0.95], [0.7] * 4])[..., None]
+    ours, baseline = np.random.default_rng(0).random((2, 4, 203)) < accuracies
     seeds, mean, deviation, gain, *interval, _ = tables.summarise(
         [scored(ours)], [scored(baseline)], final=False
     )
@@ -289,6 +290,21 @@ def test_with_one_seed_the_interval_is_over_the_texts():
     _, *interval = tables.paired([scored(ours)], [scored(baseline)], "early_exit")
     expected = stats.ttest_rel(100.0 * ours[0], 100.0 * baseline[0]).confidence_interval()
     assert interval == pytest.approx(list(expected), abs=0.01)
+
+
+def test_seeds_that_agree_by_chance_leave_the_interval_of_their_texts():
+    ours, baseline = np.random.default_rng(0).random((2, 3000)) < 0.8
+
+    def interval(fingerprints):
+        ours_by_seed, baseline_by_seed = (
+            {seed: scored([right], name)[0] for seed, name in enumerate(fingerprints)}
+            for right in (ours, baseline)
+        )
+        return tables.paired([ours_by_seed], [baseline_by_seed], "early_exit")[1:]
+
+    for fingerprints, copies in (("aaa", 1), ("abc", 3)):
+        test = stats.ttest_rel(*(np.tile(100.0 * x, copies) for x in (ours, baseline)))
+        assert interval(fingerprints) == pytest.approx(test.confidence_interval(), abs=0.01)
 
 
 def test_bert_base_costs_its_known_22_gflop_at_128_tokens():
@@ -314,8 +330,10 @@ def test_one_pair_is_one_table_and_several_have_one_for_each_measure():
 
 
 def test_gains_are_said_to_be_over_dadee_when_it_comes_first():
-    figures = [tables.Entry("held_out", "a→b", method, 1) for method in (tables.FINAL, "dadee")]
+    alone = tables.Entry("held_out", "a→b", "dadee", 1)
+    figures = [alone._replace(method=tables.FINAL, gain=1, gain_low=0, gain_high=2), alone]
     assert [*dict(outputs.shown_tables(figures, 1))] == ["Accuracy on a→b, and the gain over dadee"]
+    assert [*dict(outputs.shown_tables([alone], 1))] == ["Accuracy on a→b"]
 
 
 def test_names_stay_text_in_every_table():

@@ -24,7 +24,7 @@ _SETS = {
 }
 _LEGEND = (
     "Accuracy is in per cent, with the deviation over seeds after ±. Figures in square brackets "
-    "are the paper's. A gain's 95% interval is paired: over the seeds, or for one over the texts."
+    "are the paper's. A gain's 95% interval is paired, over the seeds or texts, whichever is wider."
 )
 _LATEX = {"→": r"$\rightarrow$", "±": r"$\pm$", "\\": r"\textbackslash{}"}
 
@@ -96,7 +96,8 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
         return
     columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
     rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
-    title = f"Accuracy on {figures[0].pair}, and the gain over {_baseline(figures)}"
+    title = f"Accuracy on {figures[0].pair}"
+    title += f", and the gain over {_baseline(figures)}" * any(e.gain is not None for e in figures)
     yield title, [["method", *(x.heading for x in measures)], *rows]
 
 

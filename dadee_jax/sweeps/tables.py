@@ -91,26 +91,35 @@ def summarise(ours: list[Scored], baseline: list[Scored] | None, final: bool) ->
 def paired(
     ours: list[Scored], baseline: list[Scored], answer: str, against: str = "early_exit"
 ) -> tuple[float | None, ...]:
-    """The mean gain and its 95% interval: over the seeds if there are several, else the texts."""
-    gains = [
-        [
-            paired_gain(unpack_bits(b[seed], against), unpack_bits(x[seed], answer))
-            for x, b in zip(ours, baseline, strict=True)
-        ]
+    """The mean gain and its 95% interval: the wider of that over the texts and over the seeds."""
+    both = list(zip(ours, baseline, strict=True))
+    seeds = [
+        seed
         for seed in _common_seeds(ours + baseline)
-        if all(
-            x[seed]["fingerprint"] == b[seed]["fingerprint"]
-            for x, b in zip(ours, baseline, strict=True)
-        )
+        if all(x[seed]["fingerprint"] == b[seed]["fingerprint"] for x, b in both)
     ]
-    if not gains:
+    if not seeds:
         return None, None, None
-    means = 100 * np.array([[gain["mean"] for gain in pairs] for pairs in gains]).mean(1)
-    if len(means) > 1:
-        margin = special.stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / len(means) ** 0.5
-    else:
-        margin = 50 * np.linalg.norm([g["high"] - g["low"] for g in gains[0]]) / len(ours)
-    return float(means.mean()), float(means.mean() - margin), float(means.mean() + margin)
+    gains = [
+        [paired_gain(unpack_bits(b[s], against), unpack_bits(x[s], answer)) for s in seeds]
+        for x, b in both
+    ]
+    by_seed = 100 * np.array([[gain["mean"] for gain in pair] for pair in gains]).mean(0)
+    # A few seeds can agree by chance, and seeds that share their texts share those texts' luck.
+    text_margins = [
+        np.mean([50 * (gain["high"] - gain["low"]) for gain in pair])
+        / len({x[seed]["fingerprint"] for seed in seeds}) ** 0.5
+        for x, pair in zip(ours, gains, strict=True)
+    ]
+    margin = max(float(np.linalg.norm(text_margins)) / len(ours), _students_margin(by_seed))
+    mean = float(by_seed.mean())
+    return mean, mean - margin, mean + margin
+
+
+def _students_margin(values: np.ndarray) -> float:
+    if (count := len(values)) == 1:
+        return 0.0
+    return float(special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / count**0.5)
 
 
 def papers_figure(table: str, cell: Cell, column: str) -> float | None:
