@@ -61,8 +61,10 @@ def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) ->
         f"**{done} of {len(cells)} cells have been run**{machines(cells, records)}.\n",
     ]
     if done:
-        figures = [e for e in entries(sweep, cells, records) if e.seeds]
-        tables = shown_tables(figures, len(sweep.seeds))
+        figures = entries(sweep, cells, records)
+        # Whole methods are dropped, so that the one that the gains are over stays first.
+        started = {e.method for e in figures if e.seeds}
+        tables = shown_tables([e for e in figures if e.method in started], len(sweep.seeds))
         parts += [f"{title}:\n\n{markdown_table(rows)}" for title, rows in tables]
     return "\n".join(parts)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import results_page
+from benchmarks import results_page, sweep_blocks
 from dadee_jax import storage
 from dadee_jax.analysis import distance, report
 from dadee_jax.analysis.charts import Chart, images
@@ -54,6 +54,14 @@ def test_a_ratio_of_perplexities_and_its_interval():
     assert [found["low"], found["high"]] == pytest.approx(np.exp(expected), rel=1e-4)
     two = compare([np.log([0.5, 0.5]), np.log([8.0])])
     assert (two["ratio"], two["wins"], two["low"]) == (pytest.approx(2), 1, None)
+
+
+def test_the_page_names_the_baseline_even_where_its_first_pair_has_not_run():
+    sweep = sweep_blocks.SWEEPS["every method"]
+    records = read_records(storage.resolve(results_page.RESULTS / "cells"))
+    first = sweep_blocks.planned(*sweep)[1][0]
+    records.pop(first.key, None)
+    assert f"Gain over {first.column} on held-out" in sweep_blocks.sweep_block(*sweep, records)
 
 
 def test_the_results_page_is_built_from_the_result_files():
