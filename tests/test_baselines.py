@@ -71,6 +71,26 @@ def test_the_encoder_climbs_the_domain_loss_that_the_heads_descend(world, method
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found[1], expected[1])
 
 
+def test_daat_reverses_the_gradient_only_for_texts_that_the_head_still_catches(world):
+    weights = np.linspace(-1, 1, 16)
+    own = {"output": {"kernel": weights.reshape(1, 16, 1), "bias": np.zeros((1, 1))}}
+    logits = np.array([-2, -0.5, 0.5, 2])  # Of "source", for the texts of both domains.
+    features = jnp.tile(np.outer(logits, weights / (weights @ weights)), (3, 1, 1))
+    outputs = random_outputs(own)
+
+    def loss(source, target, own):
+        changed = outputs._replace(source_features=source, target_features=target, own=own)
+        return daat.adversarial_terms(world[0].classifier, changed)["domain_loss"]
+
+    *found, for_head = jax.jit(jax.grad(loss, (0, 1, 2)))(features, features, own)
+    slopes = -expit(-logits) / 4, expit(logits) / 4
+    for gradient, slope, caught in zip(found, slopes, (logits > 0, logits < 0), strict=True):
+        expected = -0.07 * np.tanh(1) * np.outer(slope * caught, weights)
+        np.testing.assert_allclose(gradient[-1], expected, atol=1e-6)
+    from_all_texts = sum(slopes) @ features[-1]
+    np.testing.assert_allclose(for_head["output"]["kernel"][0, :, 0], from_all_texts, atol=1e-6)
+
+
 def test_dda_keeps_the_surest_of_each_class_and_gives_each_to_one_exit():
     first = np.array([0.99, 0.95, 0.9, 0.6, 0.55, 0.52, 0.45, 0.3, 0.1, 0.02])
     probabilities = np.stack([first, 1 - first], -1)[:, None].repeat(3, 1)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from dadee_jax.data.packing import PADDING, Packed
 from dadee_jax.data.tokens import share_budget
@@ -28,6 +28,7 @@ from dadee_jax.training.updates import Learner, accumulate, step_key
 _log = logging.getLogger(__name__)
 HEAD = DomainHeads(widths=())
 MASKED_SHARE = 0.15
+PEAK_REVERSAL = 0.07  # DANN's.
 
 
 class MaskedPairs(NamedTuple):
@@ -137,16 +138,30 @@ def post_training_task(context: Context, _source_model: Params, _options: Any) -
     )
 
 
+def adversarial_terms(classifier: Classifier, outputs: Outputs) -> Metrics:
+    """The reversal stops at texts that already fool the head.
+
+    The loss has no upper bound, and an encoder outruns a linear head: it would push on, and swap
+    the domains instead of mixing them.
+    """
+
+    def until_fooled(features: Array, sign: int) -> Array:
+        is_caught = sign * apply(HEAD, outputs.own, features[-1:]) > 0
+        return jnp.where(is_caught[..., None], features, lax.stop_gradient(features))
+
+    held = outputs._replace(
+        source_features=until_fooled(outputs.source_features, 1),
+        target_features=until_fooled(outputs.target_features, -1),
+    )
+    confusion = domain_loss(HEAD, held, 1, PEAK_REVERSAL * ramp(outputs.progress))
+    return {"label_loss": label_loss(classifier, outputs), **confusion}
+
+
 def adversarial_task(context: Context, post_trained: Params, _options: Any) -> Task:
     classifier, train = context.classifier, context.settings.train
     for_heads = train.exit_learning_rate or train.learning_rate
-
-    def terms(outputs: Outputs) -> Metrics:
-        confusion = domain_loss(HEAD, outputs, 1, ramp(outputs.progress))
-        return {"label_loss": label_loss(classifier, outputs), **confusion}
-
     objective = Objective(
-        terms=terms,
+        terms=partial(adversarial_terms, classifier),
         rate=lambda path: train.learning_rate if path[0] == "encoder" else for_heads,
         init_own=lambda key: HEAD.start(key, 1, classifier.architecture.hidden_size),
     )
