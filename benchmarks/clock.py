@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 
 import dadee_jax
-from benchmarks.harness import in_turns, ratios, shuffled_examples, spread, write_json
+from benchmarks.harness import in_turns, ratios, spread, write_json
+from benchmarks.pools import POOL_HELP, pool_examples
 from dadee_jax.analysis.scores import layer_speedup
 from dadee_jax.inference.predictor import Predictor
 from dadee_jax.settings import DEFAULT_DATA_DIR
@@ -33,13 +34,14 @@ def timed(model: Predictor, texts: list[str], rounds: int) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.clock", description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("pool", help="labelled target texts that the run has not trained on")
+    parser.add_argument("pool", help=POOL_HELP)
     parser.add_argument("out", type=Path, help="a JSON file")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     parser.add_argument("--texts", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
-    model, texts = dadee_jax.load(flags.run), shuffled_examples(flags.pool, flags.data_dir)[0]
+    texts = pool_examples(flags.run, flags.pool, flags.data_dir)[0]
+    model = dadee_jax.load(flags.run)
     assert isinstance(model, Predictor)
     write_json(flags.out, timed(model, texts[: flags.texts], flags.rounds))
 

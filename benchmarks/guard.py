@@ -22,6 +22,15 @@ def skewed(rows: Rows, common: str) -> Rows:
     return many + [row for row in rows if row[1] != common][: len(many) // 9]
 
 
+def target_and_test(target: str, test: str, data_dir: str, skew: str | None) -> list[Rows]:
+    """One data set given as both is cut in half, so that no scored text is adapted on."""
+    both = [list(zip(*shuffled_examples(x, data_dir), strict=True)) for x in (target, test)]
+    if target == test:
+        distinct = list(dict(both[0]).items())
+        both = [distinct[::2], distinct[1::2]]
+    return [skewed(rows, skew) if skew else rows for rows in both]
+
+
 def write_rows(path: Path, rows: Rows) -> str:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("text", "label"), *rows])
@@ -32,9 +41,10 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.guard", description=__doc__)
     parser.add_argument("config", help="such as sentiment:airline,kitchen,cpu")
     parser.add_argument("source_run", help="a run that holds this config's source model")
-    parser.add_argument("test", help="labelled texts to score")
+    parser.add_argument("test", help="labelled texts to score; if the target's, then half of them")
     parser.add_argument("workdir", type=Path, help="its name is also that of the result file")
     parser.add_argument("--method", default="dadee")
+    parser.add_argument("--seed", type=int, default=0, help="that of the source model")
     parser.add_argument("--target", help="labelled texts, instead of the config's")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "guard")
@@ -43,21 +53,20 @@ def main() -> None:
     parser.add_argument("--texts", type=int, default=1500, help="to score")
     flags = parser.parse_args()
 
-    def rows_of(spec: str) -> Rows:
-        rows = list(zip(*shuffled_examples(spec, flags.data_dir), strict=True))
-        return skewed(rows, flags.skew) if flags.skew else rows
-
     flags.workdir.mkdir(parents=True, exist_ok=True)
     config = dadee_jax.load_config(flags.config)
     config.data_dir, config.source.run = flags.data_dir, flags.source_run
-    target = rows_of(flags.target or config.target.path)
+    config.seed = flags.seed
+    target, test = target_and_test(
+        flags.target or config.target.path, flags.test, flags.data_dir, flags.skew
+    )
     config.target.path = write_rows(flags.workdir / "target.csv", target)
     config.target.max_test_examples = 32  # Three models are scored below instead.
     config.method, config.adapt.guard = flags.method, True
     config.adapt.learning_rate *= flags.rate_times
     config.checkpoint.keep_optimizer_state = True  # For the last step's weights.
     results = dadee_jax.run(config, run := flags.workdir / "run")
-    adaptation, test = results["training"]["adapt"], rows_of(flags.test)
+    adaptation = results["training"]["adapt"]
     texts, labels = zip(*(test[i] for i in spread(len(test), flags.texts)), strict=True)
 
     def right(checkpoint: str) -> np.ndarray:
@@ -70,6 +79,7 @@ def main() -> None:
     unadapted, guarded = by_step[0], by_step[kept] if kept in by_step else right("adapt")
     report = {
         "method": flags.method,
+        "seed": flags.seed,
         "adapted_on": results["data"]["target_train"]["examples"],
         "scored_on": len(texts),
         "unadapted": unadapted.mean(),

@@ -9,12 +9,13 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from dadee_jax.data.columns import Request
+from dadee_jax.data.examples import Example
 from dadee_jax.data.reader import open_dataset
 
 _contender: Any = None
@@ -59,7 +60,12 @@ def ratios(slower: Sequence[float], faster: Sequence[float]) -> dict[str, float]
 
 
 def shuffled_examples(spec: str, data_dir: str) -> tuple[list[str], list[str]]:
-    examples = list(open_dataset(spec, Request(labels="required"), data_dir).examples(True))
+    return shuffled(open_dataset(spec, Request(labels="required"), data_dir).examples(True))
+
+
+def shuffled(in_order: Iterable[Example]) -> tuple[list[str], list[str]]:
+    """Their texts and their labels. Files are often sorted by class."""
+    examples = list(in_order)
     random.Random(0).shuffle(examples)
     return [example.text for example in examples], [str(example.label) for example in examples]
 

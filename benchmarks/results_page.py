@@ -26,6 +26,7 @@ from dadee_jax.sweeps.records import Record, read_records
 
 RESULTS = Path(__file__).with_name("results")
 PAGE = RESULTS.parents[1] / "docs/results.md"
+GUARD_COLUMNS = "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"
 
 
 def hierarchy_block(results: dict[str, Any]) -> str:
@@ -67,27 +68,48 @@ def lengths_block() -> str:
 
 def clock_block() -> str:
     rows = [["Run", "Full depth, ms a text", "Early exit", "Speed-up on the clock", "In layers"]]
-    for path in sorted((RESULTS / "clock").glob("*.json")):
-        x = json.loads(path.read_text())
+    for name, x in by_name("clock").items():
         times = (f"{spread['median']:.0f}" for spread in x["ms_a_text"].values())
         ratio = "{median:.2f} ({min:.2f} to {max:.2f})".format(**x["speedup_on_the_clock"])
-        rows.append([path.stem, *times, ratio, f"{x['speedup_in_layers']:.2f}"])
+        rows.append([name, *times, ratio, f"{x['speedup_in_layers']:.2f}"])
     return markdown_table(rows)
 
 
+def by_name(folder: str) -> dict[str, Any]:
+    paths = sorted((RESULTS / folder).glob("*.json"), key=lambda path: path.stem)
+    return {path.stem: json.loads(path.read_text()) for path in paths}
+
+
+def guard_row(x: dict[str, Any]) -> list[str]:
+    kept = "{chosen_step} of {steps}".format(**x["adaptation"])
+    return [f"{100 * x['unadapted']:.1f}", gain(x["last_step"]), gain(x["guarded"]), kept]
+
+
 def guard_block() -> str:
-    rows = [["Run", "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"]]
-    for path in sorted((RESULTS / "guard").glob("*.json"), key=lambda path: path.stem):
-        x = json.loads(path.read_text())
-        kept = "{chosen_step} of {steps}".format(**x["adaptation"])
-        gains = gain(x["last_step"]), gain(x["guarded"])
-        rows.append([path.stem, f"{100 * x['unadapted']:.1f}", *gains, kept])
+    rows = [[name, *guard_row(x)] for name, x in by_name("guard").items()]
+    return markdown_table([["Run", *GUARD_COLUMNS], *rows])
+
+
+def mean_gain(gains: list[dict[str, float]]) -> dict[str, float]:
+    """Of pairs that were scored on different texts, so that their errors are independent."""
+    mean = float(np.mean([x["mean"] for x in gains]))
+    margin = float(np.linalg.norm([(x["high"] - x["low"]) / 2 for x in gains])) / len(gains)
+    return {"mean": mean, "low": mean - margin, "high": mean + margin}
+
+
+def stress_block() -> str:
+    rows = [["Case", "Pair", *GUARD_COLUMNS]]
+    for case in ("skewed", "own-domain", "tenfold-rate"):
+        runs = by_name(f"guard/{case}")
+        rows += [[case, name.replace("-", "→"), *guard_row(x)] for name, x in runs.items()]
+        if len(runs) > 1:
+            means = (mean_gain([x[k] for x in runs.values()]) for k in ("last_step", "guarded"))
+            rows.append([case, "average", "", *map(gain, means), ""])
     return markdown_table(rows)
 
 
 def teacher_block() -> str:
-    files = sorted((RESULTS / "teacher").glob("*.json"))
-    pairs = [pair for path in files for pair in json.loads(path.read_text()).values()]
+    pairs = [pair for source in by_name("teacher").values() for pair in source.values()]
     rows = []
     for percent in pairs[0]:
         found = 100 * np.array([[*pair[percent].values()] for pair in pairs]).T
@@ -97,18 +119,20 @@ def teacher_block() -> str:
 
 
 def tolerance_block() -> str:
-    trials = json.loads((RESULTS / "tolerance.json").read_text())["trials"]
-    header = ["Texts in a set", "Sets over 5%", "% changed", "Speed-up in layers", "Accuracy"]
+    header = ["Pair", "Full depth", "Texts in a set", "Sets over 5%", "% changed"]
     rows = [
         [
+            name.replace("-", "→"),
+            f"{100 * pool['full_depth_accuracy']:.1f}",
             *(f"{x[key]:,}" for key in ("texts", "sets_over_tolerance")),
             f"{100 * x['disagreement']:.1f}",
             f"{x['speedup']:.2f}",
             f"{100 * x['accuracy']:.1f}",
         ]
-        for x in trials
+        for name, pool in by_name("tolerance").items()
+        for x in pool["trials"]
     ]
-    return markdown_table([header, *rows])
+    return markdown_table([[*header, "Speed-up in layers", "Accuracy"], *rows])
 
 
 def hierarchy_results(name: str) -> dict[str, Any]:
@@ -128,6 +152,7 @@ def rebuilt_page(records: dict[str, Record]) -> str:
         "coverage": coverage_block(records),
         "guard": guard_block(),
         "guarded": guarded_block(records),
+        "stress": stress_block(),
         "teacher": teacher_block(),
         "tolerance": tolerance_block(),
     }

@@ -1,11 +1,12 @@
 """How often a calibrated threshold breaks its tolerance on the pool that its texts came from."""
 
 import argparse
-import json
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import shuffled_examples
+from benchmarks.harness import write_json
+from benchmarks.pools import POOL_HELP, pool_examples
 from dadee_jax.experiments.folder import RunFolder
 from dadee_jax.experiments.loading import read_saved
 from dadee_jax.inference.calibration import CANDIDATES, changes, within_tolerance
@@ -40,12 +41,12 @@ def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tolerance", description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("pool", help="labelled target texts that the run has not trained on")
+    parser.add_argument("pool", help=POOL_HELP)
+    parser.add_argument("out", type=Path, help="a JSON file")
+    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
-    saved, (texts, names) = (
-        read_saved(RunFolder(flags.run), (), None),
-        shuffled_examples(flags.pool, DEFAULT_DATA_DIR),
-    )
+    texts, names = pool_examples(flags.run, flags.pool, flags.data_dir)
+    saved = read_saved(RunFolder(flags.run), (), None)
     tokens, labels = (
         saved.text_encoder.encode(texts),
         np.array([*map(saved.card.label_names.index, names)]),
@@ -58,7 +59,7 @@ def main() -> None:
         "full_depth_accuracy": float((probabilities[:, -1].argmax(-1) == labels).mean()),
         "trials": [trials(probabilities, labels, size) for size in (100, 400, 1600)],
     }
-    print(json.dumps(report, indent=1))
+    write_json(flags.out, report)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,28 @@
+import json
+from collections import Counter
+
+import pytest
+
+from benchmarks import guard, pools, results_page
+from dadee_jax.settings import DEFAULT_DATA_DIR
+
+
+def test_one_set_given_as_target_and_test_shares_no_text_even_if_it_repeats_some(tmp_path):
+    rows = [(f"text {i}", "good" if i % 2 else "bad") for i in range(400)]
+    path = guard.write_rows(tmp_path / "texts.csv", rows + rows[:100])
+    target, test = guard.target_and_test(path, path, DEFAULT_DATA_DIR, None)
+    assert sorted(target + test) == sorted(rows)
+    for half in guard.target_and_test(path, path, DEFAULT_DATA_DIR, "good"):
+        counts = Counter(label for _, label in half)
+        assert counts["bad"] == counts["good"] // 9 > 0
+
+
+def test_the_margin_of_an_average_gain_adds_the_pairs_variances():
+    gains = [{"mean": 1, "low": -2, "high": 4}, {"mean": 3, "low": -1, "high": 7}]
+    assert results_page.mean_gain(gains) == pytest.approx({"mean": 2, "low": -0.5, "high": 4.5})
+
+
+def test_the_held_out_pool_is_the_runs_test_set(finished):
+    texts, labels = pools.pool_examples(str(finished), "held_out", DEFAULT_DATA_DIR)
+    results = json.loads((finished / "results.json").read_text())
+    assert len(texts) == len(labels) == results["data"]["target_test"]["examples"]
