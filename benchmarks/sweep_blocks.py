@@ -83,20 +83,22 @@ def guarded_block(records: dict[str, Record]) -> str:
     cells = planned("table1,cpu", {"pairs": FOUR, "methods": "dadee_plus", "seeds": "0,1,2"})[1]
     by_pair: dict[str, dict[int, Record]] = {}
     for cell in cells:
-        if scored := records.get(cell.key, {}).get("scored"):
-            by_pair.setdefault(cell.row.title, {})[cell.settings.seed] = scored
+        if "scored" in (record := records.get(cell.key, {})):
+            by_pair.setdefault(cell.row.title, {})[cell.settings.seed] = record
 
     def gain(pairs: list[dict[int, Record]], test_set: str) -> str:
-        ours = [{seed: x[test_set] for seed, x in pair.items()} for pair in pairs]
+        ours = [{seed: x["scored"][test_set] for seed, x in pair.items()} for pair in pairs]
         mean, low, high = paired(ours, ours, "final_layer", against="unadapted")
         return f"{mean:+.1f} ({low:+.1f} to {high:+.1f})"
 
+    def kept(pairs: list[dict[int, Record]]) -> str:
+        stages = [x["results"]["training"]["adapt"] for pair in pairs for x in pair.values()]
+        return f"{sum(x['chosen_step'] == x['steps'] for x in stages)} of {len(stages)}"
+
     groups = {title: [pair] for title, pair in by_pair.items()} | {"average": [*by_pair.values()]}
-    rows = [
-        [title, str(len(set.intersection(*map(set, x)))), gain(x, "held_out"), gain(x, "all")]
-        for title, x in groups.items()
-    ]
-    return markdown_table([["Pair", "Seeds", "On held-out texts", "On all texts"], *rows])
+    rows = [[title, gain(x, "held_out"), gain(x, "all"), kept(x)] for title, x in groups.items()]
+    header = ["Pair", "On held-out texts", "On all texts", "Runs that kept the last step"]
+    return markdown_table([header, *rows])
 
 
 def best_block(pairs: str, test_set: str, records: dict[str, Record]) -> str:
