@@ -46,9 +46,12 @@ def finished(cells: list[Cell], records: dict[str, Record]) -> int:
 
 
 def machines(cells: list[Cell], records: dict[str, Record]) -> str:
-    found = (records.get(cell.key, {}).get("machine") for cell in cells)
-    names = sorted({f"{x['cores']} cores of an {x['processor']}" for x in found if x})
-    return f", on {' or '.join(names)}" * bool(names)
+    processors: dict[int, set[str]] = {}
+    for cell in cells:
+        if machine := records.get(cell.key, {}).get("machine"):
+            processors.setdefault(machine["cores"], set()).add(machine["processor"])
+    names = [f"{n} cores of an {' or an '.join(sorted(x))}" for n, x in sorted(processors.items())]
+    return f", on {', or '.join(names)}" * bool(names)
 
 
 def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
