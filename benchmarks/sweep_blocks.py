@@ -25,11 +25,6 @@ SWEEPS = {
     ),
     "every method": ("table1,cpu", {"pairs": "dvd:electronics,airline:books", "seeds": "0"}),
     "bert-base": ("table1", {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"}),
-    "bert-base, four epochs": (
-        "table1",
-        {"pairs": "books:dvd", "methods": "dadee", "seeds": "0", "adapt.epochs": "4"}
-        | {"scored_on": "held_out"},
-    ),
 }
 _STEPS_TO_BEST = (
     ("table1,cpu", {"methods": "dadee"}),
@@ -38,15 +33,11 @@ _STEPS_TO_BEST = (
 )
 
 
-def _full_key(key: str) -> str:
-    """A key without a dot is one of the sweep's."""
-    return key if "." in key else f"sweep.{key}"
-
-
 def planned(table: str, keys: dict[str, str]) -> tuple[Sweep, list[Cell]]:
+    """A key without a dot is one of the sweep's."""
     config = dadee_jax.load_config(f"tables:{table}")
     for key, value in keys.items():
-        override(config, _full_key(key), value)
+        override(config, key if "." in key else f"sweep.{key}", value)
     return plan(config.to_dict())
 
 
@@ -65,7 +56,7 @@ def machines(cells: list[Cell], records: dict[str, Record]) -> str:
 
 def sweep_block(table: str, keys: dict[str, str], records: dict[str, Record]) -> str:
     sweep, cells = planned(table, keys)
-    flags = " \\\n  ".join(f"--config.{_full_key(key)}={value}" for key, value in keys.items())
+    flags = " \\\n  ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
     command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
     done = finished(cells, records)
     parts = [
