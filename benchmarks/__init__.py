@@ -1,1 +1,1 @@
-"""Speed and memory beside the peers. `python -m benchmarks --help` says how to run it."""
+"""The measurements behind docs/results.md. README.md lists them."""

@@ -1,6 +1,6 @@
 """Adapters on a tree of domains: set corpus.path. `hierarchy:cpu` fits a laptop.
 
-`hierarchy:four_sites` and `hierarchy:thirty_sites` are the two settings of the slides, on C4.
+`hierarchy:four_sites` and `hierarchy:thirty_sites` are the authors' two settings, on C4.
 """
 
 import dataclasses
@@ -8,7 +8,7 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from dadee_jax import InputError
-from dadee_jax.settings import HierarchyRun
+from dadee_jax.settings import HierarchySettings
 
 FOUR_SITES = {
     "science": ["frontiersin.org", "journals.plos.org"],
@@ -31,7 +31,7 @@ UNSEEN_BY_THIRTY = """reuters.com ibtimes.co.uk bbc.com tripadvisor.com cnet.com
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    config = ConfigDict(dataclasses.asdict(HierarchyRun()), type_safe=False)
+    config = ConfigDict(dataclasses.asdict(HierarchySettings()), type_safe=False)
     if preset == "cpu":
         config.model.update(name="distilbert/distilgpt2", max_length=128)
         config.corpus.update(max_validation_blocks=2, max_test_blocks=16)

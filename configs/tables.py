@@ -44,7 +44,7 @@ PLUS_WITHOUT = {
 
 
 def variants_of_dadee(options: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """On the development pair, beside the source model that they all start from."""
+    """On airline to kitchen, beside the source model that they all start from."""
     variants: dict[str, Any] = {"unadapted": {"adapt": {"epochs": 0}}}
     variants |= {name: {"method_options": chosen} for name, chosen in options.items()}
     return {"pairs": ["airline:kitchen"], "methods": list(variants), "variants": variants}

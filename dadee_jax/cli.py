@@ -6,8 +6,12 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from dadee_jax.console import Parser, format_facts, run_command
-from dadee_jax.schema import build
+from dadee_jax.base.console import Parser, run_command
+from dadee_jax.base.schema import build
+from dadee_jax.base.tables import format_facts
+from dadee_jax.commands.inputs import InputFile
+from dadee_jax.data.columns import Request
+from dadee_jax.data.reader import open_dataset
 from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings, Format, Reading
 
 _RUN = "a run's folder, an export, or a zip of either"
@@ -15,8 +19,6 @@ _RUN = "a run's folder, an export, or a zip of either"
 
 def _inspect(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.inspect_file import describe_file, print_rows
-    from dadee_jax.data.columns import Request
-    from dadee_jax.data.reader import open_dataset
 
     dataset = open_dataset(flags.file, Request(_reading(flags)), flags.data_dir)
     if flags.rows:
@@ -28,16 +30,8 @@ def _inspect(flags: argparse.Namespace) -> None:
 def _predict(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.predict_file import Job, predict_file
 
-    job = Job(
-        run=flags.run,
-        file=flags.file,
-        output=None if flags.output == "-" else flags.output,
-        output_format=flags.output_format,
-        reading=_reading(flags),
-        data_dir=flags.data_dir,
-        stage=flags.stage,
-        exit=flags.threshold,
-    )
+    output = None if flags.output == "-" else flags.output
+    job = Job(flags.run, _input(flags), output, flags.output_format, flags.stage, flags.threshold)
     predict_file(job)
 
 
@@ -45,23 +39,18 @@ def _calibrate(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.calibrate_run import calibrate_run
 
     given = {key: getattr(flags, key) for key in ("tolerance", "speedup")}
-    aims = build(ExitSettings, given, "--")
-    file = flags.file, _reading(flags), flags.data_dir
-    print(calibrate_run(flags.run, flags.stage, file, aims, flags.output))
+    exit_settings = build(ExitSettings, given, "--")
+    print(calibrate_run(flags.run, flags.stage, _input(flags), exit_settings, flags.output))
 
 
 def _perplexity(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.score_file import score_file
 
-    print(
-        score_file(
-            flags.run, (flags.file, _reading(flags), flags.data_dir), flags.paths, flags.json
-        )
-    )
+    print(score_file(flags.run, _input(flags), flags.paths, flags.json))
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from dadee_jax.experiments.export import export
+    from dadee_jax.commands.export_run import export
 
     export(flags.run, flags.dir, flags.stage)
     print(f"Exported to {flags.dir}")
@@ -75,6 +64,10 @@ def _info(flags: argparse.Namespace) -> None:
 
 def _reading(flags: argparse.Namespace) -> Reading:
     return Reading(**{f.name: getattr(flags, f.name, None) for f in dataclasses.fields(Reading)})
+
+
+def _input(flags: argparse.Namespace) -> InputFile:
+    return InputFile(flags.file, _reading(flags), flags.data_dir)
 
 
 def _threshold(text: str) -> float:
@@ -113,7 +106,7 @@ def _parser() -> Parser:
     predict.add_argument("-o", "--output", help="a .csv or .jsonl file (default: standard output)")
     predict.add_argument("--output-format", choices=("csv", "jsonl"))
     predict.add_argument(
-        "--threshold", type=_threshold, help="instead of the run's; 1 is full depth"
+        "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
     )
 
     calibrate = command("calibrate", _calibrate, "set a new threshold from unlabelled text")

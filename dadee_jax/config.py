@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from dadee_jax.errors import InputError
-from dadee_jax.schema import field_hints, suggest
-from dadee_jax.settings import HierarchyRun, Settings, is_hierarchy
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import field_hints, suggest
+from dadee_jax.settings import HierarchySettings, Settings, is_hierarchy
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _CPU = {
@@ -28,12 +28,27 @@ _PRESETS: dict[str, dict[str, object]] = {"paper": {}, "cpu": _CPU, "best": _CPU
 
 
 def default_config() -> ConfigDict:
-    """The paper's settings, with no data chosen."""
+    """Every key at the setting of Bajpai and Hanawal (2024), with no data chosen.
+
+    Returns:
+        A new ConfigDict. `run` needs its `source.path` and `target.path` to be set.
+    """
     return ConfigDict(dataclasses.asdict(Settings()))
 
 
 def load_config(spec: str) -> ConfigDict:
-    """The config that `--config SPEC` names: a file or a shipped name, then `:arguments`."""
+    """The config that `--config SPEC` names.
+
+    Args:
+        spec: A Python file with `get_config()` or a shipped name, then any `:arguments`, as in
+            "sentiment:books,dvd,cpu".
+
+    Returns:
+        A new ConfigDict, to change and hand to `run`.
+
+    Raises:
+        InputError: If there is no such config, or it fails or refuses the arguments.
+    """
     name, arguments = _split(spec)
     path = _find(name)
     try:
@@ -84,7 +99,7 @@ def domain_pair(arguments: str, known: list[str]) -> tuple[str, str, str]:
 def override(config: ConfigDict, key: str, text: str) -> None:
     """Sets a dotted key from a flag's text. `validate` judges the key and the value later."""
     *groups, name = key.split(".")
-    hint: object = HierarchyRun if is_hierarchy(config) else Settings
+    hint: object = HierarchySettings if is_hierarchy(config) else Settings
     for part in (*groups, name):
         hint = field_hints(hint).get(part) if dataclasses.is_dataclass(hint) else None
     with config.unlocked(), config.ignore_type():

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from ml_collections import ConfigDict
 
+from dadee_jax.base.console import Parser, run_command
+from dadee_jax.base.errors import InputError
 from dadee_jax.config import load_config, override, run_name
-from dadee_jax.console import Parser, run_command
-from dadee_jax.errors import InputError
 from dadee_jax.settings import is_hierarchy, validate, validate_hierarchy
 
 
@@ -56,10 +56,10 @@ def _single_run(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> 
     # A mistyped key is answered before JAX has loaded.
     (validate_hierarchy if is_hierarchy(config) else validate)(config)
 
-    from dadee_jax.analysis.summary import format_summary
-    from dadee_jax.tasks import run
+    from dadee_jax.api import run
+    from dadee_jax.engine.devices import is_leader
+    from dadee_jax.reports.summary import format_summary
     from dadee_jax.training.cluster import joined_cluster
-    from dadee_jax.training.devices import is_leader
 
     with joined_cluster(flags.distributed):
         if not is_leader():
@@ -70,8 +70,8 @@ def _single_run(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> 
 
 
 def _sweep(config: ConfigDict, workdir: str, flags: argparse.Namespace) -> None:
+    from dadee_jax.api import run
     from dadee_jax.sweeps.outputs import format_sweep
-    from dadee_jax.tasks import run
     from dadee_jax.training.cluster import go_alone
 
     if flags.distributed:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from dadee_jax.errors import InputError
-from dadee_jax.schema import (
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import (
     Count,
     NonNegative,
     Positive,
@@ -183,7 +183,7 @@ class AdapterSchedule(Schedule):
 
 
 @dataclasses.dataclass(frozen=True)
-class HierarchyRun:
+class HierarchySettings:
     seed: Seed = 0
     data_dir: str = DEFAULT_DATA_DIR
     model: DecoderSettings = DecoderSettings()
@@ -195,12 +195,15 @@ class HierarchyRun:
     sharding: ShardingSettings = ShardingSettings()
 
 
+HierarchyRun = HierarchySettings  # Users' copies of configs/hierarchy.py import this name.
+
+
 def is_hierarchy(config: Any) -> bool:
     return "corpus" in config and "source" not in config
 
 
-def validate_hierarchy(config: Any) -> HierarchyRun:
-    settings = build(HierarchyRun, as_mapping(config))
+def validate_hierarchy(config: Any) -> HierarchySettings:
+    settings = build(HierarchySettings, as_mapping(config))
     if not settings.corpus.path:
         raise InputError("corpus.path is not set: give a folder with a file for each domain.")
     _check_micro_batches("train", settings.train)

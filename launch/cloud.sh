@@ -3,7 +3,7 @@ set -euo pipefail
 
 usage() {
   cat <<'END'
-Runs dadee_jax on a Google Cloud VM. docs/cloud.md has examples.
+Runs dadee_jax on a Google Cloud VM. docs/scaling.md has examples.
 
   launch/cloud.sh create KIND NAME --zone Z [--spot] [--max-hours H] [--type T]
   launch/cloud.sh start  KIND NAME --zone Z --workdir gs://... [--upload PATH]... -- ARGUMENTS

@@ -13,13 +13,13 @@ import dadee_jax
 from dadee_jax.config import override
 from dadee_jax.data.columns import Request
 from dadee_jax.data.reader import open_dataset
-from dadee_jax.data.tokens import TextEncoder
-from dadee_jax.experiments.folder import RunFolder
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.weights import load_weights
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Classifier
+from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
-from dadee_jax.training.checkpoints import load_weights
-from dadee_jax.training.devices import Devices
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests/reference"
@@ -102,7 +102,7 @@ def tiny_model(pooling="first", family="bert", classes=3, max_length=48):
     exits = jax.tree.map(lambda x: 30 * x, classifier.init_exits(jax.random.key(0)))
     params = {"encoder": pretrained.load_encoder(name, architecture), "exits": exits}
     tokenizer, _ = pretrained.load_tokenizer(name, architecture)
-    return classifier, params, TextEncoder(tokenizer, max_length, "head")
+    return classifier, params, TextTokenizer(tokenizer, max_length, "head")
 
 
 def weights(workdir, stage="adapt"):

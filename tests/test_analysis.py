@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import results_page, sweep_blocks
-from dadee_jax import storage
-from dadee_jax.analysis import distance, report
-from dadee_jax.analysis.charts import Chart, images
-from dadee_jax.analysis.perplexity import compare
+from benchmarks.common import RESULTS
+from benchmarks.pages import __main__ as pages
+from benchmarks.pages import sweep_blocks
+from dadee_jax.base import storage
+from dadee_jax.evaluation import distance
+from dadee_jax.evaluation.intervals import perplexity_ratio
+from dadee_jax.reports.charts import Chart, images
+from dadee_jax.reports.classifier_report import TargetAnswers, example_table, render_report
 from dadee_jax.sweeps.records import read_records
-from tests.helpers import metrics, read
+from tests.helpers import ROOT, metrics, read
 
 RANDOM = np.random.default_rng(0)
 
@@ -36,9 +39,9 @@ def test_the_report_answers_first_shows_real_texts_and_fetches_nothing(corpus, f
 def test_texts_and_names_stay_text(finished):
     nasty = '<script>"$x^$ & _\x07中'
     results = json.loads((finished / "results.json").read_text()) | {"label_names": [nasty, "_b"]}
-    answers = report.Answers(*np.zeros((3, 1), int), np.ones(1, int), np.ones(1), None)
-    examples = {"Texts": report.example_table([0], {0: nasty}, answers, [nasty])}
-    page = report.render_report(results, metrics(finished), examples)
+    answers = TargetAnswers(*np.zeros((3, 1), int), np.ones(1, int), np.ones(1), None)
+    examples = {"Texts": example_table([0], {0: nasty}, answers, [nasty])}
+    page = render_report(results, metrics(finished), examples)
     assert "<script" not in page and page.count("&lt;script&gt;") == 4
     drawn = images([Chart("t", "x", "y", {nasty: ([1], [1]), "_b": ([1], [2])})])
     svg = ElementTree.fromstring(base64.b64decode(re.search('base64,(.*?)"', drawn)[1]))
@@ -48,24 +51,35 @@ def test_texts_and_names_stay_text(finished):
 def test_a_ratio_of_perplexities_and_its_interval():
     differences = RANDOM.normal(-0.1, 0.3, 5000)
     found, expected = (
-        compare([differences]),
+        perplexity_ratio([differences]),
         stats.ttest_1samp(differences, 0).confidence_interval(),
     )
     assert [found["low"], found["high"]] == pytest.approx(np.exp(expected), rel=1e-4)
-    two = compare([np.log([0.5, 0.5]), np.log([8.0])])
+    two = perplexity_ratio([np.log([0.5, 0.5]), np.log([8.0])])
     assert (two["ratio"], two["wins"], two["low"]) == (pytest.approx(2), 1, None)
 
 
 def test_the_page_names_the_baseline_even_where_its_first_pair_has_not_run():
     sweep = sweep_blocks.SWEEPS["every method"]
-    records = read_records(storage.resolve(results_page.RESULTS / "cells"))
+    records = read_records(storage.resolve(RESULTS / "cells"))
     first = sweep_blocks.planned(*sweep)[1][0]
     records.pop(first.key, None)
     assert f"Gain over {first.column} on held-out" in sweep_blocks.sweep_block(*sweep, records)
 
 
 def test_the_results_page_is_built_from_the_result_files():
-    folder = storage.resolve(results_page.RESULTS / "cells")
+    folder = storage.resolve(RESULTS / "cells")
     records = read_records(folder)
     assert len(records) == len(list(folder.iterdir()))
-    assert results_page.rebuilt_page(records) == results_page.PAGE.read_text(encoding="utf-8")
+    for page, text in pages.rebuilt_pages(records).items():
+        assert text == page.read_text(encoding="utf-8")
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/**/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
+            headings = re.findall("^#+ (.+)", target.read_text(), re.M) if anchor else [""]
+            slugs = {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+            assert anchor in slugs, (page, file, anchor)

@@ -13,19 +13,20 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
 from dadee_jax.data.batches import Labelled
-from dadee_jax.inference.engine import Engine
-from dadee_jax.inference.full_pass import all_logits
-from dadee_jax.inference.rules import Patience, Threshold, exit_indices
-from dadee_jax.methods import aad, ceebert, daat, dadee, dann, dda, pabee, udapter
-from dadee_jax.methods.context import Context
-from dadee_jax.methods.method import RuleEvidence
-from dadee_jax.methods.objective import Outputs
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.exits.rules import Patience, Threshold, exit_indices
+from dadee_jax.methods import dadee
+from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, pabee, udapter
+from dadee_jax.methods.common.context import Context
+from dadee_jax.methods.common.losses import Outputs
+from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.models import pretrained
-from dadee_jax.models.additions import InteractiveReadout
 from dadee_jax.models.classifier import apply
 from dadee_jax.models.masked_lm import MaskedLm, load_masked_lm
+from dadee_jax.models.readout import InteractiveReadout
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings
-from dadee_jax.training.devices import Devices
 from tests.helpers import TINY, same, tiny_model, toy_rows
 
 RANDOM = np.random.default_rng(0)
@@ -38,7 +39,7 @@ def world():
     source, target = (encoder.encode([text] * 8) for text in ("it is " * 9, "the and " * 3))
     settings = Settings(model=ModelSettings(max_length=16), adapt=AdaptSettings(batch_size=8))
     labelled = Labelled(source, np.arange(8) % 2)
-    context = Context(settings, classifier, Devices.local(), labelled, target, labelled, dict, MASK)
+    context = Context(settings, classifier, Devices.local(), labelled, target, labelled, MASK)
     return context, params
 
 
@@ -55,7 +56,7 @@ def test_the_encoder_climbs_the_domain_loss_that_the_heads_descend(world, method
     head, layers = (dann.HEAD, 1) if method == "dann" else (dda.HEADS, 3)
     terms = dann.objective(world[0], dann.Options()).terms if method == "dann" else dda.terms
     outputs = random_outputs(
-        head.start(jax.random.key(0), layers, 16), target_notes=np.full((4, 3), -1)
+        head.start(jax.random.key(0), layers, 16), target_state=np.full((4, 3), -1)
     )
 
     def ours(target, own):
@@ -98,7 +99,7 @@ def test_dda_keeps_the_surest_of_each_class_and_gives_each_to_one_exit():
     assert notes.max(1).tolist() == [0, 0, -1, -1, -1, -1, -1, -1, 1, 1]
     assert (notes >= 0).sum() == 4 and len(set(np.nonzero(notes >= 0)[1])) > 1
     outputs = random_outputs(
-        dda.HEADS.start(jax.random.key(0), 3, 16), target_notes=notes[[0, 4, 5, 9]]
+        dda.HEADS.start(jax.random.key(0), 3, 16), target_state=notes[[0, 4, 5, 9]]
     )
     right = softmax(outputs.target_logits, -1)[notes[[0, 9]].argmax(1), [0, 3], [0, 1]]
     assert jax.jit(dda.terms)(outputs)["self_training_loss"] == pytest.approx(
@@ -155,7 +156,12 @@ def test_the_masked_lm_head_matches_pytorch(name):
     expected = (model.cls if "bert-base-un" in name else model.lm_head)(hidden).detach()
     words = model.get_input_embeddings().weight.detach().numpy()
     head = MaskedLm(pretrained.load_architecture(name))
-    found = apply(head, load_masked_lm(name), jnp.array(hidden.numpy()), words)
+    found = apply(
+        head,
+        load_masked_lm(name, pretrained.load_architecture(name)),
+        jnp.array(hidden.numpy()),
+        words,
+    )
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
@@ -168,8 +174,10 @@ def test_aad_has_one_clipped_discriminator_and_ignores_earlier_exits(world):
         return jax.device_get(task.step(task.start(), 0))
 
     state, scores = step(params["exits"])
-    judges = jax.tree.leaves(state["discriminators"].params)
-    assert {len(x) for x in judges} == {1} and max(np.abs(x).max() for x in judges) <= 0.01
+    discriminators = jax.tree.leaves(state["discriminators"].params)
+    assert {len(x) for x in discriminators} == {1} and max(
+        np.abs(x).max() for x in discriminators
+    ) <= 0.01
     other = params["exits"] | {"layers_0": params["exits"]["layers_1"]}
     assert scores["distillation_loss"] > 0 and same(step(other)[0], state)
 
@@ -215,9 +223,9 @@ def test_patience_is_pabees_counter(answers, patience):
 def test_patience_runs_in_the_fast_loop():
     classifier, params, encoder = tiny_model("mean", max_length=16)
     tokens = encoder.encode(text for text, _ in toy_rows(40, "the it is a to of in cable", 0))
-    full = softmax(all_logits(classifier, params, tokens, Devices.local()), -1)
-    rule = pabee.choose_rule(RuleEvidence(min_patience, None, 3, 0), pabee.Options())
-    exits = Engine(classifier, params, 16).run(tokens, rule)[1]
+    full = full_pass(classifier, params, tokens, Devices.local()).probabilities
+    rule = pabee.choose_rule(RuleInputs(min_patience, None, 3, 0), pabee.Options())
+    exits = JaxEngine(classifier, params, 16).run(tokens, rule)[1]
     assert np.array_equal(exits, exit_indices(Patience(1), full) + 1) and set(exits) == {2, 3}
 
 
@@ -235,7 +243,7 @@ def test_the_bandit_finds_the_layer_that_is_worth_its_cost(cost, expected):
     confidences[:, 2:] += 0.04 * (cost < 0.1)
     stream = np.stack([confidences, 1 - confidences], -1)
     options = ceebert.Options(depth_cost=cost)
-    assert ceebert.choose_rule(RuleEvidence(None, lambda: stream, 4, 0), options) in map(
+    assert ceebert.choose_rule(RuleInputs(None, lambda: stream, 4, 0), options) in map(
         Threshold, expected
     )
 

@@ -4,20 +4,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from dadee_jax.analysis.scores import label_scores, layer_speedup, paired_gain
 from dadee_jax.data import splits
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.examples import Example
 from dadee_jax.data.packing import Layout, cover
-from dadee_jax.data.tokens import TextEncoder
-from dadee_jax.experiments.evaluation import best_rule
-from dadee_jax.inference.rules import Threshold
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.evaluation.intervals import paired_gain
+from dadee_jax.evaluation.scores import label_scores, layer_speedup
+from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.selection import best_rule
 from tests.helpers import tiny_model
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return tiny_model()[2].tokenizer
+    return tiny_model()[2].backend
 
 
 def hashes_of(texts):
@@ -54,7 +55,7 @@ def test_an_epoch_weighs_every_text_once(size, batch_size):
 
 @given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=40))
 def test_packing_holds_every_text_whole(tokenizer, lengths):
-    tokens = TextEncoder(tokenizer, 32, "head").encode(
+    tokens = TextTokenizer(tokenizer, 32, "head").encode(
         ["it is " * (n // 2) + "a" * (n % 2) for n in lengths]
     )
     layout, seen = Layout.fitting(tokens), []
@@ -77,17 +78,17 @@ def test_packing_holds_every_text_whole(tokenizer, lengths):
     ],
 )
 def test_truncation(tokenizer, truncation, text, expected):
-    tokens = TextEncoder(tokenizer, 10, truncation).encode([text])
+    tokens = TextTokenizer(tokenizer, 10, truncation).encode([text])
     assert " ".join(map(tokenizer.id_to_token, tokens[0])) == expected and tokens.truncated[0]
 
 
 def test_the_token_cache_is_read_instead_of_the_texts(tokenizer, tmp_path):
-    encoder, texts = TextEncoder(tokenizer, 10, "head"), ["it is", "a"]
+    encoder, texts = TextTokenizer(tokenizer, 10, "head"), ["it is", "a"]
     encoder.encode_cached(texts, tmp_path, "same")
     assert (
         encoder.encode_cached([], tmp_path, "same")[1].tolist() == encoder.encode(["a"])[0].tolist()
     )
-    assert len(TextEncoder(tokenizer, 11, "head").encode_cached([], tmp_path, "same")) == 0
+    assert len(TextTokenizer(tokenizer, 11, "head").encode_cached([], tmp_path, "same")) == 0
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))

@@ -3,7 +3,9 @@ from collections import Counter
 
 import pytest
 
-from benchmarks import guard, pools, results_page
+from benchmarks.accuracy import guard
+from benchmarks.common import pool_examples
+from dadee_jax.evaluation.intervals import gain_over_seeds
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
 
@@ -19,10 +21,12 @@ def test_one_set_given_as_target_and_test_shares_no_text_even_if_it_repeats_some
 
 def test_the_margin_of_an_average_gain_adds_the_pairs_variances():
     gains = [{"mean": 1, "low": -2, "high": 4}, {"mean": 3, "low": -1, "high": 7}]
-    assert results_page.mean_gain(gains) == pytest.approx({"mean": 2, "low": -0.5, "high": 4.5})
+    assert gain_over_seeds([[x] for x in gains], [1, 1]) == pytest.approx(
+        {"mean": 2, "low": -0.5, "high": 4.5}
+    )
 
 
 def test_the_held_out_pool_is_the_runs_test_set(finished):
-    texts, labels = pools.pool_examples(str(finished), "held_out", DEFAULT_DATA_DIR)
+    texts, labels = pool_examples(str(finished), "held_out", DEFAULT_DATA_DIR)
     results = json.loads((finished / "results.json").read_text())
     assert len(texts) == len(labels) == results["data"]["target_test"]["examples"]

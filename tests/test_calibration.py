@@ -10,9 +10,9 @@ from scipy.special import softmax
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
-from dadee_jax.inference import calibration
-from dadee_jax.inference.calibration import CANDIDATES, calibrate, proves, within_tolerance
-from dadee_jax.inference.rules import FULL_DEPTH, Threshold, answers_under
+from dadee_jax.exits import calibration
+from dadee_jax.exits.calibration import CANDIDATES, calibrate, proves, within_tolerance
+from dadee_jax.exits.rules import FULL_DEPTH, Threshold, answers_under
 from dadee_jax.settings import ExitSettings, validate
 from tests.helpers import REFERENCE, read, tiny_config, toy_rows, write_csv
 

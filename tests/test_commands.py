@@ -9,8 +9,8 @@ import pytest
 
 import dadee_jax
 from dadee_jax.cli import main
-from dadee_jax.commands.outputs import inert
-from dadee_jax.inference.predictor import Predictor
+from dadee_jax.data.writing import inert
+from dadee_jax.exits.predictor import Predictor
 from tests.helpers import REFERENCE, ROOT, write_csv
 
 RUN = str(REFERENCE / "run-v1.zip")

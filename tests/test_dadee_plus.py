@@ -1,5 +1,6 @@
 """The teacher and the student. test_sweeps.py runs the method from start to end."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import jax
@@ -11,13 +12,12 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.experiments import guard
-from dadee_jax.methods import dadee_plus, shares, teacher
-from dadee_jax.methods.context import Context
-from dadee_jax.methods.objective import Outputs
+from dadee_jax.engine.devices import Devices
+from dadee_jax.methods import dadee_plus, guard, label_shift, teacher
+from dadee_jax.methods.common.context import Context
+from dadee_jax.methods.common.losses import Outputs
 from dadee_jax.methods.registry import resolved_config
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings, validate
-from dadee_jax.training.devices import Devices
 from tests.helpers import tiny_model, toy_rows
 
 
@@ -76,14 +76,14 @@ def drawn_margins(positive, source=0.5):
 @pytest.mark.parametrize("texts", [50, 20_000])
 def test_a_shift_gives_the_share_that_was_asked_for(texts):
     margins, wanted = drawn_margins(0.3)[:texts], np.array([0.01, 0.4, 0.9])
-    found = expit(margins + shares.shifts_to(wanted, margins)[:, None]).mean(1)
+    found = expit(margins + label_shift.shifts_to(wanted, margins)[:, None]).mean(1)
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize(("source", "positive"), [(0.5, 0.05), (0.5, 0.85), (0.25, 0.85)])
 def test_a_large_change_of_shares_brings_most_of_what_bayes_rule_would_gain(source, positive):
     labels, margins = drawn(20_000, positive)[0], drawn_margins(positive, source)
-    ours = shares.cautious_shift(margins, source, (margins > 0).mean())
+    ours = label_shift.cautious_shift(margins, source, (margins > 0).mean())
     exact = logit(positive) - logit(source)
     before, after, best = (((margins + x > 0) == labels).mean() for x in (0, ours, exact))
     assert (after - before) / (best - before) > 2 / 3
@@ -92,24 +92,26 @@ def test_a_large_change_of_shares_brings_most_of_what_bayes_rule_would_gain(sour
 @pytest.mark.parametrize("bias", [-0.8, 0.8])
 def test_a_bias_is_not_magnified(bias):
     margins = drawn_margins(0.5) + bias
-    assert -1 < shares.cautious_shift(margins, 0.5, (margins > 0).mean()) / bias < 0.01
+    assert -1 < label_shift.cautious_shift(margins, 0.5, (margins > 0).mean()) / bias < 0.01
 
 
 def test_a_doubtful_target_keeps_the_unadapted_models_share_of_answers():
     margins = drawn_margins(0.5) - 0.8
-    shift = shares.cautious_shift(margins, 0.5, 0.42)
+    shift = label_shift.cautious_shift(margins, 0.5, 0.42)
     assert (margins + shift > 0).mean() == pytest.approx(0.42, abs=1e-3)
 
 
 @pytest.mark.parametrize("answered", [0, 0.3, 1])
 def test_answers_that_no_explanation_supports_are_overruled(answered):
-    assert shares.cautious_shift(drawn_margins(0.5), 0.5, answered) == pytest.approx(0, abs=0.3)
+    assert label_shift.cautious_shift(drawn_margins(0.5), 0.5, answered) == pytest.approx(
+        0, abs=0.3
+    )
 
 
 @pytest.mark.parametrize("source", [1e-5, 0.5])
 @pytest.mark.parametrize("margins", [[1], [0, 0, 0], [-900, 900], [900, 800]])
 def test_a_degenerate_target_gets_a_finite_shift(margins, source):
-    assert np.isfinite(shares.cautious_shift(np.array(margins, float), source, 1))
+    assert np.isfinite(label_shift.cautious_shift(np.array(margins, float), source, 1))
 
 
 @pytest.mark.parametrize(("classes", "last"), [(2, "shares"), (3, "words")])
@@ -158,20 +160,21 @@ def test_a_first_step_moves_each_part_by_its_own_rate(monkeypatch):
     tokens = encoder.encode(text for text, _ in toy_rows(8, "it is a", 0))
     labelled, devices = Labelled(tokens, np.arange(8) % 2), Devices.local()
     settings = Settings(adapt=AdaptSettings(epochs=40, batch_size=8, learning_rate=1e-4))
-    context = Context(settings, classifier, devices, labelled, tokens, labelled, dict)
-    task = dadee_plus.adaptation_task(context, devices.put_state(params), dadee_plus.Options())
+    context = Context(settings, classifier, devices, labelled, tokens, labelled)
+    own = teacher.make_teacher(context, params)
+    taught = dataclasses.replace(context, teacher=own)
+    task = dadee_plus.adaptation_task(taught, devices.put_state(params), dadee_plus.Options())
     state = task.step(task.start(), 0)[0]
     moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), task.weights(state), params)
     embeddings, head = moved["encoder"]["embeddings"], moved["exits"]["layers_0"]
     found = embeddings["positions"], head["kernel"], embeddings["words"]
     assert found == pytest.approx(np.array([5, 100, 200]) * 1e-4 / 4, rel=0.01)
-    plain = dadee_plus.lessons(context, *task.start_logits, dadee_plus.Options(teacher="plain"))
+    plain = dadee_plus.soft_labels(own, dadee_plus.Options(teacher="plain"))
     assert not np.allclose(state["notes"], plain, atol=0.01)
     monkeypatch.setattr(guard, "_MOST_TEXTS", 5)
-    sample = guard.sampled(context)
-    recalled, examined = guard.recall(sample, task.start_logits), guard.examine(sample, 0, params)
-    for ours, theirs in zip(recalled, examined, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    # The guard reads the unadapted model off the teacher, and gets what a new pass gives.
+    recalled, examined = guard.judge(taught, [0, 1], lambda _: params)[1]
+    assert recalled | {"step": 1} == examined
 
 
 @pytest.mark.parametrize(
@@ -190,6 +193,10 @@ def test_a_first_step_moves_each_part_by_its_own_rate(monkeypatch):
 def test_the_methods_defaults_give_way_to_the_users_settings(changes, expected):
     paths = {"source": {"path": "a"}, "target": {"path": "b"}}
     config = resolved_config(validate(paths | {"method": "dadee_plus"} | changes))
-    aims = config["exit"]
-    assert (config["adapt"]["guard"], aims["tolerance"], aims["saving_kept"]) == expected
+    exit_settings = config["exit"]
+    assert (
+        config["adapt"]["guard"],
+        exit_settings["tolerance"],
+        exit_settings["saving_kept"],
+    ) == expected
     assert resolved_config(validate(config)) == config

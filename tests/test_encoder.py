@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 from dadee_jax import InputError
 from dadee_jax.data.packing import Layout, lengths_of
-from dadee_jax.data.tokens import TextEncoder
-from dadee_jax.models import pretrained
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.models import families, pretrained
 from dadee_jax.models.classifier import Classifier, apply
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from tests.helpers import REFERENCE, TINY, same, tiny_model
@@ -29,7 +29,7 @@ def packed(tokens, layout):
 def our_layers(name, texts, dtype="float32"):
     """Every layer's output at every real token, with texts sharing rows that end in padding."""
     a = pretrained.load_architecture(name)
-    tokens = TextEncoder(pretrained.load_tokenizer(name, a)[0], 64, "head").encode(texts)
+    tokens = TextTokenizer(pretrained.load_tokenizer(name, a)[0], 64, "head").encode(texts)
     batch, encoder = packed(tokens, Layout(64, 2)), Classifier(a, 2, "mean", dtype).encoder
     params = jax.tree.map(lambda x: x.astype(dtype), pretrained.load_encoder(name, a))
     hidden, layers = apply(encoder, params, batch, method="embed"), []
@@ -92,7 +92,7 @@ def test_gradients_match_pytorch(family, pooling, remat):
     gradient = jax.jit(jax.grad(lambda p: jnp.sin(classifier.features(p, batch)).sum()))
     ours = traverse_util.flatten_dict(gradient(params["encoder"]), sep="/")
     stored = np.load(REFERENCE / f"tiny-{family}.npz")
-    for path, theirs, _ in pretrained.tensor_names(classifier.architecture):
+    for path, theirs, _ in families.FAMILIES[family].tensor_names(classifier.architecture):
         value = ours[path].T if path.endswith("kernel") else ours[path]
         np.testing.assert_allclose(value, stored[f"{pooling}/{theirs}"], atol=1e-4, err_msg=path)
 

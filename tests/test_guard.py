@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dadee_jax
-from dadee_jax.analysis.summary import verdict
-from dadee_jax.experiments import guard
-from dadee_jax.methods import dadee, registry
+from dadee_jax.methods import dadee, guard, registry
+from dadee_jax.reports.summary import verdict
 from dadee_jax.training import loop
 from tests.helpers import read, same, tiny_config, weights, write_csv
 
@@ -24,7 +23,7 @@ def probabilities(positives):
 
 def candidate(step, positives, right=90):
     """It gets `right` of 100 source texts right."""
-    return guard.Candidate(step, np.arange(100) < right, None, probabilities(positives)[:, None])
+    return guard.Candidate(step, np.arange(100) < right, probabilities(positives).argmax(1))
 
 
 def test_the_candidate_nearest_to_the_teacher_wins():
@@ -86,27 +85,39 @@ def test_a_method_that_stops_early_offers_the_steps_it_reached(
     assert [row["step"] for row in adaptation["guard"]] == [0, 7, 10]
 
 
-def test_a_resumed_run_keeps_the_chosen_step(corpus, finished, tmp_path, monkeypatch):
-    """The choice is forced, since a tiny model's candidates all give the same answers."""
-    choose, examine, save, seen = guard.choose, guard.examine, loop.Loop._save, {}
+def test_a_resumed_run_keeps_the_step_before_the_model_was_ruined(
+    corpus, finished, tmp_path, monkeypatch
+):
+    save, after_three_steps = loop.Loop._save, []
 
-    def note_and_examine(context, step, params):
-        seen[step] = jax.device_get(params)
-        return examine(context, step, params)
+    def ruined_at_step_4(*inputs):
+        task = dadee.adaptation_task(*inputs)
+
+        def step(state, number):
+            state, metrics = task.step(state, number)
+            generator = state["generator"]
+            if number == 2:
+                after_three_steps.append(jax.device_get(task.weights(state)))
+            if number == 3:
+                generator = generator._replace(
+                    params=jax.tree.map(lambda x: 0 * x, generator.params)
+                )
+            return state | {"generator": generator}, metrics
+
+        return dataclasses.replace(task, step=step)
 
     def save_and_stop(self, checkpoints):
         save(self, checkpoints)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(guard, "examine", note_and_examine)
-    monkeypatch.setattr(guard, "choose", lambda *inputs: (3, choose(*inputs)[1]))
+    method = dataclasses.replace(dadee.METHOD, adaptation_task=ruined_at_step_4)
+    monkeypatch.setitem(registry.BUILT_IN, "dadee", method)
     texts = [(text,) for text, _ in read(corpus / "target.csv")]
     unlabelled = write_csv(tmp_path / "texts.csv", texts, ["text"])
     config = tiny_config(corpus, GUARDED | {"source.run": finished, "target.path": unlabelled})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop.Loop, "_save", save_and_stop)  # After the first epoch, at step 7.
         dadee_jax.run(config, tmp_path / "run")
-    assert "kept step 3 of 14" in verdict(dadee_jax.run(config, tmp_path / "run"))[1]
-    assert [*seen] == [0, 3, 7, 10, 14]
-    assert [step for step, x in seen.items() if same(x, weights(tmp_path / "run"))] == [3]
-    assert same(seen[0], weights(finished, "source")) and same(seen[14], weights(finished))
+    said = verdict(dadee_jax.run(config, tmp_path / "run"))[1]
+    assert "kept step 3 of 14" in said and "rejected steps 7, 10, 14" in said
+    assert same([weights(tmp_path / "run")], after_three_steps)

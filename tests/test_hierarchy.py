@@ -16,14 +16,15 @@ from dadee_jax.data.blocks import Blocks, Stream
 from dadee_jax.data.domains import split_documents
 from dadee_jax.data.sites import domain_name, site_name
 from dadee_jax.data.tokens import Tokens, uncut
-from dadee_jax.hierarchy import clustering, training
-from dadee_jax.hierarchy.decoder import Decoder, as_paths, perplexity
-from dadee_jax.hierarchy.routing import best_leaves, domain_votes
-from dadee_jax.hierarchy.tree import from_nested
+from dadee_jax.engine.decoder import Decoder, as_paths, perplexity
+from dadee_jax.engine.devices import Devices
+from dadee_jax.methods import tree_adapters
 from dadee_jax.models import gpt2, pretrained
 from dadee_jax.models.next_token import token_losses
 from dadee_jax.models.node_adapters import init_adapters, mix_adapters
-from dadee_jax.training.devices import Devices
+from dadee_jax.tree import clustering
+from dadee_jax.tree.routing import best_leaves, domain_votes
+from dadee_jax.tree.tree import from_nested
 from tests.helpers import REFERENCE, TINY_GPT2, same
 from tests.reference import make
 
@@ -33,7 +34,7 @@ SLIDES = from_nested({"science": ["frontiers", "journals"], "reviews": ["booking
 
 def ours(name, texts, width):
     a, separator = gpt2.load_architecture(name)
-    decoder, backbone = Decoder(a, Devices.local()), jax.device_put(gpt2.load_weights(name, a))
+    decoder, backbone = Decoder(a, Devices.local()), jax.device_put(gpt2.load_backbone(name, a))
     stream = Stream(uncut(pretrained.load_tokenizer(name, a)[0]).encode(texts), separator, width)
     blocks = stream.take(np.arange(len(stream)))
     hidden = jax.jit(decoder.hidden)(backbone, None, blocks.ids[:1], None)[0]
@@ -61,7 +62,7 @@ def test_pretrained_gpt2_matches_pytorch(name):
     with torch.no_grad(), jax.enable_x64():
         model, a = AutoModelForCausalLM.from_pretrained(name), gpt2.load_architecture(name)[0]
         exact = model.double().eval()(torch.tensor(theirs["ids"])[None]).logits[0].numpy()
-        backbone = jax.tree.map(lambda x: x.astype(np.float64), gpt2.load_weights(name, a))
+        backbone = jax.tree.map(lambda x: x.astype(np.float64), gpt2.load_backbone(name, a))
         decoder = Decoder(a, Devices.local(), "float64")
         hidden = np.asarray(jax.jit(decoder.hidden)(backbone, None, found["ids"][None], None))
     by_token = np.abs(found["logits"] - theirs["logits"]).max(-1)
@@ -125,16 +126,16 @@ def test_adapters_are_averaged_along_each_rows_path():
 
 def test_one_program_serves_every_domain_and_nodes_off_the_paths_stand_still():
     a, _ = gpt2.load_architecture(TINY_GPT2)
-    decoder, backbone = Decoder(a, Devices.local()), gpt2.load_weights(TINY_GPT2, a)
-    wiring = training.wirings(SLIDES, ["booking", "yelp", "journals"], 2)["tree"]
+    decoder, backbone = Decoder(a, Devices.local()), gpt2.load_backbone(TINY_GPT2, a)
+    layout = tree_adapters.adapter_layouts(SLIDES, ["booking", "yelp", "journals"], 2)["tree"]
     ids = RANDOM.integers(300, size=(2, 9)).astype(np.int32)
     blocks = Blocks(ids[:, :-1], ids[:, 1:], np.ones((2, 8), np.float32))
-    update = jax.jit(partial(training.train_step, decoder))
-    learner = training.start_learner(jax.random.key(0), wiring, a.num_layers, a.hidden_size)
+    update = jax.jit(partial(tree_adapters.train_step, decoder))
+    learner = tree_adapters.start_learner(jax.random.key(0), layout, a.num_layers, a.hidden_size)
     for names in (["booking", "journals"], ["yelp", "yelp"], ["journals", "journals"]):
-        mixtures = [wiring.mixtures[name] for name in names]
-        batches, active = training.step_inputs(blocks, mixtures, wiring, 1, 1)
-        step = training.Step(active, np.float32(0.1), np.zeros(3, np.uint32))
+        mixtures = [layout.mixtures[name] for name in names]
+        batches, active = tree_adapters.step_inputs(blocks, mixtures, layout, 1, 1)
+        step = tree_adapters.Step(active, np.float32(0.1), np.zeros(3, np.uint32))
         before, (learner, _) = learner, update(learner, backbone, batches, step)
         rows = [jax.device_get(x) for x in (before, learner)]
         moved = {

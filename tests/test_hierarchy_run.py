@@ -8,9 +8,9 @@ import pytest
 
 import dadee_jax
 from dadee_jax import InputError, cli
+from dadee_jax.base.schema import flatten
 from dadee_jax.main import main
 from dadee_jax.models import gpt2
-from dadee_jax.schema import flatten
 from dadee_jax.settings import validate_hierarchy
 from dadee_jax.training import loop
 from tests.helpers import (
@@ -77,7 +77,7 @@ def test_folders_are_the_tree_and_small_domains_are_named(trained, results):
 
 
 def test_gpt2_stays_frozen_and_no_tokens_are_kept(trained):
-    pretrained = gpt2.load_weights(TINY_GPT2, gpt2.load_architecture(TINY_GPT2)[0])
+    pretrained = gpt2.load_backbone(TINY_GPT2, gpt2.load_architecture(TINY_GPT2)[0])
     assert same(weights(trained, "tree"), pretrained) and not (trained / "cache").exists()
 
 

@@ -10,11 +10,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dadee_jax import InputError
-from dadee_jax.inference import early_exit, engine
-from dadee_jax.inference.full_pass import all_logits, softmax
-from dadee_jax.inference.predictor import WINDOW, Predictor
-from dadee_jax.inference.rules import Threshold, exit_indices
-from dadee_jax.training.devices import Devices
+from dadee_jax.engine import early_exit
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.jax_engine import JaxEngine, bucket_widths
+from dadee_jax.exits.predictor import WINDOW, Predictor
+from dadee_jax.exits.rules import Threshold, exit_indices
+from dadee_jax.run_folder.configs import ModelConfig
 from tests.helpers import tiny_model
 
 WORDS = ["the", "not", "it", "and", "for", "a", "my", "to"]
@@ -25,14 +27,17 @@ TEXTS = [" ".join(words) for words in itertools.product(WORDS, repeat=2)]
 @functools.cache
 def model(pooling):
     classifier, params, encoder = tiny_model(pooling, max_length=32)
-    predictor = Predictor(classifier, params, encoder, "abc", Threshold(0.8))
+    config = ModelConfig(
+        "", classifier.architecture, [*"abc"], False, pooling, 32, "head", "float32"
+    )
+    predictor = Predictor(JaxEngine(classifier, params, 32), encoder, config, Threshold(0.8))
 
-    def full_pass(texts):
+    def all_exits(texts):
         # Enough long texts keep the pass to one shape.
         tokens = encoder.encode([*texts, *[LONGEST] * 2 * (len(texts) + 1)])
-        return softmax(all_logits(classifier, params, tokens, Devices.local()))[: len(texts)]
+        return full_pass(classifier, params, tokens, Devices.local()).probabilities[: len(texts)]
 
-    return predictor, full_pass
+    return predictor, all_exits
 
 
 @pytest.mark.parametrize("pooling", ["first", "mean"])
@@ -44,8 +49,8 @@ def model(pooling):
 @example(texts=[""], threshold=0.5)
 @example(texts=TEXTS + [f"{text} {LONGEST}" for text in TEXTS], threshold=0.8)
 def test_bulk_single_and_full_pass_agree(pooling, texts, threshold):
-    predictor, full_pass = model(pooling)
-    bulk, everything = predictor.predict(texts, exit=threshold), full_pass(texts)
+    predictor, all_exits = model(pooling)
+    bulk, everything = predictor.predict(texts, exit=threshold), all_exits(texts)
     assert bulk.probabilities.shape == (len(texts), 3)
     for text, answer, layers in zip(texts, bulk, everything, strict=True):
         confidences = layers.max(-1)
@@ -131,16 +136,26 @@ class GrewBy:
 
 
 def test_a_rule_that_looks_back_plugs_in():
-    predictor, full_pass = model("mean")
-    growth = np.diff(full_pass(TEXTS).max(-1))[:, 0]
+    predictor, all_exits = model("mean")
+    growth = np.diff(all_exits(TEXTS).max(-1))[:, 0]
     rule = GrewBy(float(np.median(growth)))
     exits = predictor.predict(TEXTS, exit=rule).exit_layers
     np.testing.assert_array_equal(exits, np.where(growth > rule.margin, 2, 3))
 
 
-@pytest.mark.parametrize("texts", [None, [None], b"bytes", [("a", "b", "c")], {"text": []}, [1.5]])
-def test_what_is_not_text_is_refused(texts):
-    with pytest.raises(InputError, match="ext"):
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (None, "Expected a text or a sequence of texts, not NoneType"),
+        (b"bytes", "sequence of texts, not bytes"),
+        ({"text": []}, "sequence of texts, not dict"),
+        (["it", None], "Text 1 must be a string or a pair of strings, not None"),
+        ([("a", "b", "c")], r"Text 0 must be .* not \('a', 'b', 'c'\)"),
+        ([1.5], r"Text 0 must be .* not 1\.5"),
+    ],
+)
+def test_what_is_not_text_is_refused(texts, message):
+    with pytest.raises(InputError, match=message):
         model("mean")[0].predict(texts)
 
 
@@ -157,5 +172,5 @@ def test_what_is_not_a_rule_is_refused(rule):
 
 @given(st.integers(3, 512))
 def test_buckets_are_few_and_end_at_the_limit(limit):
-    widths = engine.bucket_widths(limit)
+    widths = bucket_widths(limit)
     assert widths == sorted(set(widths)) and widths[-1] == limit and len(widths) <= 16

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dadee_jax import InputError, storage
-from dadee_jax.experiments import lock
+from dadee_jax import InputError
+from dadee_jax.base import lock, storage
+from dadee_jax.engine.devices import Devices
 from dadee_jax.settings import CheckpointSettings, Settings
-from dadee_jax.training.devices import Devices
 from dadee_jax.training.loop import Loop, Task
 from dadee_jax.training.metrics import MetricsLog
 from dadee_jax.training.signals import Stopped

@@ -8,11 +8,12 @@ import pytest
 from scipy.special import expit, log_softmax, rel_entr, softmax
 
 from dadee_jax.data.batches import Batcher, Labelled
-from dadee_jax.methods import dadee, source
-from dadee_jax.methods.context import Context
+from dadee_jax.engine.devices import Devices
+from dadee_jax.methods import dadee
+from dadee_jax.methods.common import source
+from dadee_jax.methods.common.context import Context
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
-from dadee_jax.training.devices import Devices
 from dadee_jax.training.updates import Learner
 from tests.helpers import same, tiny_model, toy_rows
 
@@ -32,9 +33,9 @@ def test_source_loss_is_equation_1():
 
 def test_adversarial_losses_are_equations_2_and_3():
     real, fake = RANDOM.normal(size=(2, 3, 5))
-    evidence = dadee.Evidence(None, None, EVEN, EVEN)
+    features = dadee.DiscriminatorBatch(None, None, EVEN, EVEN)
     expected = layer_average(-np.log(expit(real)) - np.log(1 - expit(fake)))
-    assert dadee.discriminator_loss(real, fake, evidence) == pytest.approx(expected, rel=1e-5)
+    assert dadee.discriminator_loss(real, fake, features) == pytest.approx(expected, rel=1e-5)
     expected = layer_average(-np.log(expit(fake)))
     assert dadee.generator_loss(fake, EVEN) == pytest.approx(expected, rel=1e-5)
 
@@ -68,7 +69,6 @@ def world():
         source=Labelled(tables[0], np.arange(8) % 2),
         target=tables[1],
         validation=Labelled(tables[0], np.arange(8) % 2),
-        validate=dict,
     )
     return context, params
 
@@ -143,22 +143,22 @@ def test_each_step_lowers_its_own_loss_and_leaves_the_other_state_alone(world, s
     options, sgd, jit = dadee.Options(side), optax.sgd(0.01), context.devices.jit_update
     generate = jit(partial(dadee.generator_step, context.classifier, options, sgd))
     discriminate = jit(partial(dadee.discriminator_step, options, sgd))
-    judges = Learner.start(
+    discriminators = Learner.start(
         sgd, Discriminators().init(jax.random.key(0), frozen[0].swapaxes(0, 1))["params"]
     )
     generator = Learner.start(sgd, context.devices.put_state(params["encoder"]))
 
-    kept, losses = jax.tree.map(np.array, judges), []
+    kept, losses = jax.tree.map(np.array, discriminators), []
     for _ in range(2):
-        generator, (evidence, scores) = generate(
-            generator, params["exits"], judges.params, batch, seed
+        generator, (features, scores) = generate(
+            generator, params["exits"], discriminators.params, batch, seed
         )
         losses.append(scores["loss"])
-    assert losses[1] < losses[0] and same(judges, kept)
-    assert np.array_equal(evidence.source, frozen[0].swapaxes(0, 1)) == (side == "frozen")
+    assert losses[1] < losses[0] and same(discriminators, kept)
+    assert np.array_equal(features.source, frozen[0].swapaxes(0, 1)) == (side == "frozen")
 
     kept, losses = jax.tree.map(np.array, generator), []
     for _ in range(2):
-        judges, scores = discriminate(judges, evidence)
+        discriminators, scores = discriminate(discriminators, features)
         losses.append(scores["discriminator_loss"])
     assert losses[1] < losses[0] and same(generator, kept)

@@ -13,7 +13,7 @@ from dadee_jax.main import main
 from tests.helpers import ROOT, metrics, same, tiny_config, tiny_flags, weights
 
 WITH_DADEE, WITH_OWN_HEAD = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/baselines.md").read_text(), re.S
+    r"```python\n(.*?)```", (ROOT / "docs/methods.md").read_text(), re.S
 )
 
 

@@ -118,7 +118,8 @@ def test_folders_keep_their_columns_and_tell_suffixes_apart(tmp_path):
 
 def test_sheets(tmp_path):
     assert (
-        read(write_xlsx(tmp_path / "a.xlsx", Notes=[["Ask Finance"]], Data=[HEADER, *ROWS])) == ROWS
+        read(write_xlsx(tmp_path / "a.xlsx", TargetState=[["Ask Finance"]], Data=[HEADER, *ROWS]))
+        == ROWS
     )
     path = write_xlsx(tmp_path / "b.xlsx", May=[HEADER, *ROWS], June=[HEADER, ("a_x000D_\nb", 1.0)])
     with pytest.raises(InputError, match=r"May, June\. Name one with source\.sheet"):

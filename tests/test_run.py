@@ -8,9 +8,9 @@ import pytest
 
 import dadee_jax
 from dadee_jax import InputError
+from dadee_jax.base.schema import flatten
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.main import main
-from dadee_jax.schema import flatten
 from dadee_jax.settings import validate
 from tests.helpers import ROOT, metrics, read, same, tiny_config, tiny_flags, weights, write_csv
 
@@ -77,15 +77,34 @@ def test_the_reference_lists_every_field_of_the_results(finished):
     assert fields - listed <= {"negative", "positive"}
 
 
-def test_target_labels_change_no_weight_and_no_threshold(corpus, finished, tmp_path):
-    texts, labels = zip(*read(corpus / "target.csv"), strict=True)
-    permuted = write_csv(
-        tmp_path / "t.csv", zip(texts, np.random.default_rng(0).permutation(labels), strict=True)
-    )
-    results = dadee_jax.run(tiny_config(corpus, {"target.path": permuted}), tmp_path / "run")
-    assert same(weights(finished), weights(tmp_path / "run"))
-    assert stored(finished, "exit_rule.json") == stored(tmp_path / "run", "exit_rule.json")
-    assert results["target"]["final_layer"] != stored(finished)["target"]["final_layer"]
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"adapt.guard": True, "exit.speedup": 1.5},
+        {"method": "dadee_plus", "adapt.learning_rate": 2e-4, "exit.tolerance": 0.3},
+        {},
+    ],
+)
+def test_target_labels_change_nothing_but_the_scores(
+    corpus, finished, tmp_path, monkeypatch, changes
+):
+    """The labels are flipped, so anything that they chose would be chosen the other way."""
+    monkeypatch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")
+    flip = {"negative": "positive", "positive": "negative"}
+    flipped = write_csv(tmp_path / "t.csv", [(x, flip[y]) for x, y in read(corpus / "target.csv")])
+    honest, other = tmp_path / "honest" if changes else finished, tmp_path / "flipped"
+    if changes:
+        changes = changes | {"source.run": finished}
+        dadee_jax.run(tiny_config(corpus, changes), honest)
+    dadee_jax.run(tiny_config(corpus, changes | {"target.path": flipped}), other)
+    assert same(weights(honest), weights(other)) and metrics(honest) == metrics(other)
+    assert stored(honest, "exit_rule.json") == stored(other, "exit_rule.json")
+    first, second = stored(honest), stored(other)
+    guards = [x["training"]["adapt"].get("guard") for x in (first, second)]
+    assert guards[0] == guards[1] and first["calibration"] == second["calibration"]
+    assert bool(guards[0]) == bool(first["calibration"]) == bool(changes)
+    accuracies = [x["target"]["final_layer"]["accuracy"] for x in (first, second)]
+    assert sum(accuracies) == pytest.approx(1) and accuracies[0] > 0.75
 
 
 def test_without_target_labels_and_from_an_earlier_source_model(corpus, finished, tmp_path, capsys):

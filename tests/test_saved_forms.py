@@ -30,12 +30,17 @@ GRIDS = {
 
 
 @pytest.mark.parametrize("form", GRIDS)
-@pytest.mark.parametrize("kind", [",", ";", "\t", "xlsx"])
-def test_layouts_give_the_clean_rows(tmp_path, kind, form):
-    if kind != "xlsx":
-        assert read(write_csv(tmp_path / "a.csv", GRIDS[form], None, delimiter=kind)) == ROWS
-    elif form != "R row names":
-        assert read(write_xlsx(tmp_path / "a.xlsx", Data=GRIDS[form])) == ROWS
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_layouts_give_the_clean_rows(tmp_path, delimiter, form):
+    assert read(write_csv(tmp_path / "a.csv", GRIDS[form], None, delimiter=delimiter)) == ROWS
+
+
+@pytest.mark.parametrize("form", GRIDS)
+def test_layouts_of_a_workbook_give_the_clean_rows(tmp_path, form):
+    header, *rows = GRIDS[form]
+    if form == "R row names":  # A sheet has no short header: R leaves the first cell empty.
+        header = (None, *header)
+    assert read(write_xlsx(tmp_path / "a.xlsx", Data=[header, *rows])) == ROWS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])

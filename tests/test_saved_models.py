@@ -52,8 +52,8 @@ def test_the_stored_run_can_be_described_and_taken_further(run, corpus, capsys):
 
 
 def test_an_export_opens_with_early_exit_and_holds_no_text_or_path(run, tmp_path, corpus):
-    card = json.loads((run / "model.json").read_text())
-    (run / "model.json").write_text(json.dumps(card | {"backbone": "/home/someone/tiny"}))
+    model_config = json.loads((run / "model.json").read_text())
+    (run / "model.json").write_text(json.dumps(model_config | {"backbone": "/home/someone/tiny"}))
     out = tmp_path / "out"
     assert main(["export", str(run), str(out)]) == 0
     original, exported = (dadee_jax.load(path).predict(make.RUN_TEXTS) for path in (run, out))
@@ -69,6 +69,23 @@ def test_an_export_opens_with_early_exit_and_holds_no_text_or_path(run, tmp_path
     assert main(["export", str(run), str(out)]) == 2
 
 
+@pytest.mark.parametrize("stage", ["source", "adapt"])
+def test_an_export_holds_what_transformers_was_given(run, tmp_path, stage):
+    """So run-v1.npz vouches for today's exports, where there is no PyTorch to ask again."""
+    assert main(["export", str(run), str(tmp_path / "out"), "--stage", stage]) == 0
+    assert (
+        make.export_digest(tmp_path / "out") == np.load(REFERENCE / "run-v1.npz")[f"{stage}/export"]
+    )
+
+
+def test_info_imports_no_jax():
+    code = "import sys; from dadee_jax.cli import main; "
+    for stored in (STORED, REFERENCE / "run-v2-hierarchy.zip"):
+        code += f"assert main(['info', {str(stored)!r}]) == 0; "
+    subprocess.run([sys.executable, "-c", code + "assert 'jax' not in sys.modules"], check=True)
+
+
+@pytest.mark.pretrained
 def test_transformers_reproduces_an_export(run, tmp_path):
     pytest.importorskip(
         "torch", reason="run-v1.npz holds what it gave. This needs the peers extra."

@@ -7,7 +7,7 @@ import pytest
 
 import dadee_jax
 from dadee_jax.cli import main
-from tests.helpers import REFERENCE
+from tests.helpers import REFERENCE, metrics
 from tests.reference import store_runs
 
 
@@ -22,3 +22,28 @@ def test_a_stored_run_answers_as_it_did_and_is_known_as_finished(name, tmp_path,
     shutil.unpack_archive(stored, "run")
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert dadee_jax.run(store_runs.config_of(name), "run") == results
+
+
+def test_a_run_that_an_earlier_release_left_in_mid_adaptation_resumes(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    store_runs.write_inputs(tmp_path)
+    shutil.unpack_archive(REFERENCE / "run-v2-interrupted.zip", "run")
+    with caplog.at_level("INFO", "dadee_jax"):
+        dadee_jax.run(store_runs.config_of("dadee_plus"), "run")
+    assert (
+        "Resuming the adapt stage after step 7" in caplog.text and "other code" not in caplog.text
+    )
+    # The last validation of the same run, which that release made without an interruption.
+    expected = json.loads((REFERENCE / "run-v2-interrupted.json").read_text())
+    last = metrics(tmp_path / "run")[-1]
+    assert last == expected | {"validation_loss": pytest.approx(expected["validation_loss"], 1e-3)}
+
+
+def test_the_modules_that_shipped_configs_import_keep_their_names():
+    from dadee_jax.config import apply_preset, default_config, domain_pair, shrink_pairs
+    from dadee_jax.settings import HierarchyRun
+
+    shrink_pairs(config := apply_preset(default_config(), domain_pair("a,a,cpu", ["a"])[2]))
+    assert (config.source.max_examples, HierarchyRun().train.epochs) == (4000, 20)

@@ -14,6 +14,7 @@ from scipy import stats
 
 import dadee_jax
 from dadee_jax import InputError, cli
+from dadee_jax.data.corpus import read_corpus
 from dadee_jax.main import main
 from dadee_jax.methods.registry import BUILT_IN
 from dadee_jax.sweeps import outputs, scoring, tables
@@ -39,7 +40,7 @@ SHORT = {"train.epochs": 2, "adapt.epochs": 1, "sweep.seeds": 0}
 def no_charts_in_cells_reports():
     """They take a second a cell. No test here may use `finished`, whose report needs them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dadee_jax.analysis.report.images", lambda charts: "")
+        patch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")
         yield
 
 
@@ -160,7 +161,7 @@ def test_the_tables_hold_the_runs_own_scores(swept):
         assert float(rows[column]["accuracy"]) == pytest.approx(expected, abs=1e-3)
         assert f"| {column} | {expected:.1f} |" in (swept / "table.md").read_text()
     assert not any(row["paper"] for row in rows.values()), "these are not the paper's settings"
-    assert r"source\_{}only" in (swept / "table.tex").read_text()
+    assert r"source\_only" in (swept / "table.tex").read_text()
     figures = sorted(path.name for path in (swept / "figures").iterdir())
     assert figures == [f"figure{n}-books-dvd.png" for n in ("2a", "2bc", "3")]
 
@@ -219,7 +220,12 @@ def test_the_other_tables_run_to_the_end(corpus, tmp_path, tmp_path_factory, tab
     config = sweep_config(table, changes_for(corpus, changes | {"sweep.keep_models": True}))
     summary = dadee_jax.run(config, tmp_path_factory.getbasetemp() / "tables")
     assert (summary["finished"], summary["failed"]) == (1, {})
-    assert summary["entries"][0]["accuracy"] > 0
+    (cell,) = plan(config.to_dict())[1]
+    test = read_corpus(cell.settings).target_test
+    examples = list(test.inventory.select(test.rows))
+    model = dadee_jax.load(tmp_path_factory.getbasetemp() / "tables/runs" / cell.name)
+    right = np.equal(model.predict(x.texts for x in examples).labels, [x.label for x in examples])
+    assert summary["entries"][0]["accuracy"] == pytest.approx(100 * right.mean())
 
 
 @pytest.mark.parametrize(
@@ -341,7 +347,9 @@ def test_names_stay_text_in_every_table():
     figures = [tables.Entry("held_out", "x→y", name, 1, 50.0)]
     shown = dict(outputs.shown_tables(figures, 1))
     assert r"=a\|b_&\<i>" in outputs.markdown(shown)
-    assert r"=a|b\_{}\&{}<i>" in outputs.latex(shown) and f",'{name}," in outputs._csv(figures)
+    assert r"=a|b\_\&\ensuremath{<}i" in outputs.latex(shown) and f",'{name}," in outputs._csv(
+        figures
+    )
 
 
 @pytest.mark.parametrize(

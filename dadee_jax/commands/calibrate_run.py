@@ -5,54 +5,50 @@ import logging
 
 import numpy as np
 
-from dadee_jax import storage
-from dadee_jax.analysis.summary import aligned, calibration_table, calibration_verdict
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.tables import draw_table
+from dadee_jax.commands.export_run import empty_destination, write_export
+from dadee_jax.commands.inputs import InputFile
 from dadee_jax.data import splits
-from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Inventory, take_inventory
-from dadee_jax.data.reader import open_dataset
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.backbone import check_aims
-from dadee_jax.experiments.export import empty_destination, write_export
-from dadee_jax.experiments.folder import RunFolder
-from dadee_jax.experiments.loading import opened, read_saved
-from dadee_jax.inference.calibration import calibrate
-from dadee_jax.inference.compile_cache import enable_compile_cache
-from dadee_jax.inference.full_pass import all_logits, softmax
-from dadee_jax.settings import ExitSettings, Reading
-from dadee_jax.training.devices import Devices
+from dadee_jax.data.dataset import Inventory
+from dadee_jax.engine.compile_cache import enable_compile_cache
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.exits.calibration import calibrate, check_exit_settings
+from dadee_jax.models.classifier import build_classifier
+from dadee_jax.reports.summary import calibration_table, calibration_verdict
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.opening import opened
+from dadee_jax.settings import ExitSettings
 
 _log = logging.getLogger(__name__)
 
 
 def calibrate_run(
-    run: str, stage: str | None, file: tuple[str, Reading, str], aims: ExitSettings, output: str
+    run: str, stage: str | None, file: InputFile, exit_settings: ExitSettings, output: str
 ) -> str:
-    """`file` is a path, how to read it, and the data_dir. Returns what to tell the user."""
-    out, (path, reading, data_dir) = empty_destination(output), file
-    dataset = open_dataset(path, Request(reading, labels="ignored"), data_dir)
-    texts = take_inventory(dataset, need_labels=False)
-    for line in texts.skipped.lines():
-        _log.warning("%s: %s.", texts.name, line)
+    """Returns what to tell the user."""
+    out, texts = empty_destination(output), file.unlabelled()
     with opened(run) as (folder, inside):
         saved = read_saved(folder, inside, stage)
-        tokenizer_config, unseen = (
-            storage.read_json(folder.tokenizer_config),
-            _unseen(folder, texts),
-        )
-    card, devices = saved.card, Devices.local()
-    check_aims(aims, card.architecture.num_layers, card.early_exits, "--")
-    if card.pairs != (dataset.columns.text_pair is not None):
-        kind = "pairs" if card.pairs else "single texts"
+        tokenizer_config = storage.read_json(folder.tokenizer_config)
+        unseen = _unseen(folder, texts)
+    model_config, devices = saved.model_config, Devices.local()
+    check_exit_settings(exit_settings, model_config.num_layers, model_config.early_exits, "--")
+    if model_config.pairs != (texts.dataset.columns.text_pair is not None):
+        kind = "pairs" if model_config.pairs else "single texts"
         raise InputError(f"The model reads {kind}, and {texts.name} holds the other kind.")
-    rows = splits.sample(unseen, texts.hashes, aims.max_calibration_examples, seed=0)
-    tokens = saved.text_encoder.encode(example.texts for example in texts.select(rows))
+    rows = splits.sample(unseen, texts.hashes, exit_settings.max_calibration_examples, seed=0)
+    tokens = saved.text_tokenizer.encode(example.texts for example in texts.select(rows))
     enable_compile_cache()
-    logits = all_logits(card.classifier(), devices.put_state(saved.params), tokens, devices)
-    rule, record = calibrate(softmax(logits), card.label_names, aims)
+    classifier, params = build_classifier(model_config), devices.put_state(saved.params)
+    outputs = full_pass(classifier, params, tokens, devices)
+    rule, record = calibrate(outputs.probabilities, model_config.label_names, exit_settings)
     write_export(out, dataclasses.replace(saved, rule=rule), tokenizer_config, None, record)
     saved_as = f"The model, with threshold {rule.confidence:g}, is in {output}"
-    return "\n\n".join([aligned(calibration_table(record)), calibration_verdict(record), saved_as])
+    return f"{draw_table(calibration_table(record))}\n\n{calibration_verdict(record)}\n\n{saved_as}"
 
 
 def _unseen(folder: RunFolder, texts: Inventory) -> np.ndarray:

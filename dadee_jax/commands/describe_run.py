@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from dadee_jax import storage
-from dadee_jax.analysis.summary import calibration_verdict, format_summary, rule_name
-from dadee_jax.console import format_facts
-from dadee_jax.experiments.folder import RunFolder
-from dadee_jax.experiments.hierarchy_folder import read_tree_card
-from dadee_jax.experiments.loading import opened
+from dadee_jax.base import storage
+from dadee_jax.base.tables import format_facts
+from dadee_jax.reports.summary import calibration_verdict, format_summary, rule_name
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.opening import opened
 
 Facts = list[tuple[str, str]]
 
@@ -42,14 +41,12 @@ def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
             ("target", config["target"]["path"]),
         ]
     if folder.model.exists():
-        card = folder.read_card()
+        model_config = folder.read_model_config()
+        kind = "pairs" if model_config.pairs else "single texts"
         facts += [
-            ("backbone", f"{card.backbone}, {card.architecture.num_layers} layers"),
-            (
-                "input",
-                f"{'pairs' if card.pairs else 'single texts'}, up to {card.max_length} tokens",
-            ),
-            ("labels", ", ".join(map(repr, card.label_names))),
+            ("backbone", f"{model_config.backbone}, {model_config.num_layers} layers"),
+            ("input", f"{kind}, up to {model_config.max_length} tokens"),
+            ("labels", ", ".join(map(repr, model_config.label_names))),
         ]
     if folder.exit_rule.exists():
         rules = storage.read_json(folder.exit_rule).items()
@@ -63,7 +60,7 @@ def _hierarchy_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
     config = manifest["config"]
     facts = [("corpus", config["corpus"]["path"]), ("backbone", config["model"]["name"])]
     if "tree" in manifest["stages"]:
-        tree = read_tree_card(folder).tree
+        tree = folder.read_tree_config().tree
         leaves = ", ".join(tree.names[leaf] for leaf in tree.leaves)
         facts.append(("tree", f"{len(tree.parents)} nodes, with the leaves {leaves}"))
     return facts

@@ -12,20 +12,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dadee_jax import storage
-from dadee_jax.commands.outputs import output_file, write_csv, write_jsonl
+from more_itertools import chunked
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.progress import progress_bar
+from dadee_jax.commands.inputs import InputFile
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.reader import open_dataset
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.folder import RunFolder
-from dadee_jax.experiments.loading import opened, predictor, read_saved
-from dadee_jax.inference.predictor import WINDOW, Exit, Predictor
-from dadee_jax.iteration import chunks
-from dadee_jax.progress import progress_bar
-from dadee_jax.settings import Reading
+from dadee_jax.data.writing import output_file, write_csv, write_jsonl
+from dadee_jax.engine.loading import predictor, read_saved
+from dadee_jax.exits.predictor import WINDOW, Exit, Predictor
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
 _ADDED = ("predicted_label", "confidence", "exit_layer")
@@ -35,18 +37,16 @@ _WRITERS = {"csv": write_csv, "jsonl": write_jsonl}
 @dataclasses.dataclass(frozen=True)
 class Job:
     run: str
-    file: str
+    file: InputFile
     output: str | None
     output_format: str | None
-    reading: Reading
-    data_dir: str
     stage: str | None
     exit: Exit
 
 
 def predict_file(job: Job) -> None:
     kind = _output_format(job)
-    with opened(job.run) as (folder, inside), _spooled(job.file) as spec:
+    with opened(job.run) as (folder, inside), _spooled(job.file.path) as spec:
         dataset = _open(job, spec, folder)
         total = sum(1 for _ in _records(dataset.table))
         columns = dataset.table.columns
@@ -70,7 +70,7 @@ def _answered(
 ) -> Iterator[dict[str, Any]]:
     unreadable, empty = Skipped(), 0
     with progress_bar("predicting", total, "row") as bar:
-        for rows in chunks(_records(dataset.table), WINDOW):
+        for rows in chunked(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
             empty += sum(not example.text for example in examples)
             answers = iter(model.predict([example.texts for example in examples], exit))
@@ -92,16 +92,16 @@ def _answered(
 
 
 def _open(job: Job, spec: str, folder: RunFolder) -> Dataset:
-    pairs, reading = folder.read_card().pairs, job.reading
+    pairs, reading = folder.read_model_config().pairs, job.file.reading
     config = folder.read_manifest().get("config", {})
     # The names that the run was given are the first guess here.
     named = {k: v for side in ("source", "target") for k, v in config.get(side, {}).items() if v}
     like = Columns(named.get("text_column", "text"), named.get("text_pair_column"), None)
-    dataset = open_dataset(spec, Request(reading, "--", "ignored", like), job.data_dir)
+    dataset = open_dataset(spec, Request(reading, "--", "ignored", like), job.file.data_dir)
     if pairs != (dataset.columns.text_pair is not None):
         wanted = "pairs of texts" if pairs else "single texts"
         raise InputError(
-            f"The model reads {wanted}, and {job.file} does not hold those. "
+            f"The model reads {wanted}, and {job.file.path} does not hold those. "
             "Name the columns with --text-column and --text-pair-column."
         )
     return dataset
@@ -114,13 +114,13 @@ def _is_from_spreadsheet(table: Table) -> bool:
 def _output_format(job: Job) -> str:
     if job.output is None:
         return job.output_format or "csv"
-    output, source = Path(job.output).resolve(), Path(job.file).expanduser().resolve()
+    output, source = Path(job.output).resolve(), Path(job.file.path).expanduser().resolve()
     if output.is_dir():
         raise InputError(f"{job.output} is a folder. Name the file to write.")
     if source in output.parents:
         raise InputError(f"{job.output} lies in the input folder, and would be read as a class.")
     with contextlib.suppress(OSError):
-        read = os.fstat(sys.stdin.fileno()) if job.file == "-" else source.stat()
+        read = os.fstat(sys.stdin.fileno()) if job.file.path == "-" else source.stat()
         if stat.S_ISREG(read.st_mode) and os.path.samestat(read, output.stat()):
             raise InputError(f"{job.output} is the input. Write the predictions to another file.")
     suffix = Path(job.output.lower().removesuffix(".gz")).suffix[1:].replace("ndjson", "jsonl")

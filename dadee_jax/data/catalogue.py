@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import suggest
 from dadee_jax.data.download import Remote, fetch
 from dadee_jax.data.formats.tfds import find_prepared
-from dadee_jax.errors import InputError
-from dadee_jax.schema import suggest
 
 _AUTHORS = "https://raw.githubusercontent.com/Div290/DAdEE/54c1cf070911b25774cbbea41cfa58ef9355bbc6"
 SENTIMENT = {
@@ -181,9 +181,8 @@ def _sentiment(domain: str, root: Path) -> Located:
     for file in files:
         if not (root / file).exists():
             fetch(SENTIMENT[file], root / file)
-    return Located(
-        root / (files[0] if len(files) == 1 else domain), {"0": "negative", "1": "positive"}
-    )
+    path = root / (files[0] if len(files) == 1 else domain)
+    return Located(path, {"0": "negative", "1": "positive"})
 
 
 def _pairs(task: PairTask, split: str, data_dir: Path) -> Located:

@@ -7,11 +7,11 @@ import statistics
 from collections.abc import Iterable
 from typing import Literal
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data import names
 from dadee_jax.data.dataset import Columns
 from dadee_jax.data.formats.table import Table, cell_text, is_blank
 from dadee_jax.data.names import name_key, word_count
-from dadee_jax.errors import InputError
 from dadee_jax.settings import Reading
 
 _SAMPLE = 500
@@ -45,9 +45,8 @@ def find_columns(table: Table, request: Request) -> Columns:
     sample = _sample(table)
     if table.format == "file per class":  # The names were for the files inside.
         ignores = request.reading.label_column == ""
-        request = dataclasses.replace(
-            request, reading=Reading(label_column="" if ignores else None)
-        )
+        reading = Reading(label_column="" if ignores else None)
+        request = dataclasses.replace(request, reading=reading)
     if table.format == "text" and request.labels == "ignored" and request.prefix == "target.":
         request = dataclasses.replace(request, reading=Reading())  # They are for the test file.
     text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
@@ -101,7 +100,7 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
     like = request.like if table.has_header else None
     by_key = {name_key(name): name for name in sample}
     familiar = [(name_key(like.text), name_key(like.text_pair or ""))] if like else []
-    for first, second in (*familiar, *names.PAIRS):
+    for first, second in (*familiar, *names.TEXT_PAIRS):
         if second and first in by_key and second in by_key:
             return by_key[first], by_key[second]
     prose = [name for name, values in sample.items() if _is_prose(values)]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.progress import progress_bar
 from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Inventory, take_inventory
 from dadee_jax.data.labels import label_key
 from dadee_jax.data.reader import open_dataset
-from dadee_jax.data.tokens import TextEncoder, Tokens
-from dadee_jax.errors import InputError
-from dadee_jax.progress import progress_bar
+from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Part(NamedTuple):
     def labels(self) -> np.ndarray:
         return self.inventory.labels[self.rows]
 
-    def tokenize(self, encoder: TextEncoder, cache: Path) -> Tokens:
+    def tokenize(self, tokenizer: TextTokenizer, cache: Path) -> Tokens:
         def texts() -> Any:
             with progress_bar("tokenising", len(self.rows), "text") as bar:
                 for example in self.inventory.select(self.rows):
@@ -44,7 +44,7 @@ class Part(NamedTuple):
                     yield example.texts
 
         identity = self.inventory.text_fingerprint + _digest(self.rows.tobytes())
-        return encoder.encode_cached(texts(), cache, identity)
+        return tokenizer.encode_cached(texts(), cache, identity)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,16 +90,10 @@ def read_corpus(settings: Settings) -> Corpus:
     source, seed = settings.source, settings.seed
     labelled = read_inventory(settings, source.path, Request(source, "source.", "required"))
     check_classes(labelled)
-    train, validation = splits.stratified_split(
-        labelled.hashes, labelled.labels, source.validation_share, seed
-    )
-    train, validation = (
-        splits.stratified_sample(rows, labelled.hashes, labelled.labels, limit, seed)
-        for rows, limit in (
-            (train, source.max_examples),
-            (validation, source.max_validation_examples),
-        )
-    )
+    known = labelled.hashes, labelled.labels
+    train, validation = splits.stratified_split(*known, source.validation_share, seed)
+    train = splits.stratified_sample(train, *known, source.max_examples, seed)
+    validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
     if len(train) < len(labelled.label_names):
         raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
     target_train, target_test = _split_target(settings, labelled.dataset.columns)
@@ -152,8 +146,7 @@ def read_inventory(settings: Settings, path: str, request: Request) -> Inventory
     name = inventory.name
     chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
     _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
-    for line in inventory.skipped.lines():
-        _log.warning("%s: %s.", name, line)
+    inventory.skipped.warn(name)
     return inventory
 
 
@@ -168,9 +161,8 @@ def _split_target(settings: Settings, like: Columns) -> tuple[Part, Part]:
         test = splits.sample(np.arange(len(tests)), tests.hashes, target.max_test_examples, seed)
     else:
         tests = texts
-        train, test = splits.hash_split(
-            texts.hashes, target.test_share, target.max_test_examples, seed
-        )
+        share, limit = target.test_share, target.max_test_examples
+        train, test = splits.hash_split(texts.hashes, share, limit, seed)
         if len(train) == 0:
             raise InputError(f"{texts.name} has one distinct text, and adaptation needs more.")
     return Part(texts, train), Part(tests, test)
@@ -180,10 +172,9 @@ def _split_calibration(
     settings: Settings, target: Part, in_source: np.ndarray
 ) -> tuple[Part, Part]:
     """Texts to adapt on, and texts for calibration that nothing else has seen."""
-    aims, texts = settings.exit, target.inventory
-    train, held_out = splits.hash_split(
-        target.hashes, aims.calibration_share, aims.max_calibration_examples, settings.seed, "exit"
-    )
+    share, limit = settings.exit.calibration_share, settings.exit.max_calibration_examples
+    texts = target.inventory
+    train, held_out = splits.hash_split(target.hashes, share, limit, settings.seed, "exit")
     held_out = held_out[~np.isin(target.hashes[held_out], in_source)]
     if len(train) == 0 or len(held_out) == 0:
         raise InputError(

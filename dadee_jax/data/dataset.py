@@ -4,11 +4,13 @@ import array
 import collections
 import dataclasses
 import hashlib
+import logging
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Example
 from dadee_jax.data.formats.table import (
     MAX_FIELD_CHARACTERS,
@@ -20,8 +22,8 @@ from dadee_jax.data.formats.table import (
 )
 from dadee_jax.data.labels import label_key, spellings, tidy_label
 from dadee_jax.data.splits import text_hash
-from dadee_jax.errors import InputError
 
+_log = logging.getLogger(__name__)
 _PLACES_SHOWN = 5
 
 
@@ -42,6 +44,10 @@ class Skipped:
         self.counts[reason] += 1
         if self.counts[reason] <= _PLACES_SHOWN:
             self.places[reason].append(place)
+
+    def warn(self, file: str) -> None:
+        for line in self.lines():
+            _log.warning("%s: %s.", file, line)
 
     def lines(self) -> list[str]:
         return [

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dadee_jax.data.blocks import Stream
-from dadee_jax.data.sites import Stock
+from dadee_jax.data.sites import DomainInventory
 from dadee_jax.data.splits import draws
 from dadee_jax.data.tokens import Tokens
 
 _FEWEST_BLOCKS = 4
 
 
-class Domain(NamedTuple):
+class DomainStreams(NamedTuple):
     train: Stream  # It also places the domain in the tree, or routes it if it is unseen.
     validation: Stream
     test: Stream
@@ -28,20 +28,21 @@ def split_documents(hashes: np.ndarray, share: float, seed: int) -> list[np.ndar
 
 
 def split_domains(
-    stock: Stock, tokens: Tokens, separator: int, width: int, seed: int
-) -> tuple[dict[str, Domain], dict[str, str]]:
+    inventory: DomainInventory, tokens: Tokens, separator: int, width: int, seed: int
+) -> tuple[dict[str, DomainStreams], dict[str, str]]:
     """The domains that can be used, and why each other one cannot."""
     domains, too_small = {}, {}
-    for index, name in enumerate(stock.names):
-        rows = np.flatnonzero(stock.domains == index)
-        if (count := len(np.unique(stock.hashes[rows]))) < len(Domain._fields):
+    for index, name in enumerate(inventory.names):
+        rows = np.flatnonzero(inventory.domains == index)
+        if (count := len(np.unique(inventory.hashes[rows]))) < len(DomainStreams._fields):
             too_small[name] = (
                 f"it has {count} distinct document{'s' * (count != 1)}, "
                 "and training, validation and test each need one"
             )
             continue
-        parts = split_documents(stock.hashes[rows], stock.sites.settings.held_out_share, seed)
-        domain = Domain(*(Stream(tokens.subset(rows[part]), separator, width) for part in parts))
+        share = inventory.sites.settings.held_out_share
+        parts = split_documents(inventory.hashes[rows], share, seed)
+        domain = DomainStreams(*(Stream(tokens.subset(rows[x]), separator, width) for x in parts))
         if domain.train.whole_blocks < _FEWEST_BLOCKS:
             too_small[name] = (
                 f"it has {domain.train.tokens:,} training tokens, "

@@ -1,19 +1,12 @@
 """Fetches a file, or some members of a zip, and checks its SHA-256."""
 
-import hashlib
-import http.client
-import shutil
+import os
 import tempfile
-import urllib.request
-import zipfile
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from dadee_jax import storage
-from dadee_jax.errors import InputError
-from dadee_jax.progress import progress_bar
-
-_TIMEOUT_SECONDS = 30
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
 
 
 class Remote(NamedTuple):
@@ -27,42 +20,29 @@ def fetch(remote: Remote, destination: Path) -> None:
     folder = destination if remote.members else destination.parent
     with storage.writing(destination):
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            _download(remote, file, destination)
-            if not remote.members:
-                _copy(file, destination)
-                return
-            with zipfile.ZipFile(file) as archive:
-                for member in remote.members:
-                    if member not in archive.namelist():
-                        raise InputError(f"{remote.url} does not hold {member}.")
-                    _copy(archive.open(member), folder / member)
+        # Files are moved in when whole, so that a kill leaves no half of one to be read later.
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            _download(remote, scratch, destination)
+            for name in remote.members or [destination.name]:
+                if not Path(scratch, name).exists():
+                    raise InputError(f"{remote.url} does not hold {name}.")
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(Path(scratch, name), folder / name)
 
 
-def _download(remote: Remote, file: IO[bytes], destination: Path) -> None:
-    digest = hashlib.sha256()
+def _download(remote: Remote, scratch: str, destination: Path) -> None:
+    import pooch  # Late, because most commands download nothing.
+    import requests
+
+    pooch.get_logger().setLevel("ERROR")
     action = "unpack it in" if remote.members else "save it as"
     advice = f"Get it another way and {action} {destination}, or set data_dir."
+    unzip = pooch.Unzip(remote.members, extract_dir=".") if remote.members else None
     try:
-        with (
-            urllib.request.urlopen(remote.url, timeout=_TIMEOUT_SECONDS) as response,
-            progress_bar(remote.url.rpartition("/")[2], response.length, "B") as bar,
-        ):
-            while block := response.read(2**16):
-                digest.update(block)
-                file.write(block)
-                bar.update(len(block))
-    except (OSError, http.client.HTTPException) as error:
-        reason = getattr(error, "reason", error)
-        raise InputError(f"Cannot download {remote.url} ({reason}). {advice}") from error
-    if digest.hexdigest() != remote.sha256:
+        pooch.retrieve(*remote[:2], destination.name, scratch, unzip, progressbar=True)
+    except requests.RequestException as error:
+        raise InputError(f"Cannot download {remote.url} ({error}). {advice}") from error
+    except ValueError as error:
         raise InputError(
             f"{remote.url} arrived with the wrong checksum, and was not kept. {advice}"
-        )
-    file.seek(0)
-
-
-def _copy(source: IO[bytes], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with storage.replacing(path) as partial, open(partial, "wb") as target:
-        shutil.copyfileobj(source, target)
+        ) from error

@@ -2,7 +2,7 @@
 
 import re
 
-PAIRS = (
+TEXT_PAIRS = (
     ("text", "textpair"),
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -21,7 +21,7 @@ LABELS = frozenset({"label", "labels", "goldlabel", "class", "isduplicate"})
 LIKELY_LABELS = frozenset(
     {"sentiment", "category", "polarity", "intent", "topic", "target", "rating", "stars", "quality"}
 )
-KNOWN = TEXTS | LABELS | LIKELY_LABELS | {name for pair in PAIRS for name in pair}
+KNOWN = TEXTS | LABELS | LIKELY_LABELS | {name for pair in TEXT_PAIRS for name in pair}
 
 
 def name_key(name: str) -> str:

@@ -6,13 +6,13 @@ import logging
 import typing
 from pathlib import Path
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data import catalogue
 from dadee_jax.data.columns import Request, find_columns
 from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.formats import binary, delimited, folders, json_records, lines, tfds
 from dadee_jax.data.formats.decoding import blocks, find_encoding, read_lines
 from dadee_jax.data.formats.table import Table
-from dadee_jax.errors import InputError
 from dadee_jax.settings import Format
 
 _log = logging.getLogger(__name__)
@@ -49,12 +49,8 @@ def _open_table(path: Path, request: Request) -> Table:
     if (path / "dataset_info.json").is_file():
         return tfds.prepared_table(path, "", request.split)
     if path.is_dir():
-        return folders.folder_table(
-            path,
-            request.reading.encoding,
-            lambda file: _member(file, request),
-            request.labels != "ignored",
-        )
+        encoding, labelled = request.reading.encoding, request.labels != "ignored"
+        return folders.folder_table(path, encoding, lambda file: _member(file, request), labelled)
     if not path.is_file():
         raise InputError(
             f"{path} is a pipe or a device, and must be read twice. Save it to a file."
@@ -64,9 +60,8 @@ def _open_table(path: Path, request: Request) -> Table:
 
 def _member(path: Path, request: Request) -> Dataset:
     """A file of a folder, which is named after its class unless it has labels of its own."""
-    request = dataclasses.replace(
-        request, labels="ignored" if request.labels == "ignored" else "evident"
-    )
+    if request.labels != "ignored":
+        request = dataclasses.replace(request, labels="evident")
     table = _open_file(path, request)
     return Dataset(table, find_columns(table, request))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.examples import Example
@@ -20,7 +21,6 @@ from dadee_jax.data.formats.table import cell_text, is_blank
 from dadee_jax.data.names import name_key
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.splits import text_hash
-from dadee_jax.errors import InputError
 from dadee_jax.settings import CorpusSettings, Reading
 
 _log = logging.getLogger(__name__)
@@ -45,9 +45,8 @@ class Sites:
         self, wanted: Collection[str] | None, warn: bool = False
     ) -> Iterator[tuple[str, str]]:
         """Each document's domain and text, in the order of the files."""
-        reading = Reading(
-            self.settings.text_column, "", "", self.settings.format, self.settings.encoding
-        )
+        corpus = self.settings
+        reading = Reading(corpus.text_column, "", "", corpus.format, corpus.encoding)
         for file in self.files:
             name = None if self.by_site else domain_name(file)
             if name is not None and (
@@ -59,23 +58,21 @@ class Sites:
             for domain, text in _read(dataset, name, skipped):
                 if wanted is None or domain in wanted:
                     yield domain, text
-            for line in skipped.lines() * warn:
-                _log.warning("%s: %s.", file, line)
+            if warn:
+                skipped.warn(file)
 
     def largest(self, count: int, besides: Collection[str]) -> list[str]:
         sizes: collections.Counter[str] = collections.Counter()
         for site, text in self.documents(None):
             sizes[site] += len(text)
-        ranked = [
-            site for site, _ in sizes.most_common(count + len(besides)) if site not in besides
-        ]
+        ranked = [site for site, _ in sizes.most_common() if site not in besides]
         if len(ranked[:count]) < len(sizes.keys() - set(besides)):
             _log.info("Using the %d largest of %s sites.", count, f"{len(sizes):,}")
         return sorted(ranked[:count])
 
 
 @dataclasses.dataclass(frozen=True)
-class Stock:
+class DomainInventory:
     """A dozen bytes for each document of the chosen domains."""
 
     sites: Sites
@@ -117,7 +114,7 @@ def find_sites(settings: CorpusSettings, data_dir: str) -> Sites:
     return Sites(settings, data_dir, [str(file.absolute()) for file in files], by_site, folders)
 
 
-def take_stock(sites: Sites, names: list[str]) -> Stock:
+def list_documents(sites: Sites, names: list[str]) -> DomainInventory:
     index_of, digest = {name: index for index, name in enumerate(names)}, hashlib.sha256()
     domains, hashes = array.array("i"), array.array("Q")
     for domain, text in sites.documents(index_of, warn=True):
@@ -125,7 +122,7 @@ def take_stock(sites: Sites, names: list[str]) -> Stock:
         hashes.append(text_hash(Example(text)))
         digest.update(f"{domain}\0{text}\0".encode())
     found = np.array(domains, np.int32), np.array(hashes, np.uint64)
-    return Stock(sites, names, *found, digest.hexdigest()[:16])
+    return DomainInventory(sites, names, *found, digest.hexdigest()[:16])
 
 
 def domain_name(file: str) -> str:

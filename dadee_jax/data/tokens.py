@@ -3,15 +3,15 @@
 import dataclasses
 import hashlib
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from more_itertools import chunked
 from tokenizers import Tokenizer
 
+from dadee_jax.base import storage
 from dadee_jax.data.examples import Text
-from dadee_jax.iteration import chunks
 
 HEAD_SHARE = 3 / 8  # Of what head-and-tail truncation keeps, the share taken from the start.
 _CHUNK = 512
@@ -38,41 +38,42 @@ class Tokens:
         return Tokens(self.ids, *(values[rows] for values in facts))
 
 
-class TextEncoder:
+class TextTokenizer:
     """A tokenizer with our truncation. It never changes, so threads can share it."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, truncation: str) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        self.tokenizer, self.max_length, self.truncation = tokenizer, max_length, truncation
+        self.backend, self.max_length, self.truncation = tokenizer, max_length, truncation
 
     def encode(self, texts: Iterable[Text]) -> Tokens:
-        parts = [self._encode_chunk(chunk) for chunk in chunks(texts, _CHUNK)]
+        parts = [self._encode_chunk(chunk) for chunk in chunked(texts, _CHUNK)]
         ids = np.concatenate([np.empty(0, np.int32), *(ids for ids, _ in parts)])
         return _table(ids, [facts for _, facts in parts])
 
     def encode_cached(self, texts: Iterable[Text], folder: Path, identity: str) -> Tokens:
         """Like `encode`, with the ids in a file. `texts` is only read if `identity` is new."""
-        settings = f"{identity} {self.max_length} {self.truncation} {self.tokenizer.to_str()}"
+        settings = f"{identity} {self.max_length} {self.truncation} {self.backend.to_str()}"
         stem = folder / hashlib.sha256(settings.encode()).hexdigest()[:24]
         ids_path, facts_path = stem.with_suffix(".ids"), stem.with_suffix(".npy")
         if not (facts_path.exists() and ids_path.exists()):
             folder.mkdir(parents=True, exist_ok=True)
             facts = [np.empty((0, 3), np.int32)]
             with ids_path.open("wb") as file:
-                for chunk in chunks(texts, _CHUNK):
+                for chunk in chunked(texts, _CHUNK):
                     ids, chunk_facts = self._encode_chunk(chunk)
                     file.write(ids.tobytes())
                     facts.append(chunk_facts)
-            np.save(partial := stem.with_suffix(".partial.npy"), np.concatenate(facts))
-            os.replace(partial, facts_path)  # Last, so that it marks a whole cache.
+            # Last, so that it marks a whole cache.
+            with storage.replacing(facts_path) as partial, open(partial, "wb") as file:
+                np.save(file, np.concatenate(facts))
         if ids_path.stat().st_size == 0:
             return self.encode([])
         return _table(np.memmap(ids_path, np.int32, "r"), [np.load(facts_path)])
 
     def _encode_chunk(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
         rows, facts = [], []
-        for encoding in self.tokenizer.encode_batch_fast(list(texts)):
+        for encoding in self.backend.encode_batch_fast(list(texts)):
             ids, types = encoding.ids, encoding.type_ids
             if too_long := len(ids) > self.max_length:
                 kept = list(self._kept(encoding.special_tokens_mask))
@@ -84,12 +85,8 @@ class TextEncoder:
 
     def _kept(self, is_special: list[int]) -> Iterator[int]:
         """The positions that survive truncation. Special tokens always do."""
-        runs = [
-            (special, list(positions))
-            for special, positions in itertools.groupby(
-                range(len(is_special)), is_special.__getitem__
-            )
-        ]
+        groups = itertools.groupby(range(len(is_special)), is_special.__getitem__)
+        runs = [(special, list(positions)) for special, positions in groups]
         lengths = [len(positions) for special, positions in runs if not special]
         allowed = iter(share_budget(lengths, self.max_length - sum(is_special)))
         for special, positions in runs:
@@ -99,9 +96,9 @@ class TextEncoder:
             yield from positions[len(positions) - (count - head) :]
 
 
-def uncut(tokenizer: Tokenizer) -> TextEncoder:
+def uncut(tokenizer: Tokenizer) -> TextTokenizer:
     """For whole documents."""
-    return TextEncoder(tokenizer, 2**31 - 1, "head")
+    return TextTokenizer(tokenizer, 2**31 - 1, "head")
 
 
 def share_budget(lengths: list[int], budget: int) -> list[int]:

@@ -1,1 +1,1 @@
-"""One file a method: its losses and pure update steps."""
+"""The ways to train and adapt: their losses and pure update steps."""

@@ -7,12 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from dadee_jax.errors import InputError
+from dadee_jax.base.errors import InputError
 from dadee_jax.methods import dadee
-from dadee_jax.methods.context import Context
-from dadee_jax.methods.joint import Objective, joint_task, label_loss, with_new_heads
-from dadee_jax.methods.method import Method
-from dadee_jax.methods.objective import Outputs
+from dadee_jax.methods.common.context import Context
+from dadee_jax.methods.common.joint import Objective, joint_task, label_loss, with_new_heads
+from dadee_jax.methods.common.losses import Outputs
+from dadee_jax.methods.common.method import Method
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.loop import Metrics, Task
 

@@ -15,10 +15,11 @@ import numpy as np
 import optax
 from jax import Array
 
+from dadee_jax.base.schema import Positive
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.packing import Packed
-from dadee_jax.inference.full_pass import all_features
-from dadee_jax.methods.context import (
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.methods.common.context import (
     DROPOUT,
     NEW_HEADS,
     Context,
@@ -27,11 +28,11 @@ from dadee_jax.methods.context import (
     micro_batched,
     over_layers,
 )
-from dadee_jax.methods.method import Method
-from dadee_jax.methods.objective import Loss, Outputs, predicted_shares
+from dadee_jax.methods.common.losses import Loss, Outputs, predicted_shares
+from dadee_jax.methods.common.method import Method
+from dadee_jax.methods.common.source import validation_scores
 from dadee_jax.models.classifier import Classifier, Params, apply
 from dadee_jax.models.discriminator import Discriminators
-from dadee_jax.schema import Positive
 from dadee_jax.training.loop import Metrics, Task
 from dadee_jax.training.updates import Learner, accumulate, step_key
 
@@ -57,7 +58,7 @@ class AdaptBatch(NamedTuple):
     progress: Array | None = None
 
 
-class Evidence(NamedTuple):
+class DiscriminatorBatch(NamedTuple):
     """Detached features [layers, texts, size] for the discriminators."""
 
     source: Array
@@ -66,10 +67,10 @@ class Evidence(NamedTuple):
     target_weights: Array
 
 
-def discriminator_loss(source: Array, target: Array, evidence: Evidence) -> Array:
+def discriminator_loss(source: Array, target: Array, features: DiscriminatorBatch) -> Array:
     """Equation 2, from logits [layers, texts]: -log D(source) - log(1 - D(target))."""
-    return _mean(jax.nn.softplus(-source), evidence.source_weights) + _mean(
-        jax.nn.softplus(target), evidence.target_weights
+    return _mean(jax.nn.softplus(-source), features.source_weights) + _mean(
+        jax.nn.softplus(target), features.target_weights
     )
 
 
@@ -94,7 +95,7 @@ def generator_step(
     batches: AdaptBatch,
     seed: Array,
     added_loss: Loss | None = None,
-) -> tuple[Learner, tuple[Evidence, Metrics]]:
+) -> tuple[Learner, tuple[DiscriminatorBatch, Metrics]]:
     def loss(encoder: Params, batch: AdaptBatch, key: Array) -> tuple[Array, Any]:
         source, target = jnp.split(classifier.features(encoder, batch.texts, key), 2, axis=1)
         frozen = batch.frozen.swapaxes(0, 1)
@@ -103,7 +104,7 @@ def generator_step(
         real, fake = (at_layers(x, options.adversarial_layers) for x in (real, target))
         losses = {}
         if options.adversarial_layers != "none":
-            verdicts = _judge(discriminators, fake)
+            verdicts = _discriminate(discriminators, fake)
             losses["generator_loss"] = generator_loss(verdicts, batch.target_weights)
         if (layers := options.distillation_layers) != "none":
             pair = at_layers(teacher, layers), at_layers(student, layers)
@@ -120,25 +121,28 @@ def generator_step(
         return total, (real, fake, {"loss": total, **losses, "predicted_shares": shares})
 
     gradients, (real, target, metrics) = accumulate(loss, generator.params, batches, step_key(seed))
-    evidence = Evidence(
+    features = DiscriminatorBatch(
         source=jnp.concatenate(real, axis=1),
         target=jnp.concatenate(target, axis=1),
         source_weights=batches.source_weights.ravel(),
         target_weights=batches.target_weights.ravel(),
     )
     totals = {name: values.sum(0) for name, values in metrics.items()}
-    return generator.descend(optimizer, gradients), (evidence, totals)
+    return generator.descend(optimizer, gradients), (features, totals)
 
 
 def discriminator_step(
-    options: Options, optimizer: optax.GradientTransformation, learner: Learner, evidence: Evidence
+    options: Options,
+    optimizer: optax.GradientTransformation,
+    learner: Learner,
+    features: DiscriminatorBatch,
 ) -> tuple[Learner, Metrics]:
     def loss(params: Params) -> tuple[Array, Metrics]:
-        both = jnp.concatenate([evidence.source, evidence.target], axis=1)
-        source, target = jnp.split(_judge(params, both), 2, axis=1)
-        value = discriminator_loss(source, target, evidence)
-        hits = _mean(source > 0, evidence.source_weights) + _mean(
-            target <= 0, evidence.target_weights
+        both = jnp.concatenate([features.source, features.target], axis=1)
+        source, target = jnp.split(_discriminate(params, both), 2, axis=1)
+        value = discriminator_loss(source, target, features)
+        hits = _mean(source > 0, features.source_weights) + _mean(
+            target <= 0, features.target_weights
         )
         return value, {"discriminator_loss": value, "discriminator_accuracy": hits / 2}
 
@@ -176,10 +180,10 @@ def adaptation_task(
     def init(encoder: Params, seed: Array) -> dict[str, Learner]:
         a = classifier.architecture
         seen = at_layers(jnp.zeros((a.num_layers, 1, a.hidden_size)), options.adversarial_layers)
-        judges = Discriminators().init(step_key(seed), seen)
+        discriminators = Discriminators().init(step_key(seed), seen)
         return {
             "generator": Learner.start(for_generator, jax.tree.map(jnp.copy, encoder)),
-            "discriminators": Learner.start(for_discriminators, judges["params"]),
+            "discriminators": Learner.start(for_discriminators, discriminators["params"]),
         }
 
     def step(state: dict[str, Learner], number: int) -> tuple[dict[str, Learner], Metrics]:
@@ -191,19 +195,19 @@ def adaptation_task(
             [pack(number), frozen_features(number), weights, even, labels, progress]
         )
         inputs = devices.put_batch((batches, context.seed(DROPOUT, number)))
-        generator, (evidence, metrics) = update_generator(
+        generator, (features, metrics) = update_generator(
             state["generator"], exits, state["discriminators"].params, *inputs
         )
         if options.adversarial_layers == "none":
             return state | {"generator": generator}, metrics
-        discriminators, more = update_discriminators(state["discriminators"], evidence)
+        discriminators, more = update_discriminators(state["discriminators"], features)
         return {"generator": generator, "discriminators": discriminators}, metrics | more
 
     return Task(
         start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(NEW_HEADS)),
         step=step,
         weights=lambda state: {"encoder": state["generator"].params, "exits": exits},
-        validate=context.validate,
+        validate=partial(validation_scores, context),
         steps_per_epoch=adapt.steps_per_epoch(size),
         total_steps=adapt.total_steps(size),
     )
@@ -216,7 +220,7 @@ def _frozen_features(context: Context, model: Params, sources: Shuffle) -> Calla
     megabytes = len(tokens) * a.num_layers * a.hidden_size * 4 / 2**20
     sees_every_text = adapt.total_steps(len(tokens)) >= adapt.steps_per_epoch(len(tokens))
     if sees_every_text and megabytes <= adapt.feature_cache_mb:
-        cache = all_features(classifier, model, tokens, devices)
+        cache = full_pass(classifier, model, tokens, devices, len(tokens)).features
         return lambda step: micro_batched(cache[sources.epoch_batch(step)[0]], adapt)
 
     @partial(jax.jit, out_shardings=devices.replicated)
@@ -229,7 +233,7 @@ def _frozen_features(context: Context, model: Params, sources: Shuffle) -> Calla
     return lambda step: encode(model["encoder"], devices.put_batch(pack(step)))
 
 
-def _judge(discriminators: Params, features: Array) -> Array:
+def _discriminate(discriminators: Params, features: Array) -> Array:
     return apply(Discriminators(), discriminators, features)
 
 

@@ -9,15 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from scipy.special import softmax
 
-from dadee_jax.inference.full_pass import all_logits, softmax
-from dadee_jax.methods.context import Context
-from dadee_jax.methods.joint import Notes, Objective, Path, joint_task
-from dadee_jax.methods.method import Defaults, Method
-from dadee_jax.methods.objective import Outputs
-from dadee_jax.methods.teacher import corrected_logits
+from dadee_jax.base.schema import NonNegative
+from dadee_jax.methods.common.context import Context, Teacher
+from dadee_jax.methods.common.joint import Objective, TargetState, WeightPath, joint_task
+from dadee_jax.methods.common.losses import Outputs
+from dadee_jax.methods.common.method import Defaults, Method
 from dadee_jax.models.classifier import Params
-from dadee_jax.schema import NonNegative
 from dadee_jax.training.loop import Metrics, Task
 
 _SHARPENING = 2  # Of the teacher's logits, so that the exits grow sure enough to be taken.
@@ -38,14 +37,14 @@ def terms(options: Options, outputs: Outputs) -> Metrics:
     """Every exit counts the same, since the shallow ones are to answer most texts."""
     truth = jax.nn.one_hot(outputs.source_labels, outputs.source_logits.shape[-1])
     on_source = optax.softmax_cross_entropy(outputs.source_logits, truth).mean(0)
-    on_target = optax.softmax_cross_entropy(outputs.target_logits, outputs.target_notes)
+    on_target = optax.softmax_cross_entropy(outputs.target_logits, outputs.target_state)
     return {
         "label_loss": options.source_weight * (on_source @ outputs.source_weights),
         "teacher_loss": on_target.mean(),
     }
 
 
-def rate_times(options: Options, path: Path) -> float:
+def rate_times(options: Options, path: WeightPath) -> float:
     if path[0] == "exits":
         return _EXIT_RATE_TIMES
     return options.word_rate_times if path[-1] == "words" else _ENCODER_RATE_TIMES
@@ -57,34 +56,30 @@ def rise_and_fall(total: int, step: Array) -> Array:
     return jnp.minimum((step + 1) / peak, (total - step) / (total - peak)).clip(max=1)
 
 
-def lessons(
-    context: Context, on_validation: np.ndarray, on_target: np.ndarray, options: Options
-) -> np.ndarray:
-    """The probabilities to learn for each target text, from the source model's logits."""
+def soft_labels(teacher: Teacher, options: Options) -> np.ndarray:
+    """The probabilities to learn for each target text."""
     if options.teacher == "plain":
-        return softmax(_SHARPENING * on_target[:, -1])
-    corrected = corrected_logits(context, on_validation, on_target)
-    return softmax(_SHARPENING * corrected).astype(np.float32)
+        return softmax(_SHARPENING * teacher.target_logits, axis=-1)
+    sharpened = teacher.probabilities**_SHARPENING
+    return (sharpened / sharpened.sum(-1, keepdims=True)).astype(np.float32)
 
 
 def adaptation_task(context: Context, model: Params, options: Options) -> Task:
     adapt = context.settings.adapt
-    on_validation, on_target = (
-        all_logits(context.classifier, model, tokens, context.devices)
-        for tokens in (context.validation.tokens, context.target)
-    )
+    assert context.teacher is not None
     objective = Objective(
         terms=partial(terms, options),
         rate=lambda path: adapt.learning_rate * rate_times(options, path),
         rate_factor=partial(rise_and_fall, adapt.total_steps(len(context.source.tokens))),
-        notes=Notes(lessons(context, on_validation, on_target, options)),
+        target_state=TargetState(soft_labels(context.teacher, options)),
     )
-    task = joint_task(context, model, objective, adapt)
-    return dataclasses.replace(task, start_logits=(on_validation, on_target))
+    return joint_task(context, model, objective, adapt)
 
 
 def defaults(options: Options) -> Defaults:
     return Defaults(guard=True, tolerance=0.05 if options.calibrates else None, saving_kept=0.9)
 
 
-METHOD = Method(Options, adaptation_task=adaptation_task, defaults=defaults, anneals=True)
+METHOD = Method(
+    Options, adaptation_task=adaptation_task, needs_teacher=True, defaults=defaults, anneals=True
+)

@@ -4,26 +4,15 @@ import dataclasses
 import re
 from typing import Any
 
-from dadee_jax.errors import InputError
-from dadee_jax.methods import (
-    aad,
-    ceebert,
-    custom,
-    daat,
-    dadee,
-    dadee_plus,
-    dann,
-    dda,
-    iatn,
-    pabee,
-    udapter,
-)
-from dadee_jax.methods.method import ONE_EXIT, Blueprint, Method, NoOptions
-from dadee_jax.schema import build, check_declaration, suggest
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import build, check_declaration, suggest
+from dadee_jax.methods import custom, dadee, dadee_plus
+from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, iatn, pabee, udapter
+from dadee_jax.methods.common.method import ONE_EXIT, Method, ModelSpec, NoOptions
 from dadee_jax.settings import Settings
 
 BUILT_IN = {
-    "source_only": Method(blueprint=lambda _: ONE_EXIT),
+    "source_only": Method(model_spec=lambda _: ONE_EXIT),
     "dann": dann.METHOD,
     "iatn": iatn.METHOD,
     "daat": daat.METHOD,
@@ -50,9 +39,20 @@ def register_method(
 ) -> None:
     """Makes `method=name` adapt with `loss(outputs, options)` added to a built-in objective.
 
-    `added_to` is "dadee", or "labels" for the source stage's cross-entropy alone. `options` is a
-    frozen dataclass, filled from `method_options`. With "labels", `init(key, layers, size)` may
-    give parameters of the method's own. docs/baselines.md has examples.
+    Args:
+        name: Letters, digits and underscores. It may not be that of a method of the paper.
+        loss: A pure JAX function that returns one number. `outputs` has the `source_features`,
+            `target_features`, `source_logits` and `target_logits`, each [layers, texts, ...].
+        options: A frozen dataclass with defaults, which `method_options` fills.
+        added_to: "dadee" for DAdEE's losses, or "labels" for the source's cross-entropy.
+        init: With "labels", `init(key, layers, size)` gives parameters that train with the
+            model, and reach the loss as `outputs.own`.
+
+    Raises:
+        InputError: If an argument is none of these.
+
+    Example:
+        >>> dadee_jax.register_method("small", lambda x, _: 0.1 * (x.target_logits**2).mean())
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or name in _RESERVED:
         raise InputError(
@@ -86,20 +86,20 @@ def method_options(settings: Settings) -> Any:
     return build(options, settings.method_options, "method_options.")
 
 
-def blueprint(settings: Settings) -> Blueprint:
-    return find_method(settings.method).blueprint(method_options(settings))
+def model_spec(settings: Settings) -> ModelSpec:
+    return find_method(settings.method).model_spec(method_options(settings))
 
 
 def with_method_defaults(settings: Settings) -> Settings:
-    adapt, aims = settings.adapt, settings.exit
+    adapt, exit_settings = settings.adapt, settings.exit
     usual = find_method(settings.method).defaults(method_options(settings))
     if adapt.guard is None:
         adapt = dataclasses.replace(adapt, guard=usual.guard)
-    if not aims.calibrates:
-        aims = dataclasses.replace(aims, tolerance=usual.tolerance)
-    if aims.saving_kept is None:
-        aims = dataclasses.replace(aims, saving_kept=usual.saving_kept)
-    return dataclasses.replace(settings, adapt=adapt, exit=aims)
+    if not exit_settings.calibrates:
+        exit_settings = dataclasses.replace(exit_settings, tolerance=usual.tolerance)
+    if exit_settings.saving_kept is None:
+        exit_settings = dataclasses.replace(exit_settings, saving_kept=usual.saving_kept)
+    return dataclasses.replace(settings, adapt=adapt, exit=exit_settings)
 
 
 def resolved_config(settings: Settings) -> dict[str, Any]:

@@ -10,11 +10,22 @@ import numpy as np
 from scipy import special
 
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.methods.context import Context
-from dadee_jax.methods.shares import cautious_shift
-from dadee_jax.methods.source import class_weights
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.methods.common.context import Context, Teacher
+from dadee_jax.methods.common.source import class_weights
+from dadee_jax.methods.label_shift import cautious_shift
+from dadee_jax.models.classifier import Params
 
 _MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
+
+
+def make_teacher(context: Context, params: Params) -> Teacher:
+    on_validation, on_target = (
+        full_pass(context.classifier, params, tokens, context.devices).logits
+        for tokens in (context.validation.tokens, context.target)
+    )
+    probabilities = special.softmax(corrected_logits(context, on_validation, on_target), axis=-1)
+    return Teacher(probabilities, on_target[:, -1], on_validation[:, -1].argmax(-1))
 
 
 def corrected_logits(

@@ -11,8 +11,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from dadee_jax.data.packing import Packed
-from dadee_jax.models.encoder import Architecture, Encoder
+from dadee_jax.models.encoder import Encoder
 from dadee_jax.models.layers import Linear
+from dadee_jax.run_folder.configs import Architecture, ModelConfig, has_additions
 
 Params = dict[str, Any]
 
@@ -52,17 +53,13 @@ class Classifier:
     def exits(self) -> Exits:
         return Exits(self.architecture, self.num_classes)
 
-    @property
-    def has_additions(self) -> bool:
-        return self.architecture.adapter_width > 0 or self.pooling == "interactive"
-
     def init_exits(self, key: Array) -> Params:
         a = self.architecture
         return dict(self.exits.init(key, jnp.zeros((a.num_layers, 1, a.hidden_size)))["params"])
 
     def with_additions(self, pretrained: Params, key: Array) -> Params:
         """The encoder's weights, with new ones for the modules that no backbone has."""
-        if not self.has_additions:
+        if not has_additions(self.architecture, self.pooling):
             return pretrained
         one = jnp.zeros((1, 1), jnp.int32)
         fresh = self.encoder.init(key, Packed(one, one, one, one, one, one[0]))["params"]
@@ -75,6 +72,11 @@ class Classifier:
     def logits(self, exits: Params, features: Array) -> Array:
         """[layers, texts, classes]."""
         return apply(self.exits, exits, features)
+
+
+def build_classifier(model_config: ModelConfig, remat: bool = False) -> Classifier:
+    c, dtype = model_config, compute_dtype(model_config.dtype)
+    return Classifier(c.architecture, len(c.label_names), c.pooling, dtype, remat, c.early_exits)
 
 
 def apply(module: nn.Module, params: Params, *args: Any, method: str | None = None) -> Any:

@@ -1,38 +1,16 @@
 """A BERT or RoBERTa encoder that gives one feature vector a text at every layer."""
 
-import dataclasses
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
 from dadee_jax.data.packing import Packed
-from dadee_jax.models.additions import Adapter, InteractiveReadout
+from dadee_jax.models.adapters import Adapter
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.layers import Attention, Mlp, layer_norm
-
-
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    family: str
-    vocab_size: int
-    type_vocab_size: int
-    num_positions: int
-    first_position: int  # RoBERTa's positions start after its padding id.
-    hidden_size: int
-    mlp_size: int
-    num_layers: int
-    num_heads: int
-    activation: str
-    norm_epsilon: float
-    hidden_dropout: float
-    attention_dropout: float
-    adapter_width: int = 0  # Of the domain and task adapters after each layer. 0: there are none.
-
-    @property
-    def max_length(self) -> int:
-        return self.num_positions - self.first_position
+from dadee_jax.models.readout import InteractiveReadout
+from dadee_jax.run_folder.configs import Architecture
 
 
 class Embeddings(nn.Module):

@@ -9,12 +9,12 @@ from flax import traverse_util
 from jax import Array
 from jax.typing import DTypeLike
 
-from dadee_jax.errors import InputError
+from dadee_jax.base.errors import InputError
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
 from dadee_jax.models.dropout import dropout, dropout_seeds
-from dadee_jax.models.encoder import Architecture
 from dadee_jax.models.layers import Attention, Mlp, layer_norm
+from dadee_jax.run_folder.configs import Architecture
 
 # Gets a block's index and the output of its MLP, and gives what to add beside that output.
 Branch = Callable[[int, Array], Array]
@@ -40,9 +40,8 @@ class Block(nn.Module):
         normed = layer_norm(a.norm_epsilon, self.dtype, "attention_norm")(hidden)
         hidden += dropout(attention(normed, causal, first), a.hidden_dropout, second)
         normed = layer_norm(a.norm_epsilon, self.dtype, "mlp_norm")(hidden)
-        return hidden, dropout(
-            Mlp(a.mlp_size, a.activation, name="mlp")(normed), a.hidden_dropout, third
-        )
+        mlp = Mlp(a.mlp_size, a.activation, name="mlp")
+        return hidden, dropout(mlp(normed), a.hidden_dropout, third)
 
 
 class Gpt2(nn.Module):
@@ -57,14 +56,12 @@ class Gpt2(nn.Module):
         words = self.param("words", normal, (a.vocab_size, a.hidden_size))
         positions = self.param("positions", normal, (a.num_positions, a.hidden_size))
         seeds = None if key is None else dropout_seeds(key, a.num_layers + 1, 3)
-        hidden = (jnp.take(words, ids, axis=0, mode="clip") + positions[: ids.shape[1]]).astype(
-            self.dtype
-        )
+        embedded = jnp.take(words, ids, axis=0, mode="clip") + positions[: ids.shape[1]]
+        hidden = embedded.astype(self.dtype)
         hidden = dropout(hidden, a.hidden_dropout, None if seeds is None else seeds[-1, 0])
         for index in range(a.num_layers):
-            block = (nn.remat(Block) if self.remat else Block)(
-                a, self.dtype, name=f"layers_{index}"
-            )
+            kind = nn.remat(Block) if self.remat else Block
+            block = kind(a, self.dtype, name=f"layers_{index}")
             hidden, mlp = block(hidden, None if seeds is None else seeds[index])
             hidden += mlp if branch is None else mlp + branch(index, mlp)
         return layer_norm(a.norm_epsilon, self.dtype, "norm")(hidden)
@@ -95,9 +92,11 @@ def load_architecture(name: str) -> tuple[Architecture, int]:
     return architecture, config.eos_token_id
 
 
-def load_weights(name: str, a: Architecture) -> Params:
+def load_backbone(name: str, a: Architecture) -> Params:
     wanted = _tensor_names(a)
-    flat = pretrained.checked_tensors(pretrained.read_tensors(name, set(wanted)), wanted, name)
+    flat = pretrained.checked_tensors(
+        pretrained.read_tensors(name, wanted, "transformer."), wanted, name
+    )
     for path in [path for path in flat if "/all/" in path]:
         parts = np.split(flat.pop(path), 3, axis=-1)
         for part, tensor in zip(("query", "key", "value"), parts, strict=True):

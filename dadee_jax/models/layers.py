@@ -49,9 +49,8 @@ class Linear(nn.Module):
     outputs: int
 
     def setup(self) -> None:
-        self.kernel = self.param(
-            "kernel", nn.initializers.normal(0.02), (self.inputs, self.outputs)
-        )
+        shape = self.inputs, self.outputs
+        self.kernel = self.param("kernel", nn.initializers.normal(0.02), shape)
         self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
 
     def __call__(self, x: Array) -> Array:
@@ -103,9 +102,8 @@ class Attention(nn.Module):
             for x in (self.key.kernel, self.value.kernel, self.value.bias)
         )
         probes = jnp.einsum("rqhd,shd->rhqs", self._heads(self.query(queries)), key_kernel)
-        weights = jnp.divide(
-            *self._weights(jnp.einsum("rhqs,rks->rhqk", probes, tokens), mask, seed)
-        )
+        scores = jnp.einsum("rhqs,rks->rhqk", probes, tokens)
+        weights = jnp.divide(*self._weights(scores, mask, seed))
         mixture = jnp.einsum("rhqk,rks->rhqs", weights, tokens)
         mixed = jnp.einsum("rhqs,shd->rqhd", mixture, value_kernel)
         # Under dropout the weights do not sum to one.

@@ -1,20 +1,14 @@
-"""The masked-LM head of BERT and RoBERTa, tied to the word embeddings."""
+"""An encoder's masked-LM head, tied to the word embeddings."""
 
 import flax.linen as nn
 import numpy as np
 from jax import Array
 
 from dadee_jax.models.classifier import Params
-from dadee_jax.models.encoder import Architecture
+from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.layers import ACTIVATIONS, Linear, layer_norm
 from dadee_jax.models.pretrained import read_tensors
-
-_PARTS = ("dense.weight", "dense.bias", "norm.weight", "norm.bias", "bias")
-_BERT = "cls.predictions."
-_STORED_AS = (
-    [_BERT + f"transform.{x.replace('norm', 'LayerNorm')}" for x in _PARTS[:4]] + [_BERT + "bias"],
-    [f"lm_head.{x.replace('norm', 'layer_norm')}" for x in _PARTS],
-)
+from dadee_jax.run_folder.configs import Architecture
 
 
 class MaskedLm(nn.Module):
@@ -28,14 +22,14 @@ class MaskedLm(nn.Module):
         return x @ words.T + self.param("bias", nn.initializers.zeros, (a.vocab_size,))
 
 
-def load_masked_lm(name: str) -> Params | None:
+def load_masked_lm(name: str, a: Architecture) -> Params | None:
     """None for a backbone that was saved without its head, as sentence encoders are."""
-    found = read_tensors(name, {stored for names in _STORED_AS for stored in names})
-    for names in _STORED_AS:
-        if found.keys() >= set(names):
-            weight, *rest = (np.asarray(found[stored], np.float32) for stored in names)
-            return _head(weight.T, *rest)
-    return None
+    *modules, bias = FAMILIES[a.family].masked_lm
+    names = [*(f"{module}.{part}" for module in modules for part in ("weight", "bias")), bias]
+    if len(found := read_tensors(name, names, "")) < len(names):
+        return None
+    weight, *rest = (np.asarray(found[stored], np.float32) for stored in names)
+    return _head(weight.T, *rest)
 
 
 def new_masked_lm(a: Architecture) -> Params:

@@ -45,11 +45,8 @@ def _softmax(hidden: Array, words: Array, targets: Array) -> tuple[Array, Array,
     peak = logits.max(-1, keepdims=True)
     weights = jnp.exp(logits - peak)
     totals = weights.sum(-1, keepdims=True)
-    return (
-        (jnp.log(totals) + peak - jnp.take_along_axis(logits, targets[:, None], 1))[:, 0],
-        weights,
-        totals,
-    )
+    losses = jnp.log(totals) + peak - jnp.take_along_axis(logits, targets[:, None], 1)
+    return losses[:, 0], weights, totals
 
 
 def _by_columns(function: Callable[..., Any], columns: int, *arrays: Array) -> Any:

@@ -39,8 +39,7 @@ def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
     # The norm has no gain or bias, which `down` can express, so no weight is shared by all nodes.
     wide = x.astype(jnp.float32)
     normed = jax.nn.standardize(wide - wide.mean(-1, keepdims=True)).astype(x.dtype)
-    inner = jax.nn.relu(
-        jnp.einsum("rts,rpsw->rtpw", normed, own["down"]) + own["down_bias"][:, None]
-    )
+    down = jnp.einsum("rts,rpsw->rtpw", normed, own["down"])
+    inner = jax.nn.relu(down + own["down_bias"][:, None])
     mixed = jnp.einsum("rtpw,rpws->rts", inner * weights[:, None, :, None], own["up"])
     return mixed + jnp.einsum("rp,rps->rs", weights, own["up_bias"])[:, None]

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,17 @@ from flax import traverse_util
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
-from dadee_jax.errors import InputError
+from dadee_jax.base.errors import InputError
 from dadee_jax.models.classifier import Params
-from dadee_jax.models.encoder import Architecture
+from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.layers import ACTIVATIONS
+from dadee_jax.run_folder.configs import Architecture
 
-FAMILIES = ("bert", "roberta", "xlm-roberta")
 
-
-def read_config(name: str, families: tuple[str, ...]) -> Any:
+def read_config(name: str, families: Collection[str]) -> Any:
     """transformers' config object, with its defaults for what the file leaves out."""
     with _explained(name, "config"):
-        path = _fetch(name, "config.json")
-        if path is None:
+        if not (path := _folder(name, "config.json") / "config.json").is_file():
             raise InputError(f"The backbone {name} has no config.json.")
         stated = json.loads(path.read_text(encoding="utf-8"))
         if (family := stated.get("model_type")) not in families:
@@ -48,24 +46,13 @@ def known_activation(name: str, activation: str) -> str:
 
 def load_architecture(name: str) -> Architecture:
     config = read_config(name, FAMILIES)
-    family, positions = config.model_type, getattr(config, "position_embedding_type", "absolute")
+    positions = getattr(config, "position_embedding_type", "absolute")
     if positions != "absolute" or getattr(config, "is_decoder", False):
         raise InputError(f"The backbone {name} is not an encoder with absolute positions.")
-    return Architecture(
-        family=family,
-        vocab_size=config.vocab_size,
-        type_vocab_size=config.type_vocab_size,
-        num_positions=config.max_position_embeddings,
-        first_position=0 if family == "bert" else config.pad_token_id + 1,
-        hidden_size=config.hidden_size,
-        mlp_size=config.intermediate_size,
-        num_layers=config.num_hidden_layers,
-        num_heads=config.num_attention_heads,
-        activation=known_activation(name, config.hidden_act),
-        norm_epsilon=config.layer_norm_eps,
-        hidden_dropout=config.hidden_dropout_prob,
-        attention_dropout=config.attention_probs_dropout_prob,
-    )
+    family = FAMILIES[config.model_type]
+    stated = {ours: getattr(config, theirs) for ours, theirs in family.config_keys.items()}
+    known_activation(name, stated["activation"])
+    return Architecture(config.model_type, **stated, **family.implied(config))
 
 
 def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, dict[str, Any]]:
@@ -87,24 +74,26 @@ def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, di
 
 
 def load_encoder(name: str, architecture: Architecture) -> Params:
-    wanted = {theirs for _, theirs, _ in tensor_names(architecture)}
-    return encoder_from_tensors(read_tensors(name, wanted), name, architecture)
+    family = FAMILIES[architecture.family]
+    wanted = {theirs for _, theirs, _ in family.tensor_names(architecture)}
+    return encoder_from_tensors(read_tensors(name, wanted, family.prefix), name, architecture)
 
 
-def read_tensors(name: str, wanted: set[str]) -> dict[str, np.ndarray]:
-    """Those of `wanted` that the backbone has, under transformers' names without a prefix."""
+def read_tensors(name: str, wanted: Collection[str], prefix: str) -> dict[str, np.ndarray]:
+    """Those of `wanted` that the backbone has, under transformers' names without `prefix`."""
     found = {}
     with _explained(name, "weights"):
         for path in _weight_files(name):
             with safe_open(path, "np") as tensors:
                 for stored in tensors.keys():  # noqa: SIM118  Not a dict.
-                    if (theirs := _modern_name(stored)) in wanted:
+                    theirs = stored.removeprefix(prefix).replace("Norm.gamma", "Norm.weight")
+                    if (theirs := theirs.replace("Norm.beta", "Norm.bias")) in wanted:
                         found[theirs] = tensors.get_tensor(stored)
     return found
 
 
 def encoder_from_tensors(found: dict[str, np.ndarray], name: str, a: Architecture) -> Params:
-    wanted = {theirs: (ours, shape) for ours, theirs, shape in tensor_names(a)}
+    wanted = {theirs: (ours, shape) for ours, theirs, shape in FAMILIES[a.family].tensor_names(a)}
     flat = checked_tensors(found, wanted, name)
     for path in flat:
         if path.endswith("kernel"):
@@ -133,69 +122,37 @@ def checked_tensors(
     return params
 
 
-def tensor_names(a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
-    """Our path, transformers' name and transformers' shape, for each encoder weight."""
-    size = a.hidden_size
-    for ours, theirs, count in (
-        ("words", "word", a.vocab_size),
-        ("types", "token_type", a.type_vocab_size),
-        ("positions", "position", a.num_positions),
-    ):
-        yield f"embeddings/{ours}", f"embeddings.{theirs}_embeddings.weight", (count, size)
-    modules: list[tuple[str, str, tuple[int, ...]]] = [
-        ("embeddings/norm", "embeddings.LayerNorm", (size,))
-    ]
-    for index in range(a.num_layers):
-        modules += [
-            (f"layers_{index}/{ours}", f"encoder.layer.{index}.{theirs}", shape)
-            for ours, theirs, shape in (
-                ("attention/query", "attention.self.query", (size, size)),
-                ("attention/key", "attention.self.key", (size, size)),
-                ("attention/value", "attention.self.value", (size, size)),
-                ("attention/output", "attention.output.dense", (size, size)),
-                ("attention_norm", "attention.output.LayerNorm", (size,)),
-                ("mlp/expand", "intermediate.dense", (a.mlp_size, size)),
-                ("mlp/contract", "output.dense", (size, a.mlp_size)),
-                ("mlp_norm", "output.LayerNorm", (size,)),
-            )
-        ]
-    for ours, theirs, shape in modules:
-        yield f"{ours}/{'kernel' if len(shape) == 2 else 'scale'}", f"{theirs}.weight", shape
-        yield f"{ours}/bias", f"{theirs}.bias", shape[:1]
-
-
-def _modern_name(stored: str) -> str:
-    bare = stored.removeprefix("bert.").removeprefix("roberta.").removeprefix("transformer.")
-    return bare.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-
-
 def _weight_files(name: str) -> list[Path]:
-    if whole := _fetch(name, "model.safetensors"):
+    folder = _folder(name, "model.safetensors", "model.safetensors.index.json")
+    if (whole := folder / "model.safetensors").is_file():
         return [whole]
-    index = _fetch(name, "model.safetensors.index.json")
-    if index is None:
+    if not (index := folder / "model.safetensors.index.json").is_file():
         raise InputError(
             f"The backbone {name} has no model.safetensors. Pickled weights are not read: "
             "open them with transformers and call save_pretrained."
         )
-    paths = []
-    for shard in sorted(set(json.loads(index.read_text(encoding="utf-8"))["weight_map"].values())):
-        if (path := _fetch(name, shard)) is None:
-            raise InputError(f"The backbone {name} lacks its weight file {shard}.")
-        paths.append(path)
-    return paths
+    shards = sorted(set(json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()))
+    folder = _folder(name, *shards)
+    if missing := [shard for shard in shards if not (folder / shard).is_file()]:
+        raise InputError(f"The backbone {name} lacks its weight file {missing[0]}.")
+    return [folder / shard for shard in shards]
 
 
-def _fetch(name: str, file: str) -> Path | None:
-    """The file's local path, or None if the backbone has no such file."""
+def _folder(name: str, *files: str) -> Path:
+    """A local folder that holds those of `files` which the backbone has."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
     if Path(name).is_dir():
-        return path if (path := Path(name) / file).is_file() else None
+        return Path(name)
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
         raise InputError(f"model.name is {name!r}, which is neither a folder nor a hub name.")
-    path = _transformers().utils.cached_file(
-        name, file, _raise_exceptions_for_missing_entries=False
-    )
-    return None if path is None else Path(path)
+
+    class Delayed(tqdm):  # Files that are already cached need no progress bar.
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 1})
+
+    return Path(snapshot_download(name, allow_patterns=list(files), tqdm_class=Delayed))
 
 
 def _transformers() -> Any:

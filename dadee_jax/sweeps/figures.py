@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from dadee_jax.analysis import page
-from dadee_jax.analysis.charts import Chart, by_layer, draw
-from dadee_jax.sweeps.records import Record
+from dadee_jax.reports import page
+from dadee_jax.reports.charts import Chart, by_layer, draw
+from dadee_jax.sweeps.records import CellRecord
 
-Columns = dict[str, list[Record]]  # Each method's finished cells, by seed.
+RecordsByMethod = dict[str, list[CellRecord]]  # Each method's finished cells, by seed.
 
 _IN_FIGURE_2A = ("source_only", "daat", "dda", "dadee")
 _MOST_IN_LEGEND = 4
 
 
-def pair_figures(title: str, columns: Columns) -> Iterator[tuple[str, bytes]]:
+def pair_figures(title: str, columns: RecordsByMethod) -> Iterator[tuple[str, bytes]]:
     """The name and PNG of each figure that these methods allow."""
     with page.drawing() as figure_type:
         for name, wanted, panels in (
@@ -24,20 +24,21 @@ def pair_figures(title: str, columns: Columns) -> Iterator[tuple[str, bytes]]:
             ("figure3", _among(columns, ("dadee",)), _tradeoff),
         ):
             if wanted:
-                figure = figure_type(
-                    figsize=(4.6 * (1 + (name != "figure3")), 3.7), layout="constrained"
-                )
+                width = 4.6 if name == "figure3" else 9.2
+                figure = figure_type(figsize=(width, 3.7), layout="constrained")
                 figure.suptitle(title)
                 panels(figure, wanted)
                 yield name, page.rendered(figure, "png")
 
 
-def _among(columns: Columns, names: tuple[str, ...], part: str = "results") -> Columns:
+def _among(
+    columns: RecordsByMethod, names: tuple[str, ...], part: str = "results"
+) -> RecordsByMethod:
     return {name: columns[name] for name in names if part in columns.get(name, [{}])[0]}
 
 
-def _distances(figure: Any, columns: Columns) -> None:
-    def mean(records: list[Record], model: str) -> list[float | None]:
+def _distances(figure: Any, columns: RecordsByMethod) -> None:
+    def mean(records: list[CellRecord], model: str) -> list[float | None]:
         values = np.array([r["results"]["a_distance"][model] for r in records], float)
         return list(values.mean(0))
 
@@ -55,7 +56,7 @@ def _distances(figure: Any, columns: Columns) -> None:
     last.invert_yaxis()
 
 
-def _maps(figure: Any, columns: Columns) -> None:
+def _maps(figure: Any, columns: RecordsByMethod) -> None:
     panels = figure.subplots(1, len(columns), squeeze=False)[0]
     for axes, (method, (record, *_)) in zip(panels, columns.items(), strict=True):
         found, names = record["map"], record["results"]["label_names"]
@@ -82,7 +83,7 @@ def _colour(index: int) -> Any:
     return colormaps["tab20"](index % 20)
 
 
-def _tradeoff(figure: Any, columns: Columns) -> None:
+def _tradeoff(figure: Any, columns: RecordsByMethod) -> None:
     records = columns["dadee"]
     test_set = "extra" if all("extra" in r["scored"] for r in records) else "held_out"
 

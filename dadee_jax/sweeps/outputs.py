@@ -2,18 +2,17 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dadee_jax import storage
-from dadee_jax.analysis import page
-from dadee_jax.analysis.page import Rows
-from dadee_jax.analysis.summary import aligned
-from dadee_jax.sweeps.figures import Columns, pair_figures
-from dadee_jax.sweeps.plan import Cell, Row, Sweep
-from dadee_jax.sweeps.records import Record
+from dadee_jax.base import storage
+from dadee_jax.base.tables import Rows, draw_table, escape_latex, escape_markdown
+from dadee_jax.data.writing import inert
+from dadee_jax.reports import page
+from dadee_jax.sweeps.figures import RecordsByMethod, pair_figures
+from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
+from dadee_jax.sweeps.records import CellRecord
 from dadee_jax.sweeps.tables import FINAL, Entry, entries
 
 OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
@@ -26,7 +25,6 @@ _LEGEND = (
     "Accuracy is in per cent, with the deviation over seeds after ±. Figures in square brackets "
     "are the paper's. A gain's 95% interval is paired, over the seeds or texts, whichever is wider."
 )
-_LATEX = {"→": r"$\rightarrow$", "±": r"$\pm$", "\\": r"\textbackslash{}"}
 
 
 class _Measure(NamedTuple):
@@ -39,7 +37,7 @@ class _Measure(NamedTuple):
 
 
 def write_outputs(
-    sweep: Sweep, cells: Sequence[Cell], records: dict[str, Record], root: storage.Path
+    sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord], root: storage.Path
 ) -> dict[str, Any]:
     found = [(cell, records.get(cell.key, {})) for cell in cells]
     figures = entries(sweep, cells, records)
@@ -60,7 +58,8 @@ def write_outputs(
             sections[row.title] = sections.get(row.title, "") + page.image(png, "png", name)
     lines = [*status(summary), _LEGEND]
     storage.write_text(root / "report.html", page.page(sweep.name, lines, sections))
-    storage.write_text(root / "table.md", "\n\n".join([*map(_escaped, lines), markdown(tables)]))
+    paragraphs = [*map(escape_markdown, lines), markdown(tables)]
+    storage.write_text(root / "table.md", "\n\n".join(paragraphs))
     storage.write_text(root / "table.tex", latex(tables))
     storage.write_text(root / "table.csv", _csv(figures))
     storage.write_json(root / "results.json", summary)
@@ -75,7 +74,8 @@ def status(summary: dict[str, Any]) -> list[str]:
 def format_sweep(summary: dict[str, Any]) -> str:
     figures = [Entry(**entry) for entry in summary["entries"]]
     tables = shown_tables(figures, max((e.seeds for e in figures), default=0))
-    return "\n\n".join([*(f"{title}\n{aligned(rows)}" for title, rows in tables), *status(summary)])
+    drawn = [f"{title}\n{draw_table(rows)}" for title, rows in tables]
+    return "\n\n".join([*drawn, *status(summary)])
 
 
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
@@ -97,7 +97,8 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
     columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
     rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
     title = f"Accuracy on {figures[0].pair}"
-    title += f", and the gain over {_baseline(figures)}" * any(e.gain is not None for e in figures)
+    if any(e.gain is not None for e in figures):
+        title += f", and the gain over {_baseline(figures)}"
     yield title, [["method", *(x.heading for x in measures)], *rows]
 
 
@@ -109,7 +110,7 @@ def _baseline(figures: Sequence[Entry]) -> str:
 def _accuracy(seeds: int, e: Entry) -> str:
     ours = "-" if e.accuracy is None else f"{e.accuracy:.1f}"
     ours += f" ± {e.deviation:.1f}" if e.deviation is not None else ""
-    ours += f" ({e.seeds} of {seeds} seeds)" * (0 < e.seeds < seeds)
+    ours += f" ({e.seeds} of {seeds} seeds)" if 0 < e.seeds < seeds else ""
     return ours + (f" [{e.paper:.1f}]" if e.paper is not None else "")
 
 
@@ -122,46 +123,33 @@ def _speedup(e: Entry) -> str:
 
 
 def markdown(tables: dict[str, Rows]) -> str:
-    return "\n".join(f"**{_escaped(title)}**\n\n{markdown_table(x)}" for title, x in tables.items())
-
-
-def markdown_table(rows: Rows) -> str:
-    header, *body = ([_escaped(cell) for cell in row] for row in rows)
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
+    return "\n".join(
+        f"**{escape_markdown(title)}**\n\n{draw_table(rows, 'markdown')}\n"
+        for title, rows in tables.items()
+    )
 
 
 def latex(tables: dict[str, Rows]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[→±\\&%$#_{}~^]", lambda m: _LATEX.get(m[0], rf"\{m[0]}{{}}"), cell)
-
-    def one(title: str, rows: Rows) -> str:
-        # The empty group keeps a row that starts with [ or * from being an argument of \\.
-        header, *body = ("{}" + " & ".join(map(text, row)) + r" \\" for row in rows)
-        opening = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
-        lines = [r"\begin{table}", rf"\caption{{{text(title)}}}", opening, header, r"\hline", *body]
-        return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
-
-    return "\n".join(one(title, rows) for title, rows in tables.items())
+    return "\n".join(
+        f"\\begin{{table}}\n\\caption{{{escape_latex(title)}}}\n"
+        f"{draw_table(rows, 'latex')}\n\\end{{table}}\n"
+        for title, rows in tables.items()
+    )
 
 
 def _grid(part: Sequence[Entry], show: Callable[[Entry], str]) -> Rows:
-    pairs, methods = (
-        list(dict.fromkeys(getattr(e, key) for e in part)) for key in ("pair", "method")
-    )
+    pairs = [*dict.fromkeys(e.pair for e in part)]
+    methods = [*dict.fromkeys(e.method for e in part)]
     cells = {(e.pair, e.method): show(e) for e in part}
     if len(methods) > 2 * len(pairs):  # Few pairs read better as columns.
-        return [
-            ["method", *pairs],
-            *([m, *(cells.get((p, m), "-") for p in pairs)] for m in methods),
-        ]
+        body = ([m, *(cells.get((p, m), "-") for p in pairs)] for m in methods)
+        return [["method", *pairs], *body]
     return [["pair", *methods], *([p, *(cells.get((p, m), "-") for m in methods)] for p in pairs)]
 
 
 def _csv(figures: Sequence[Entry]) -> str:
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
-            return f"'{value}"  # Or a spreadsheet would run it.
-        return round(value, 3) if isinstance(value, float) else value
+        return inert(round(value, 3) if isinstance(value, float) else value)
 
     file = io.StringIO()
     rows = [e._replace(pair=e.pair.replace("→", ":")) for e in figures]
@@ -169,12 +157,8 @@ def _csv(figures: Sequence[Entry]) -> str:
     return file.getvalue()
 
 
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\|*`<]|\]\()", r"\\\1", " ".join(text.split()))
-
-
-def by_row(found: Sequence[tuple[Cell, Record]]) -> dict[Row, Columns]:
-    rows: dict[Row, Columns] = {}
+def by_row(found: Sequence[tuple[Cell, CellRecord]]) -> dict[DomainPair, RecordsByMethod]:
+    rows: dict[DomainPair, RecordsByMethod] = {}
     for cell, record in sorted(found, key=lambda pair: pair[0].settings.seed):
         if "results" in record:
             rows.setdefault(cell.row, {}).setdefault(cell.column, []).append(record)

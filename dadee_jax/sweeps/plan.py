@@ -8,15 +8,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.provenance import all_inputs, source_inputs
-from dadee_jax.methods.registry import blueprint, find_method, resolved_config
-from dadee_jax.schema import Count, Seed, build, field_hints, suggest
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import Count, Seed, build, field_hints, suggest
+from dadee_jax.methods.registry import find_method, model_spec, resolved_config
+from dadee_jax.run_folder.provenance import all_inputs, source_inputs
 from dadee_jax.settings import Settings, validate
 
 
 @dataclasses.dataclass(frozen=True)
-class Domain:
+class DomainFiles:
     path: str = ""
     test_path: str | None = None
     extra_path: str | None = None  # More labelled texts, scored if they are there.
@@ -38,7 +38,7 @@ class Sweep:
     tables_only: bool = False
 
 
-class Row(NamedTuple):
+class DomainPair(NamedTuple):
     source: str
     target: str
     size: int | None
@@ -50,7 +50,7 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    row: Row
+    row: DomainPair
     column: str
     settings: Settings
     extra_path: str | None
@@ -67,7 +67,7 @@ class Cell:
     @property
     def source_name(self) -> str:
         """Equal for cells whose source stages are identical."""
-        inputs = source_inputs(resolved_config(self.settings)), blueprint(self.settings)
+        inputs = source_inputs(resolved_config(self.settings)), model_spec(self.settings)
         return f"{self.row.source}-seed{self.settings.seed}-{_digest(self.settings.source, inputs)}"
 
 
@@ -83,8 +83,9 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
     _check_base(base, sweep)
     cells = []
     for size, pair in itertools.product(sweep.sizes or [None], dict.fromkeys(sweep.pairs)):
-        row = Row(*_names(pair, sweep), size)
-        source, target = (build(Domain, sweep.domains[x], f"sweep.domains.{x}.") for x in row[:2])
+        row = DomainPair(*_names(pair, sweep), size)
+        files = (build(DomainFiles, sweep.domains[x], f"sweep.domains.{x}.") for x in row[:2])
+        source, target = files
         data = {
             "source": {"path": source.path} | ({"max_examples": size} if size else {}),
             "target": {"path": target.path, "test_path": target.test_path},

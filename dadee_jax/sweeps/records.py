@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dadee_jax import storage
-from dadee_jax.errors import InputError
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
 from dadee_jax.settings import validate
 from dadee_jax.sweeps.plan import Cell, cell_key
 
 _log = logging.getLogger(__name__)
 
-Record = dict[str, Any]  # With "error" if the cell failed.
+CellRecord = dict[str, Any]  # With "error" if the cell failed.
 
 
-def write_record(folder: storage.Path, cell: Cell, record: Record) -> None:
+def write_record(folder: storage.Path, cell: Cell, record: CellRecord) -> None:
     """A line for each part, which keeps the file small and a diff readable."""
     lines = [
         f"{json.dumps(name)}: {json.dumps(_rounded(name, part), separators=(',', ':'))}"
@@ -30,9 +30,9 @@ def write_record(folder: storage.Path, cell: Cell, record: Record) -> None:
         storage.remove(failed)
 
 
-def read_records(folder: storage.Path) -> dict[str, Record]:
+def read_records(folder: storage.Path) -> dict[str, CellRecord]:
     """By cell key, which is worked out anew so that a config key added later changes nothing."""
-    records: dict[str, Record] = {}
+    records: dict[str, CellRecord] = {}
     for path in sorted(folder.glob("*.json")) if folder.is_dir() else []:
         try:
             record = storage.read_json(path)
@@ -49,7 +49,7 @@ def pack_bits(right: np.ndarray) -> str:
     return base64.b64encode(np.packbits(right).tobytes()).decode()
 
 
-def unpack_bits(scored: Record, answer: str) -> np.ndarray:
+def unpack_bits(scored: CellRecord, answer: str) -> np.ndarray:
     """Which texts of a scored set `answer` got right."""
     packed = np.frombuffer(base64.b64decode(scored["right"][answer]), np.uint8)
     return np.unpackbits(packed, count=scored["texts"]).astype(bool)

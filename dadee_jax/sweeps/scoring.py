@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from dadee_jax import storage
-from dadee_jax.analysis.distance import plane
-from dadee_jax.analysis.scores import layer_flops, layer_speedup
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus, Part, in_source_classes, read_inventory
 from dadee_jax.data.splits import spread
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.evaluation import tradeoffs
-from dadee_jax.experiments.folder import RunFolder
-from dadee_jax.experiments.loading import read_saved
-from dadee_jax.experiments.passes import Pass
-from dadee_jax.inference.rules import answers_under
-from dadee_jax.models.encoder import Architecture
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import ExitOutputs, full_pass
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.evaluation.distance import plane
+from dadee_jax.evaluation.scores import layer_flops, layer_speedup
+from dadee_jax.exits.rules import answers_under
+from dadee_jax.exits.selection import tradeoffs
+from dadee_jax.models.classifier import build_classifier
+from dadee_jax.run_folder.configs import Architecture
+from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.sweeps.plan import Cell
-from dadee_jax.sweeps.records import Record, pack_bits
-from dadee_jax.training.devices import Devices
+from dadee_jax.sweeps.records import CellRecord, pack_bits
 
 _log = logging.getLogger(__name__)
 _TEXTS_MAPPED = 300  # Of each domain.
@@ -47,29 +49,36 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
     return sets
 
 
-class Scorer:
+class CellScorer:
     """For the cells of one source model, whose answers it remembers."""
 
     def __init__(self, wanted: tuple[str, ...]) -> None:
         self._wanted = wanted
-        self._unadapted: dict[str, Pass] = {}
+        self._unadapted: dict[str, ExitOutputs] = {}
 
-    def score(self, cell: Cell, corpus: Corpus, folder: RunFolder) -> Record:
+    def score(self, cell: Cell, corpus: Corpus, folder: RunFolder) -> CellRecord:
         saved = read_saved(folder, (), "adapt")
         adapted = storage.read_json(folder.results)["training"]["adapt"]["chosen_step"] > 0
         source = read_saved(folder, (), "source").params if adapted else saved.params
-        classifier, devices = saved.card.classifier(), Devices.local()
+        classifier, devices = build_classifier(saved.model_config), Devices.local()
 
-        def passes(part: Part) -> tuple[Pass, Pass]:
-            tokens = saved.text_encoder.encode(x.texts for x in part.inventory.select(part.rows))
-            before = Pass(classifier, source, tokens, devices)
-            before = self._unadapted.setdefault(_fingerprint(part), before)
-            return before, Pass(classifier, saved.params, tokens, devices) if adapted else before
+        def tokenized(part: Part) -> Tokens:
+            return saved.text_tokenizer.encode(x.texts for x in part.inventory.select(part.rows))
 
-        record: Record = {"scored": {}}
+        def passes(part: Part, tokens: Tokens) -> tuple[ExitOutputs, ExitOutputs]:
+            if (key := _fingerprint(part)) not in self._unadapted:
+                self._unadapted[key] = full_pass(classifier, source, tokens, devices, _TEXTS_MAPPED)
+            before = self._unadapted[key]
+            return before, adapted_pass(tokens) if adapted else before
+
+        def adapted_pass(tokens: Tokens) -> ExitOutputs:
+            return full_pass(classifier, saved.params, tokens, devices, _TEXTS_MAPPED)
+
+        record: CellRecord = {"scored": {}}
         for name, part in scored_sets(cell, corpus, self._wanted).items():
-            both, labels = passes(part), in_source_classes(part, corpus.label_names)
+            tokens, labels = tokenized(part), in_source_classes(part, corpus.label_names)
             assert labels is not None
+            both = passes(part, tokens)
             before, after = (x.probabilities for x in both)
             early, exits = answers_under(saved.rule, after)
             final = {"unadapted": before[:, -1].argmax(-1), "final_layer": after[:, -1].argmax(-1)}
@@ -77,15 +86,16 @@ class Scorer:
                 "texts": len(labels),
                 "fingerprint": _fingerprint(part),
                 "speedup": layer_speedup(exits, after.shape[1]),
-                "gflop": _gflop(saved.card.architecture, both[1].tokens.lengths, exits),
+                "gflop": _gflop(saved.model_config.architecture, tokens.lengths, exits),
                 "right": {
                     k: pack_bits(x == labels) for k, x in (final | {"early_exit": early}).items()
                 },
-                **tradeoffs(saved.card, before, after, labels),
+                **tradeoffs(saved.model_config, before, after, labels),
             }
             if name == "held_out" and cell.settings.seed == 0:
                 validation = corpus.source_validation
-                record["map"] = _map((passes(validation)[1], validation.labels), (both[1], labels))
+                of_source = adapted_pass(tokenized(validation)), validation.labels
+                record["map"] = _map(of_source, (both[1], labels))
         return record
 
 
@@ -95,20 +105,12 @@ def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -
     return float(np.mean(exits * [layer_flops(x, *sizes) for x in lengths.tolist()]) / 1e9)
 
 
-def _map(*domains: tuple[Pass, np.ndarray]) -> dict[str, Any]:
+def _map(*domains: tuple[ExitOutputs, np.ndarray]) -> dict[str, Any]:
     """Figure 2b: t-SNE of the last layer, on source validation and held-out target texts."""
-    features, classes = [], []
-    for found, labels in domains:
-        rows = spread(len(found.features), _TEXTS_MAPPED)
-        features.append(found.features[rows, -1])
-        classes.append(labels[spread(len(labels), len(found.features))][rows])
-    x, y = plane(np.concatenate(features)).T.tolist()
-    return {
-        "source_texts": len(classes[0]),
-        "classes": np.concatenate(classes).tolist(),
-        "x": x,
-        "y": y,
-    }
+    classes = [labels[spread(len(labels), _TEXTS_MAPPED)] for _, labels in domains]
+    x, y = plane(np.concatenate([found.features[:, -1] for found, _ in domains])).T.tolist()
+    both = np.concatenate(classes).tolist()
+    return {"source_texts": len(classes[0]), "classes": both, "x": x, "y": y}
 
 
 def _fingerprint(part: Part) -> str:

@@ -7,19 +7,19 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
-from dadee_jax import storage
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.lock import lock_workdir
 from dadee_jax.data.corpus import read_corpus
-from dadee_jax.errors import InputError
-from dadee_jax.experiments.folder import RunFolder
-from dadee_jax.experiments.lock import lock_workdir
-from dadee_jax.experiments.run import run_classification, train_source
 from dadee_jax.methods.registry import resolved_config
 from dadee_jax.models.pretrained import load_architecture
+from dadee_jax.pipelines.classifier.run import run_classification, train_source
+from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
 from dadee_jax.sweeps.outputs import OUTPUTS, write_outputs
 from dadee_jax.sweeps.plan import Cell, Sweep, plan, share_of
-from dadee_jax.sweeps.records import Record, read_records, write_record
-from dadee_jax.sweeps.scoring import Scorer, scored_sets
+from dadee_jax.sweeps.records import CellRecord, read_records, write_record
+from dadee_jax.sweeps.scoring import CellScorer, scored_sets
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _run_group(
     sweep: Sweep, cells: list[Cell], root: storage.Path, cells_dir: storage.Path
 ) -> None:
     """At any time the disk holds one source model and one cell's checkpoints."""
-    source, scorer = root / "sources" / cells[0].source_name, Scorer(sweep.scored_on)
+    source, scorer = root / "sources" / cells[0].source_name, CellScorer(sweep.scored_on)
     with lock_workdir(root / ".locks" / source.name):
         source_error = None
         try:
@@ -87,7 +87,7 @@ def _ensure_source(settings: Settings, folder: RunFolder) -> None:
         train_source(settings, folder)
 
 
-def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: Scorer) -> Record:
+def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: CellScorer) -> CellRecord:
     _log.info("\nCell %s", cell.name)
     settings = cell.settings
     reusing = dataclasses.replace(settings.source, run=os.fspath(source.path))
@@ -107,7 +107,7 @@ def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: Scorer) -
         return _failure(cell, error)
 
 
-def _failure(cell: Cell, error: Exception) -> Record:
+def _failure(cell: Cell, error: Exception) -> CellRecord:
     is_explained = isinstance(error, InputError)
     _log.warning("%s failed: %s", cell.name, error, exc_info=not is_explained)
     return {"error": str(error) if is_explained else f"{type(error).__name__}: {error}"[:500]}

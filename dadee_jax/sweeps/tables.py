@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from dadee_jax.analysis.scores import paired_gain
+from dadee_jax.evaluation.intervals import gain_over_seeds, paired_gain
 from dadee_jax.methods.registry import with_method_defaults
 from dadee_jax.settings import Settings
-from dadee_jax.sweeps.plan import Cell, Row, Sweep
-from dadee_jax.sweeps.records import Record, unpack_bits
+from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
+from dadee_jax.sweeps.records import CellRecord, unpack_bits
 
 FINAL = "dadee final"
 AVERAGE = "average"
 _BACKBONES = {"table2": "roberta-base"}
 
-Scored = dict[int, Record]  # One set's part of a cell's record, by seed.
+Scored = dict[int, CellRecord]  # One set's part of a cell's record, by seed.
 
 
 class Entry(NamedTuple):
@@ -38,29 +37,28 @@ class Entry(NamedTuple):
     paper: float | None = None
 
 
-def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, Record]) -> list[Entry]:
+def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord]) -> list[Entry]:
     rows = list(dict.fromkeys(cell.row for cell in cells))
     columns = [
         shown
         for column in dict.fromkeys(sweep.methods)
         for shown in ([FINAL, column] if column == "dadee" and len(sweep.methods) > 1 else [column])
     ]
-    by_place: dict[tuple[Row, str], list[Cell]] = {}
+    by_place: dict[tuple[DomainPair, str], list[Cell]] = {}
     for cell in cells:
         by_place.setdefault((cell.row, cell.column), []).append(cell)
     keys = {id(cell): cell.key for cell in cells}
 
-    def scored(test_set: str, row: Row, column: str) -> Scored:
+    def scored(test_set: str, row: DomainPair, column: str) -> Scored:
         found = (
             (cell.settings.seed, records.get(keys[id(cell)], {}).get("scored", {}).get(test_set))
             for cell in by_place[row, "dadee" if column == FINAL else column]
         )
         return {seed: part for seed, part in found if part}
 
-    def entry(test_set: str, title: str, among: list[Row], column: str) -> Entry:
-        ours, first = (
-            [scored(test_set, row, c) for row in among] for c in (column, sweep.methods[0])
-        )
+    def entry(test_set: str, title: str, among: list[DomainPair], column: str) -> Entry:
+        ours = [scored(test_set, row, column) for row in among]
+        first = [scored(test_set, row, sweep.methods[0]) for row in among]
         places = [by_place[row, "dadee" if column == FINAL else column][0] for row in among]
         quoted = [papers_figure(sweep.name, cell, column) for cell in places]
         paper = None if None in quoted else float(np.mean(np.array(quoted)))
@@ -91,7 +89,7 @@ def summarise(ours: list[Scored], baseline: list[Scored] | None, final: bool) ->
 def paired(
     ours: list[Scored], baseline: list[Scored], answer: str, against: str = "early_exit"
 ) -> tuple[float | None, ...]:
-    """The mean gain and its 95% interval: the wider of that over the texts and over the seeds."""
+    """The mean gain in points and its 95% interval, over the seeds that scored the same texts."""
     both = list(zip(ours, baseline, strict=True))
     seeds = [
         seed
@@ -104,22 +102,8 @@ def paired(
         [paired_gain(unpack_bits(b[s], against), unpack_bits(x[s], answer)) for s in seeds]
         for x, b in both
     ]
-    by_seed = 100 * np.array([[gain["mean"] for gain in pair] for pair in gains]).mean(0)
-    # A few seeds can agree by chance, and seeds that share their texts share those texts' luck.
-    text_margins = [
-        np.mean([50 * (gain["high"] - gain["low"]) for gain in pair])
-        / len({x[seed]["fingerprint"] for seed in seeds}) ** 0.5
-        for x, pair in zip(ours, gains, strict=True)
-    ]
-    margin = max(float(np.linalg.norm(text_margins)) / len(ours), _students_margin(by_seed))
-    mean = float(by_seed.mean())
-    return mean, mean - margin, mean + margin
-
-
-def _students_margin(values: np.ndarray) -> float:
-    if (count := len(values)) == 1:
-        return 0.0
-    return float(special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / count**0.5)
+    test_sets = [len({x[seed]["fingerprint"] for seed in seeds}) for x in ours]
+    return tuple(100 * x for x in gain_over_seeds(gains, test_sets).values())
 
 
 def papers_figure(table: str, cell: Cell, column: str) -> float | None:

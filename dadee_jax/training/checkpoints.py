@@ -1,34 +1,17 @@
-"""Everything that touches Orbax."""
+"""The training states from which a stage resumes."""
 
 import logging
 from typing import Any
 
-import jax
 import orbax.checkpoint as ocp
 
-from dadee_jax import storage
-from dadee_jax.errors import InputError
-from dadee_jax.training.devices import Devices
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.weights import abstract_tree, short_reason
 
 _log = logging.getLogger(__name__)
 _KEPT = 2  # The one before the newest is the way back from a damaged checkpoint.
-
-
-def save_weights(path: storage.Path, params: Any) -> None:
-    with storage.writing(path), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
-        writer.save(path, args=ocp.args.StandardSave(params), force=True)
-
-
-def load_weights(path: storage.Path, devices: Devices) -> Any:
-    """A saved tree, placed on `devices` whatever devices wrote it."""
-    if not path.exists():
-        raise InputError(f"The weights at {path} are missing.")
-    try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-            shapes = reader.metadata(path).item_metadata.tree
-            return reader.restore(path, args=ocp.args.StandardRestore(_abstract(shapes, devices)))
-    except Exception as error:  # Orbax and TensorStore have no error type of their own.
-        raise InputError(f"The weights at {path} are damaged: {_reason(error)}") from error
 
 
 class Checkpoints:
@@ -56,7 +39,7 @@ class Checkpoints:
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
         """The newest state that can be read, with its note."""
         items = ocp.args.Composite(
-            state=ocp.args.StandardRestore(_abstract(like, self._devices)),
+            state=ocp.args.StandardRestore(abstract_tree(like, self._devices)),
             note=ocp.args.JsonRestore(),
         )
         damaged: dict[int, str] = {}
@@ -64,7 +47,7 @@ class Checkpoints:
             try:
                 restored = self._manager.restore(step, args=items)
             except Exception as error:
-                damaged[step] = _reason(error)
+                damaged[step] = short_reason(error)
                 continue
             for newer, reason in damaged.items():
                 _log.warning(
@@ -80,15 +63,3 @@ class Checkpoints:
 
     def close(self) -> None:
         self._manager.close()
-
-
-def _abstract(tree: Any, devices: Devices) -> Any:
-    return jax.tree.map(
-        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-        tree,
-        devices.state_shardings(tree),
-    )
-
-
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from dadee_jax.errors import InputError
+from dadee_jax.base.errors import InputError
 from dadee_jax.training.signals import Stopped
 
 HEARTBEAT_SECONDS = 30  # A host that is silent for this long ends the others.
@@ -47,9 +47,8 @@ def joined_cluster(how: str | None) -> Iterator[None]:
     except BaseException as error:
         # An ordinary exit waits minutes for hosts that are waiting for this one.
         is_mistake = isinstance(error, InputError)
-        print(
-            f"error: {error}" if is_mistake else traceback.format_exc(), file=sys.stderr, flush=True
-        )
+        message = f"error: {error}" if is_mistake else traceback.format_exc()
+        print(message, file=sys.stderr, flush=True)
         os._exit(2 if is_mistake else 1)
 
 

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dadee_jax import storage
-from dadee_jax.errors import DivergenceError
-from dadee_jax.progress import progress_bar
-from dadee_jax.settings import HierarchyRun, Settings
+from dadee_jax.base import storage
+from dadee_jax.base.errors import DivergenceError
+from dadee_jax.base.progress import progress_bar
+from dadee_jax.engine.devices import Devices, sum_over_hosts
+from dadee_jax.settings import HierarchySettings, Settings
 from dadee_jax.training.checkpoints import Checkpoints
-from dadee_jax.training.devices import Devices, sum_over_hosts
 from dadee_jax.training.metrics import MetricsLog
 from dadee_jax.training.signals import Signals, Stopped, deferred_signals
 
@@ -40,8 +40,6 @@ class Task:
     # Orders validation results, higher first. Without it, the last weights are the result.
     rank: Callable[[Metrics], list[float]] | None = None
     patience: int | None = None
-    # Of the first weights, on source validation and the target, if making the task needed them.
-    start_logits: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclasses.dataclass
@@ -63,7 +61,7 @@ class Loop:
         folder: storage.Path,
         log: MetricsLog,
         devices: Devices,
-        settings: Settings | HierarchyRun,
+        settings: Settings | HierarchySettings,
     ) -> None:
         self._stage, self._task, self._folder = stage, task, folder
         self._log, self._devices, self._settings = log, devices, settings
@@ -102,9 +100,8 @@ class Loop:
         self._log.discard(self._ran_ahead)
 
     def _ran_ahead(self, line: Metrics) -> bool:
-        comes_again = (
-            self._progress.owes_validation and "epoch" in line and line["step"] == self._saved_step
-        )
+        is_last_validation = "epoch" in line and line["step"] == self._saved_step
+        comes_again = self._progress.owes_validation and is_last_validation
         return line["stage"] == self._stage and (line["step"] > self._saved_step or comes_again)
 
     def _train(self, checkpoints: Checkpoints) -> None:
@@ -121,9 +118,8 @@ class Loop:
                 self._collect()  # The step before, so that the host never waits for this one.
                 self._in_flight = metrics
                 progress.step += 1
-                ends_epoch = (
-                    progress.step % task.steps_per_epoch == 0 or progress.step == task.total_steps
-                )
+                is_last = progress.step == task.total_steps
+                ends_epoch = is_last or progress.step % task.steps_per_epoch == 0
                 logs = ends_epoch or progress.step % self._settings.log.every_steps == 0
                 if logs:
                     bar.set_postfix(loss=f"{self._write_metrics():.3f}", refresh=False)
@@ -175,9 +171,8 @@ class Loop:
 
     def _remember_best(self) -> None:
         # A copy, because the next step donates the original.
-        self._state["best"] = self._devices.jit_init(
-            _copy, self._task.weights(self._state["current"])
-        )
+        weights = self._task.weights(self._state["current"])
+        self._state["best"] = self._devices.jit_init(_copy, weights)
 
     def _save_if_due(self, checkpoints: Checkpoints, ends_epoch: bool, received: list[int]) -> None:
         overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint.every_seconds
@@ -203,11 +198,9 @@ class Loop:
 
     def _diverged(self, what: str) -> DivergenceError:
         self._log.flush()
-        kept = (
-            f"The checkpoint of step {self._saved_step} is kept."
-            if self._saved_step
-            else "The stage had no checkpoint yet."
-        )
+        kept = "The stage had no checkpoint yet."
+        if self._saved_step:
+            kept = f"The checkpoint of step {self._saved_step} is kept."
         return DivergenceError(
             f"{what} became non-finite at step {self._progress.step} of the {self._stage} stage. "
             f"{kept} Lower the learning rate and add --restart-from {self._stage}."

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from dadee_jax import storage
+from dadee_jax.base import storage
+from dadee_jax.engine.devices import is_leader
 from dadee_jax.training import tensorboard
-from dadee_jax.training.devices import is_leader
 
 _FLUSH_SECONDS = 10
 

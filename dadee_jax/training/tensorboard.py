@@ -6,8 +6,8 @@ import tempfile
 import time
 from typing import Any
 
-from dadee_jax import storage
-from dadee_jax.errors import InputError
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
 
 
 def check_installed() -> None:

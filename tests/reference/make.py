@@ -4,10 +4,13 @@ It needs the `peers` extra. The tests read only what it wrote.
 """
 
 import csv
+import hashlib
+import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 HERE = Path(__file__).parent
 SINGLES = ["The soup was cold.", "A sturdy charger, and it has lasted two years so far!", "Meh"]
@@ -32,10 +35,23 @@ def torch_layers(name, texts, **options):
 
 def torch_export_probabilities(folder, texts):
     """Runs the very code that the export's model card shows."""
-    code = (Path(folder) / "README.md").read_text().split("```python\n")[-1].partition("```")[0]
     names = {"folder": str(folder), "texts": texts}
-    exec(code, names)
+    exec(transformers_code(folder), names)
     return names["probabilities"].detach().numpy()
+
+
+def export_digest(folder):
+    """Of all that transformers reads: the tensors, the config and the model card's code."""
+    tensors = [
+        sorted(load_file(Path(folder, f"{x}.safetensors")).items()) for x in ("model", "exits")
+    ]
+    arrays = [(name, x.shape, x.tobytes()) for file in tensors for name, x in file]
+    config = json.dumps(json.loads(Path(folder, "config.json").read_text()), sort_keys=True)
+    return hashlib.sha256(repr([arrays, config, transformers_code(folder)]).encode()).hexdigest()
+
+
+def transformers_code(folder):
+    return Path(folder, "README.md").read_text().split("```python\n")[-1].partition("```")[0]
 
 
 def demo_texts():
@@ -131,13 +147,14 @@ def write_gpt2():
 
 def write_run_outputs():
     """What transformers makes of the stored run's exports."""
-    from dadee_jax.experiments.export import export
+    from dadee_jax.commands.export_run import export
 
     outputs = {}
     for stage in ("source", "adapt"):
         with tempfile.TemporaryDirectory() as folder:
             export(HERE / "run-v1.zip", folder, stage)
             outputs[stage] = torch_export_probabilities(folder, RUN_TEXTS)
+            outputs[f"{stage}/export"] = export_digest(folder)
     np.savez(HERE / "run-v1.npz", **outputs)
 
 

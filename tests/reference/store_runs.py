@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import dadee_jax
-from dadee_jax.experiments.folder import FORMAT_VERSION
+from dadee_jax.run_folder.layout import FORMAT_VERSION
 from tests import helpers
 from tests.reference.make import HERE, RUN_TEXTS
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import blocks, check_expansion, is_gzip
 from dadee_jax.data.formats.table import Row, Table, cell_text, is_blank
 from dadee_jax.data.names import name_key
-from dadee_jax.errors import InputError
 
 
 def parquet_table(path: Path) -> Table:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS, too_long
-from dadee_jax.errors import InputError
 
 # Text compresses 3 to 10 times. Past both of these limits an archive is a bomb or a mistake.
 MAX_EXPANSION = 500

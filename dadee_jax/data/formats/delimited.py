@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS, Row, Table, is_blank, too_long
 from dadee_jax.data.names import name_key
-from dadee_jax.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.formats.decoding import find_encoding, read_lines
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
-from dadee_jax.errors import InputError
 
 _UNLABELLED = {"unlabeled", "unlabelled", "unsup"}  # Blitzer's and IMDB's names.
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "readme", "readme.md", "readme.txt"}

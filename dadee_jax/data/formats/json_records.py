@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.names import KNOWN, name_key
-from dadee_jax.errors import InputError
 
 _WHOLE_FILE = 2**62  # A JSON file may be one line.
 _decode = json.JSONDecoder(strict=False).decode  # Allows a raw tab or line break in a string.

@@ -4,9 +4,9 @@ import html
 from collections.abc import Iterator
 from pathlib import Path
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import Row, Table
-from dadee_jax.errors import InputError
 
 
 def plain_table(path: Path, encoding: str) -> Table:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import valid_unicode
-from dadee_jax.errors import InputError
 
 MAX_FIELD_CHARACTERS = 10_000_000
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.table import Row, Table, cell_text
-from dadee_jax.errors import InputError
 
 # GLUE's test splits have no labels, so validation comes first.
 _SPLITS = {"held out": ("validation", "validation_matched", "test")}

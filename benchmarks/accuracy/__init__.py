@@ -1,0 +1,1 @@
+"""Studies of accuracy that are no sweep."""

@@ -1,0 +1,64 @@
+"""How often a calibrated threshold breaks its tolerance on the pool that its texts came from."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import POOL_HELP, pool_examples, write_json
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.exits.calibration import CANDIDATES, changes, within_tolerance
+from dadee_jax.exits.rules import Threshold, answers_under
+from dadee_jax.models.classifier import build_classifier
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.settings import DEFAULT_DATA_DIR
+
+TOLERANCE, SETS = 0.05, 1000
+
+
+def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str, float]:
+    """Means over the sets. Labels only score the rules that were chosen without them."""
+    changed, draw = changes(probabilities), np.random.default_rng(0)
+    on_pool = {}
+    for rule in map(Threshold, (1.0, *CANDIDATES)):
+        answers, exits = answers_under(rule, probabilities)
+        disagreement = (answers != probabilities[:, -1].argmax(-1)).mean()
+        on_pool[rule] = (
+            disagreement,
+            probabilities.shape[1] / exits.mean(),
+            (answers == labels).mean(),
+        )
+    drawn = (draw.integers(len(labels), size=size) for _ in range(SETS))
+    found = np.array([on_pool[within_tolerance(changed[:, rows], TOLERANCE)] for rows in drawn])
+    means = dict(
+        zip(("disagreement", "speedup", "accuracy"), found.mean(0).round(4).tolist(), strict=True)
+    )
+    return {"texts": size, "sets_over_tolerance": int((found[:, 0] > TOLERANCE).sum()), **means}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy.tolerance", description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("pool", help=POOL_HELP)
+    parser.add_argument("out", type=Path, help="a JSON file")
+    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
+    flags = parser.parse_args()
+    texts, names = pool_examples(flags.run, flags.pool, flags.data_dir)
+    saved = read_saved(RunFolder(flags.run), (), None)
+    tokens = saved.text_tokenizer.encode(texts)
+    labels = np.array([*map(saved.model_config.label_names.index, names)])
+    probabilities = full_pass(
+        build_classifier(saved.model_config), saved.params, tokens, Devices.local()
+    ).probabilities
+    report = {
+        "pool": len(texts),
+        "full_depth_accuracy": float((probabilities[:, -1].argmax(-1) == labels).mean()),
+        "trials": [trials(probabilities, labels, size) for size in (100, 400, 1600)],
+    }
+    write_json(flags.out, report)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""The labelled texts that benchmarks score, and their result files."""
+
+import json
+import random
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from dadee_jax.base import storage
+from dadee_jax.data.columns import Request
+from dadee_jax.data.corpus import read_corpus
+from dadee_jax.data.examples import Example
+from dadee_jax.data.reader import open_dataset
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.settings import validate
+
+RESULTS = Path(__file__).with_name("results")
+POOL_HELP = "labelled target texts that the run has not trained on, or held_out for its own"
+
+
+def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[str]]:
+    if pool != "held_out":
+        return shuffled_examples(pool, data_dir)
+    config = storage.read_json(RunFolder(run).config) | {"data_dir": data_dir}
+    held_out = read_corpus(validate(config)).target_test
+    return shuffled(held_out.inventory.select(held_out.rows))
+
+
+def shuffled_examples(spec: str, data_dir: str) -> tuple[list[str], list[str]]:
+    return shuffled(open_dataset(spec, Request(labels="required"), data_dir).examples(True))
+
+
+def shuffled(in_order: Iterable[Example]) -> tuple[list[str], list[str]]:
+    """Their texts and their labels. Files are often sorted by class."""
+    examples = list(in_order)
+    random.Random(0).shuffle(examples)
+    return [example.text for example in examples], [str(example.label) for example in examples]
+
+
+def write_json(path: Path, report: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(report, indent=1) + "\n")

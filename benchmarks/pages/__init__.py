@@ -1,0 +1,1 @@
+"""Builds the tables and figures of the docs from the result files."""

@@ -1,0 +1,158 @@
+"""The tables that come from the result files of the other benchmarks."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import RESULTS
+from benchmarks.pages.sweep_blocks import markdown_table
+from dadee_jax.base.tables import Rows
+from dadee_jax.evaluation.intervals import gain_over_seeds
+from dadee_jax.reports.perplexity import MODELS, SETTINGS, perplexity_tables
+from dadee_jax.reports.tree_report import model_table, path_table
+
+GUARD_COLUMNS = "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"
+
+
+def comparisons_table(results: dict[str, Any]) -> Rows:
+    return [["Setting", "Model", "Against", "Perplexity, with its 95% interval", "Lower on"]] + [
+        [
+            SETTINGS[x["setting"]].lower(),
+            MODELS[x["model"]],
+            MODELS[x["against"]],
+            f"{x['ratio'] - 1:+.1%} ({x['low'] - 1:+.1%} to {x['high'] - 1:+.1%})",
+            f"{x['wins']} of {x['domains']}",
+        ]
+        for x in results["comparisons"]
+    ]
+
+
+def hierarchy_block(results: dict[str, Any]) -> str:
+    in_domain, unseen = perplexity_tables(results)
+    routes = ["; ".join(map(" + ".join, x["paths"])) for x in results["unseen"].values()]
+    unseen = [[*row, route] for row, route in zip(unseen, ["paths", *routes, ""], strict=True)]
+    single = [path_table(results)] * results["tree"]["given"]
+    tables = model_table(results), in_domain, unseen, *single, comparisons_table(results)
+    return "\n".join(map(markdown_table, tables))
+
+
+def gain(x: dict[str, float]) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
+
+
+def lengths_block() -> str:
+    first, *others = json.loads((RESULTS / "lengths.json").read_text())["readings"]
+    rows = [
+        [
+            str(x["length"]),
+            x["truncation"],
+            f"{100 * x['accuracy']:.1f}",
+            gain(x["gain"]) * (x is not first),
+        ]
+        for x in (first, *others)
+    ]
+    return markdown_table([["Tokens", "Truncation", "Accuracy", "Against the first"], *rows])
+
+
+def clock_block() -> str:
+    rows = [["Run", "Full depth, ms a text", "Early exit", "Speed-up on the clock", "In layers"]]
+    for name, x in by_name("clock").items():
+        times = (
+            f"{median_and_range['median']:.0f}" for median_and_range in x["ms_a_text"].values()
+        )
+        ratio = "{median:.2f} ({min:.2f} to {max:.2f})".format(**x["speedup_on_the_clock"])
+        rows.append([name, *times, ratio, f"{x['speedup_in_layers']:.2f}"])
+    return markdown_table(rows)
+
+
+def by_name(folder: str) -> dict[str, Any]:
+    paths = sorted((RESULTS / folder).glob("*.json"), key=lambda path: path.stem)
+    return {path.stem: json.loads(path.read_text()) for path in paths}
+
+
+def guard_row(x: dict[str, Any]) -> list[str]:
+    kept = "{chosen_step} of {steps}".format(**x["adaptation"])
+    return [f"{100 * x['unadapted']:.1f}", gain(x["last_step"]), gain(x["guarded"]), kept]
+
+
+def guard_block() -> str:
+    rows = [[name, *guard_row(x)] for name, x in by_name("guard").items()]
+    return markdown_table([["Run", *GUARD_COLUMNS], *rows])
+
+
+def stress_block() -> str:
+    rows = [["Case", "Pair", *GUARD_COLUMNS]]
+    for case in ("skewed", "own-domain", "tenfold-rate"):
+        runs = by_name(f"guard/{case}")
+        rows += [[case, name.replace("-", "→"), *guard_row(x)] for name, x in runs.items()]
+        if len(runs) > 1:
+            means = (
+                gain_over_seeds([[x[k]] for x in runs.values()], [1] * len(runs))
+                for k in ("last_step", "guarded")
+            )
+            rows.append([case, "average", "", *map(gain, means), ""])
+    return markdown_table(rows)
+
+
+def teacher_block() -> str:
+    pairs = [pair for source in by_name("teacher").values() for pair in source.values()]
+    rows = []
+    for percent in pairs[0]:
+        found = 100 * np.array([[*pair[percent].values()] for pair in pairs]).T
+        gains = (f"{x.mean():+.1f} ({x.min():+.1f})" for x in found[1:] - found[0])
+        rows.append([percent, f"{found[0].mean():.1f}", *gains])
+    return markdown_table([["% positive", *pairs[0][percent]], *rows])
+
+
+def tolerance_block() -> str:
+    header = ["Pair", "Full depth", "Texts in a set", "Sets over 5%", "% changed"]
+    rows = [
+        [
+            name.replace("-", "→"),
+            f"{100 * pool['full_depth_accuracy']:.1f}",
+            *(f"{x[key]:,}" for key in ("texts", "sets_over_tolerance")),
+            f"{100 * x['disagreement']:.1f}",
+            f"{x['speedup']:.2f}",
+            f"{100 * x['accuracy']:.1f}",
+        ]
+        for name, pool in by_name("tolerance").items()
+        for x in pool["trials"]
+    ]
+    return markdown_table([[*header, "Speed-up in layers", "Accuracy"], *rows])
+
+
+def hierarchy_results(name: str) -> dict[str, Any]:
+    return dict(json.loads((RESULTS / f"accuracy/{name}-domains.json").read_text()))
+
+
+def inference_block() -> str:
+    results = json.loads((RESULTS / "inference.json").read_text())["results"]
+    rows = [["Engine", "Accuracy", "Speed in bulk", "One text at a time", "Peak MB"]]
+    for name, facts in results["contenders"].items():
+        ratios = (results[mode][name]["faster_than_pytorch_by"] for mode in ("bulk", "single"))
+        speeds = ("{median:.2f} ({min:.2f} to {max:.2f})".format(**x) for x in ratios)
+        accuracy = f"{100 * results['bulk'][name]['accuracy']:.1f}"
+        rows.append([name, accuracy, *speeds, f"{facts['peak_mb']:,}"])
+    return markdown_table(rows)
+
+
+def skew_block() -> str:
+    rows = [[name, *guard_row(x)[:-1]] for name, x in by_name("guard").items() if "mostly" in name]
+    return markdown_table([["Method and target", *GUARD_COLUMNS[:-1]], *rows])
+
+
+BLOCKS: dict[str, Callable[[], str]] = {
+    "clock": clock_block,
+    "few domains": lambda: hierarchy_block(hierarchy_results("few")),
+    "guard": guard_block,
+    "inference": inference_block,
+    "lengths": lengths_block,
+    "many domains": lambda: hierarchy_block(hierarchy_results("many")),
+    "many domains, in short": lambda: markdown_table(comparisons_table(hierarchy_results("many"))),
+    "skew": skew_block,
+    "stress": stress_block,
+    "teacher": teacher_block,
+    "tolerance": tolerance_block,
+}

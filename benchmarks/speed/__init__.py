@@ -1,0 +1,1 @@
+"""Time and memory, beside PyTorch and ONNX Runtime."""

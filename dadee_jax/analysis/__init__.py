@@ -1,1 +1,0 @@
-"""Scores and the ways of showing them."""

@@ -1,0 +1,72 @@
+"""`run` and `load`. Each imports JAX only once it knows that the work needs it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.opening import opened
+from dadee_jax.settings import as_mapping, is_hierarchy, validate, validate_hierarchy
+
+
+def run(config: Any, workdir: storage.PathLike, restart_from: str | None = None) -> dict[str, Any]:
+    """Trains, adapts and scores a model, or runs a sweep. Calling it again resumes.
+
+    Args:
+        config: A ConfigDict or a nested dict, with the keys of docs/reference.md.
+        workdir: The run's folder, local or `gs://`. It must be new, empty or of the same run.
+        restart_from: A stage to redo, with those after it.
+
+    Returns:
+        What results.json holds.
+
+    Raises:
+        InputError: If the config or the data is wrong, or `workdir` holds other work.
+
+    Example:
+        >>> results = dadee_jax.run(dadee_jax.load_config("demo"), "runs/demo")
+        >>> accuracy = results["target"]["early_exit"]["accuracy"]
+    """
+    from dadee_jax.pipelines.classifier.run import run_classification
+    from dadee_jax.pipelines.hierarchy.run import run_hierarchy
+    from dadee_jax.sweeps.sweep import run_sweep
+
+    values: Mapping[str, Any] = as_mapping(config)
+    if is_hierarchy(values):
+        return run_hierarchy(validate_hierarchy(values), RunFolder(workdir), restart_from)
+    if "sweep" not in values:
+        return run_classification(validate(values), RunFolder(workdir), restart_from)
+    if restart_from is not None:
+        raise InputError(
+            "A sweep takes no --restart-from. To redo a cell, delete its file in cells/."
+        )
+    return run_sweep(values, workdir)
+
+
+def load(path: storage.PathLike, stage: str | None = None) -> Any:
+    """Opens a saved model, with no network.
+
+    Args:
+        path: A run's folder, a checkpoint inside it, an export, or a zip of a run or export.
+        stage: "source" for a classifier before adaptation, or "adapt". By default the last
+            that finished.
+
+    Returns:
+        A classifier with `predict`, or for a hierarchy a model with `route` and `perplexity`.
+
+    Raises:
+        InputError: If `path` holds no model, a damaged one or one of a newer format.
+
+    Example:
+        >>> labels = dadee_jax.load("runs/demo").predict(["Works well."]).labels
+    """
+    with opened(path) as (folder, inside):
+        is_classifier = folder.read_manifest().get("task") != "hierarchy"
+        from dadee_jax.engine import loading
+
+        if is_classifier:
+            return loading.predictor(loading.read_saved(folder, inside, stage))
+        if stage is not None:
+            raise InputError(f"{folder.path} is a hierarchy run, which has no stage to choose.")
+        return loading.read_language_model(folder)

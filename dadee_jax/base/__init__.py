@@ -1,0 +1,1 @@
+"""Errors, files, messages and tables: what every other folder needs."""

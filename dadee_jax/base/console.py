@@ -1,0 +1,51 @@
+"""What the two commands share: messages on stderr, and errors without tracebacks."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from dadee_jax.base.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno > logging.INFO else ""
+        return prefix + record.getMessage()
+
+
+def run_command(command: Callable[[], None]) -> int:
+    """Runs `command` and gives its exit status: 2 for a mistake of the user's."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' texts need more than the locale may have.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logger, handler = logging.getLogger("dadee_jax"), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Orbax puts a handler on the root logger, which would echo ours.
+    try:
+        command()
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return int(getattr(stop, "exit_status", 130))
+    except BrokenPipeError:  # `| head` has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # A path that is too long, or a folder that may not be listed.
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+    return 0

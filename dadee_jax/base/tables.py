@@ -1,0 +1,33 @@
+"""Draws rows of text as a table, for a terminal or a page. A cell never becomes markup."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+Rows = list[list[str]]  # A header, then the body.
+
+_FORMATS = {"text": "plain", "markdown": "github", "html": "html", "latex": "latex_raw"}
+_LATEX = str.maketrans(LATEX_ESCAPE_RULES | {"→": r"$\rightarrow$", "±": r"$\pm$"})
+
+
+def draw_table(rows: Rows, style: Literal["text", "markdown", "html", "latex"] = "text") -> str:
+    if escape := {"markdown": escape_markdown, "latex": escape_latex}.get(style):
+        rows = [[*map(escape, row)] for row in rows]  # tabulate escapes HTML itself.
+    alignment = "left" if style in ("text", "latex") else None
+    return tabulate(rows, "firstrow", _FORMATS[style], disable_numparse=True, stralign=alignment)
+
+
+def format_facts(facts: Sequence[tuple[str, str]]) -> str:
+    """Names and values, in two columns without a header."""
+    return tabulate(facts, tablefmt="plain", disable_numparse=True)
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\|*`<]|\]\()", r"\\\1", " ".join(text.split()))
+
+
+def escape_latex(text: str) -> str:
+    # The empty group keeps a row that starts with [ or * from being an argument of \\.
+    return re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX))

@@ -1,0 +1,1 @@
+"""Runs the models in JAX: devices, the early-exit loop, full passes and saved weights."""

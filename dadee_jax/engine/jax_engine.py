@@ -1,0 +1,142 @@
+"""Runs the early-exit loop on tokenised texts, in a small fixed set of shapes."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.engine.devices import AXIS, Devices
+from dadee_jax.engine.early_exit import Chunk, early_exit
+from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold
+from dadee_jax.models.classifier import Classifier, Params
+
+# A tile is just large enough to fill the device, since a layer's last tile is partly empty.
+CPU_TILE_TOKENS, CPU_CHUNK_TOKENS = 384, 32_768
+ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS = 8_192, 131_072
+_MOST_RUN_SINGLY = 3  # Fewer texts than this in a bucket do not pay for a tile.
+
+
+for _kind in (Threshold, Patience):  # As pytrees, so that a new threshold needs no compiling.
+    jax.tree_util.register_dataclass(_kind)
+
+
+class Shape(NamedTuple):
+    width: int
+    tile: int
+    capacity: int  # Rows on each device.
+
+
+def bucket_widths(max_length: int) -> list[int]:
+    """16, 32, ... 128, then four steps to each doubling."""
+    widths = [16]
+    while widths[-1] < max_length:
+        widths.append(widths[-1] + max(16, 2 ** widths[-1].bit_length() // 8))
+    return [*widths[:-1], max_length]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Constant:
+    """Carries a rule that is no pytree through jit, as part of the program."""
+
+    rule: ExitRule
+
+    def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        return self.rule.should_exit(probabilities, layer)
+
+
+class JaxEngine:
+    """The predictor's `Engine` on the devices of this host."""
+
+    def __init__(self, classifier: Classifier, params: Params, max_length: int) -> None:
+        self._classifier = classifier
+        self._devices = Devices.local()
+        self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
+        self._widths = bucket_widths(max_length)
+
+    def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities [texts, classes] and exit layers from 1, in the order of `tokens`."""
+        probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
+        exit_layers = np.zeros(len(tokens), np.int32)
+        in_flight: collections.deque[tuple[np.ndarray, np.ndarray, Any]] = collections.deque()
+
+        def collect() -> None:
+            texts, rows, results = in_flight.popleft()
+            probabilities[texts], exit_layers[texts] = (np.asarray(x)[rows] for x in results)
+
+        for shape, texts in self._plan(tokens.lengths):
+            rows, chunk = self._fill(shape, tokens, texts)
+            in_flight.append((texts, rows, self._launch(shape, rule, chunk)))
+            if len(in_flight) > 1:  # The host fills one chunk while the device runs another.
+                collect()
+        while in_flight:
+            collect()
+        return probabilities, exit_layers
+
+    def warmup(self, rule: ExitRule) -> None:
+        """Compiles every shape that `run` can use with this kind of rule."""
+        for width in self._widths:
+            for shape in (Shape(width, 1, 1), self._bulk_shape(width)):
+                jax.block_until_ready(self._launch(shape, rule, self._empty(shape)))
+
+    def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
+        buckets = np.searchsorted(self._widths, lengths)
+        for bucket in np.unique(buckets):
+            texts, width = np.flatnonzero(buckets == bucket), self._widths[bucket]
+            few = len(texts) <= _MOST_RUN_SINGLY * self._devices.count
+            shape = Shape(width, 1, 1) if few else self._bulk_shape(width)
+            room = shape.capacity * self._devices.count
+            for start in range(0, len(texts), room):
+                yield shape, texts[start : start + room]
+
+    def _bulk_shape(self, width: int) -> Shape:
+        if self._devices.is_cpu:
+            tile_tokens, chunk_tokens = CPU_TILE_TOKENS, CPU_CHUNK_TOKENS
+        else:
+            tile_tokens, chunk_tokens = ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS
+        tile = max(1, tile_tokens // width)
+        return Shape(width, tile, tile * max(1, chunk_tokens // (tile * width)))
+
+    def _empty(self, shape: Shape) -> Any:
+        rows = shape.capacity * self._devices.count
+        return Chunk._make(np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows))
+
+    def _fill(self, shape: Shape, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
+        # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
+        turn, device = np.divmod(np.arange(len(texts)), self._devices.count)
+        rows, chunk = device * shape.capacity + turn, self._empty(shape)
+        chunk.lengths[rows] = tokens.lengths[texts]
+        chunk.second_starts[rows] = tokens.second_starts[texts]
+        for row, text in zip(rows, texts, strict=True):
+            chunk.ids[row, : tokens.lengths[text]] = tokens[text]
+        return rows, chunk
+
+    def _launch(self, shape: Shape, rule: ExitRule, chunk: Chunk) -> Any:
+        program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
+        argument = rule if type(rule) in (Threshold, Patience) else _Constant(rule)
+        return program(self._params, argument, rule != FULL_DEPTH, chunk)
+
+
+@functools.cache
+def compiled_loop(classifier: Classifier, tile: int, mesh: Mesh) -> Callable[..., Any]:
+    """Each device runs its own loop over its own rows, and none waits for another's texts."""
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
+    loop = functools.partial(early_exit, classifier, tile)
+    specs = (whole, whole, whole, split)
+    return jax.jit(jax.shard_map(loop, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
+
+
+def _for_inference(params: Params, dtype: str) -> Params:
+    """Casts the encoder's matrices once, instead of in every call."""
+
+    def cast(path: Any, x: Any) -> Any:
+        return x.astype(dtype) if path[-1].key == "kernel" and x.dtype != dtype else x
+
+    return {**params, "encoder": jax.tree.map_with_path(cast, params["encoder"])}

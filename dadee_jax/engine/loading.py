@@ -1,0 +1,105 @@
+"""Reads a saved model's weights, and puts them on this host's devices."""
+
+import dataclasses
+import logging
+from typing import Any
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.tokens import TextTokenizer, uncut
+from dadee_jax.engine.compile_cache import enable_compile_cache
+from dadee_jax.engine.decoder import Decoder
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.engine.language_model import LanguageModel
+from dadee_jax.engine.weights import load_weights
+from dadee_jax.exits.predictor import Predictor
+from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
+from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
+from dadee_jax.models.exported import read_exported
+from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.layout import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    model_config: ModelConfig
+    stage: str
+    params: Params
+    text_tokenizer: TextTokenizer
+    rule: StoredRule
+
+
+def predictor(saved: SavedModel) -> Predictor:
+    enable_compile_cache()
+    model_config = saved.model_config
+    engine = JaxEngine(build_classifier(model_config), saved.params, model_config.max_length)
+    return Predictor(engine, saved.text_tokenizer, model_config, saved.rule)
+
+
+def read_language_model(folder: RunFolder) -> LanguageModel:
+    manifest = folder.read_manifest()
+    if manifest.get("task") != "hierarchy":
+        raise InputError(f"{folder.path} is a classifier, not a hierarchy run. See dadee predict.")
+    if "train" not in manifest["stages"]:
+        raise InputError(
+            f"{folder.path} has not finished training. Run its command again to resume."
+        )
+    enable_compile_cache()
+    tree_config, devices = folder.read_tree_config(), Devices.local()
+    decoder = Decoder(tree_config.architecture, devices, compute_dtype(tree_config.dtype))
+    weights = [load_weights(folder.weights(stage), devices) for stage in ("tree", "train")]
+    text_tokenizer = uncut(folder.read_tokenizer())
+    return LanguageModel(decoder, weights, text_tokenizer, tree_config, folder.read_router())
+
+
+def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> SavedModel:
+    """`inside` is where in the folder the user pointed, which may name a stage and a step."""
+    if stage not in (None, "source", "adapt"):
+        raise InputError(f"stage must be 'source' or 'adapt', not {stage!r}.")
+    manifest = folder.read_manifest()
+    model_config = folder.read_model_config()
+    rule: StoredRule
+    match inside:
+        case ("checkpoints", "source" | "adapt" as named, "progress", step, *_):
+            stage, params, rule = named, _step_weights(folder, named, step), FULL_DEPTH
+        case ("checkpoints", "source" | "adapt" as named, *_):
+            stage, params, rule = _finished_stage(folder, manifest, stage or named)
+        case _:
+            stage, params, rule = _finished_stage(folder, manifest, stage)
+    return SavedModel(model_config, stage, params, folder.read_text_tokenizer(model_config), rule)
+
+
+def _finished_stage(
+    folder: RunFolder, manifest: dict[str, Any], stage: str | None
+) -> tuple[str, Params, StoredRule]:
+    if exported := manifest.get("exported_stage"):
+        if stage not in (None, exported):
+            raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
+        params = read_exported(folder.path, build_classifier(folder.read_model_config()))
+        return exported, params, rule_from_json(storage.read_json(folder.exit_rule)[exported])
+    done = manifest["stages"]
+    stage = stage or ("adapt" if "adapt" in done else "source")
+    if stage not in done:
+        raise InputError(
+            f"{folder.path} has not finished its {stage} stage. Run its command again to resume, "
+            f"or load one of the steps under {folder.progress(stage)}, if there are any yet."
+        )
+    params = load_weights(folder.weights(stage), Devices.local())
+    if "exit" in done:
+        return stage, params, rule_from_json(storage.read_json(folder.exit_rule)[stage])
+    _log.warning(
+        "%s is unfinished. This is its %s model, at full depth: no threshold is chosen yet.",
+        *(folder.path, stage),
+    )
+    return stage, params, FULL_DEPTH
+
+
+def _step_weights(folder: RunFolder, stage: str, step: str) -> Params:
+    state = load_weights(folder.progress(stage) / step / "state", Devices.local())["current"]
+    if "generator" not in state:
+        return {part: state.get("learner", state)["params"][part] for part in ("encoder", "exits")}
+    exits = load_weights(folder.weights("source"), Devices.local())["exits"]
+    return {"encoder": state["generator"]["params"], "exits": exits}

@@ -1,0 +1,38 @@
+"""Saves and restores a tree of arrays with Orbax."""
+
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.engine.devices import Devices
+
+
+def save_weights(path: storage.Path, params: Any) -> None:
+    with storage.writing(path), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
+        writer.save(path, args=ocp.args.StandardSave(params), force=True)
+
+
+def load_weights(path: storage.Path, devices: Devices) -> Any:
+    """A saved tree, placed on `devices` whatever devices wrote it."""
+    if not path.exists():
+        raise InputError(f"The weights at {path} are missing.")
+    try:
+        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+            shapes = abstract_tree(reader.metadata(path).item_metadata.tree, devices)
+            return reader.restore(path, args=ocp.args.StandardRestore(shapes))
+    except Exception as error:  # Orbax and TensorStore have no error type of their own.
+        raise InputError(f"The weights at {path} are damaged: {short_reason(error)}") from error
+
+
+def abstract_tree(tree: Any, devices: Devices) -> Any:
+    where = devices.state_shardings(tree)
+    return jax.tree.map(
+        lambda x, s: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), tree, where
+    )
+
+
+def short_reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

@@ -1,0 +1,64 @@
+"""The one scorer: accuracy, F1, agreement and speed-up, from answers as class indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """Macro-F1 averages over the classes that occur or are predicted, as scikit-learn's does."""
+    counted = labels[predicted == labels], predicted, labels
+    hits, claimed, support = (np.bincount(x, minlength=len(names)) for x in counted)
+    f1 = 2 * hits / np.maximum(claimed + support, 1)
+    return {
+        "accuracy": float(hits.sum() / len(labels)),
+        "macro_f1": float(f1[claimed + support > 0].mean()),
+        "per_class": {
+            name: {
+                "precision": float(hits[i] / claimed[i]) if claimed[i] else None,
+                "recall": float(hits[i] / support[i]) if support[i] else None,
+                "f1": float(f1[i]),
+                "support": int(support[i]),
+            }
+            for i, name in enumerate(names)
+        },
+    }
+
+
+def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
+    """The paper's speed-up (section 4.3). Exits count from 1."""
+    return float(num_layers / exit_layers.mean())
+
+
+def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
+    """The matrix products of one layer on one text, without padding."""
+    return 2 * length * hidden_size * (4 * hidden_size + 2 * mlp_size + 2 * length)
+
+
+def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
+    return np.bincount(predicted, minlength=num_classes) / len(predicted)
+
+
+def score(
+    predicted: np.ndarray,
+    exit_layers: np.ndarray,
+    full_depth: np.ndarray,
+    labels: np.ndarray | None,
+    names: Sequence[str],
+    num_layers: int,
+) -> dict[str, Any]:
+    """Every figure of one way of answering. `full_depth` holds the last layer's answers.
+
+    Texts with the label -1 have none, and count only in the figures that need no labels.
+    """
+    scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
+    if labels is not None and (known := labels >= 0).any():
+        scores = label_scores(predicted[known], labels[known], names)
+    shares = class_shares(predicted, len(names))
+    return scores | {
+        "speedup": layer_speedup(exit_layers, num_layers),
+        "exits_per_layer": np.bincount(exit_layers - 1, minlength=num_layers).tolist(),
+        "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
+        "agreement": float(np.mean(predicted == full_depth)),
+    }

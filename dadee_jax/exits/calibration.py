@@ -1,0 +1,113 @@
+"""A threshold from unlabelled texts, by how often early exit changes the full model's answer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.exits.rules import FULL_DEPTH, Threshold, answers_under
+from dadee_jax.exits.selection import score_rule
+from dadee_jax.settings import ExitSettings
+
+RISK = 0.05  # Of drawing texts on which the tolerance seems to hold, though it does not.
+# From the strictest to the loosest. The guarantee needs this list to be fixed before any data.
+CANDIDATES = (0.9999, 0.9995, 0.999, 0.998, 0.995, *(n / 100 for n in range(99, -1, -1)))
+
+
+def texts_needed(tolerance: float) -> int:
+    """The fewest texts that can prove `tolerance`, if early exit changes none of them."""
+    return math.ceil(math.log(RISK) / math.log1p(-tolerance))
+
+
+def proves(changed: int, texts: int, tolerance: float) -> bool:
+    """Whether so few changes would be too unlikely, were their true rate above `tolerance`."""
+    return bool(special.bdtr(changed, texts, tolerance) <= RISK)
+
+
+def changes(probabilities: np.ndarray) -> np.ndarray:
+    """[candidates, texts]: where early exit answers otherwise than the last layer."""
+    full = probabilities[:, -1].argmax(-1)
+    return np.stack([answers_under(Threshold(t), probabilities)[0] != full for t in CANDIDATES])
+
+
+def within_tolerance(changed: np.ndarray, tolerance: float) -> Threshold:
+    """Learn-then-Test in a fixed sequence: the last candidate before the first that fails."""
+    chosen = FULL_DEPTH
+    for confidence, row in zip(CANDIDATES, changed, strict=True):
+        if not proves(int(row.sum()), len(row), tolerance):
+            break
+        chosen = Threshold(confidence)
+    return chosen
+
+
+def within_budget(probabilities: np.ndarray, layers: float) -> Threshold:
+    """The strictest candidate whose mean exit is that early. The loosest always leaves at once."""
+    rules = [FULL_DEPTH, *map(Threshold, CANDIDATES)]
+    return next(rule for rule in rules if _mean_exit(rule, probabilities) <= layers)
+
+
+def with_reserve(probabilities: np.ndarray, loosest: Threshold, saving_kept: float) -> Threshold:
+    """The strictest candidate that skips that share of the layers which `loosest` skips.
+
+    The last layers to be saved cost most of the changed answers. Every candidate before `loosest`
+    has passed its test too, so the guarantee holds.
+    """
+    if saving_kept == 1:
+        return loosest
+    fewest = _mean_exit(loosest, probabilities)
+    given_back = (1 - saving_kept) * (probabilities.shape[1] - fewest)
+    return within_budget(probabilities, fewest + given_back)
+
+
+def calibrate(
+    probabilities: np.ndarray, names: Sequence[str], exit_settings: ExitSettings
+) -> tuple[Threshold, dict[str, Any]]:
+    """The rule for a tolerance or a speed-up, and what it does to this full pass."""
+    tolerance, speedup = exit_settings.tolerance, exit_settings.speedup
+    if tolerance is not None:
+        rule = within_tolerance(changes(probabilities), tolerance)
+        if exit_settings.saving_kept is not None:
+            rule = with_reserve(probabilities, rule, exit_settings.saving_kept)
+    else:
+        assert speedup is not None
+        rule = within_budget(probabilities, probabilities.shape[1] / speedup)
+    # Scored with the full model's answers as the labels, so that recall is agreement by class.
+    scores = score_rule(rule, probabilities, probabilities[:, -1].argmax(-1), names)
+    return rule, {
+        "tolerance": tolerance,
+        "speedup_wanted": speedup,
+        "texts": len(probabilities),
+        "texts_needed": None if tolerance is None else texts_needed(tolerance),
+        "speedup": scores["speedup"],
+        "disagreement": _rest(scores["agreement"]),
+        "by_class": {
+            name: {"texts": x["support"], "disagreement": _rest(x["recall"])}
+            for name, x in scores["per_class"].items()
+        },
+    }
+
+
+def check_exit_settings(
+    exit_settings: ExitSettings, num_layers: int, early_exits: bool, prefix: str
+) -> None:
+    if exit_settings.calibrates and not early_exits:
+        raise InputError(
+            f"{prefix}tolerance and {prefix}speedup need an exit on every layer, "
+            "and this method trains only the last."
+        )
+    if exit_settings.speedup is not None and exit_settings.speedup > num_layers:
+        raise InputError(
+            f"{prefix}speedup can be at most {num_layers} with {num_layers} layers, "
+            f"not {exit_settings.speedup:g}."
+        )
+
+
+def _mean_exit(rule: Threshold, probabilities: np.ndarray) -> float:
+    return float(answers_under(rule, probabilities)[1].mean())
+
+
+def _rest(share: float | None) -> float | None:
+    return None if share is None else round(1 - share, 12)  # 1 - 0.99 is not quite 0.01.

@@ -1,0 +1,141 @@
+"""The model that `dadee_jax.load` returns."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from more_itertools import chunked
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.examples import Text, valid_unicode
+from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, as_rule
+from dadee_jax.run_folder.configs import ModelConfig
+
+WINDOW = 2048  # Texts that are read ahead, to be grouped by length.
+
+Exit = ExitRule | float | bool | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prediction:
+    label: str
+    confidence: float
+    exit_layer: int
+    probabilities: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Predictions:
+    labels: list[str]
+    confidences: np.ndarray
+    exit_layers: np.ndarray
+    probabilities: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        columns = self.confidences.tolist(), self.exit_layers.tolist(), self.probabilities
+        return map(Prediction, self.labels, *columns)
+
+
+class Engine(Protocol):
+    """Runs a model's layers. It must be safe to call from several threads."""
+
+    def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's probabilities [texts, classes] at its exit, and that exit's layer."""
+
+    def warmup(self, rule: ExitRule) -> None:
+        """Prepares whatever `run` can need for this kind of rule."""
+
+
+class Predictor:
+    """An early-exit text classifier. It never changes, so threads can share it."""
+
+    task = "classification"
+
+    def __init__(
+        self,
+        engine: Engine,
+        text_tokenizer: TextTokenizer,
+        model_config: ModelConfig,
+        exit_rule: ExitRule,
+    ) -> None:
+        self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
+        self.num_layers = model_config.num_layers
+        self.exit_rule = exit_rule
+
+    @property
+    def label_names(self) -> list[str]:
+        return list(self._config.label_names)
+
+    def predict(self, texts: str | Iterable[Text], exit: Exit = None) -> Predictions:
+        """Classifies texts. Each leaves at the first exit that the rule allows.
+
+        Args:
+            texts: A string, or an iterable of strings or of `(text, text_pair)` tuples.
+            exit: None for the run's own rule, False for full depth, a confidence threshold from
+                0 to 1, or an object with `should_exit(probabilities, layer)`.
+
+        Returns:
+            `labels`, `confidences`, `exit_layers` and `probabilities` [texts, classes], in the
+            order of `texts`. Iterating gives one answer a text.
+
+        Raises:
+            InputError: If an item is no text, or the model cannot follow `exit`.
+        """
+        rule = self._rule(exit)
+        parts = [self._run(window, rule) for window in chunked(checked_texts(texts), WINDOW)]
+        columns = zip(*parts or [self._run([], rule)], strict=True)
+        return self._package(*map(np.concatenate, columns))
+
+    def predict_iter(self, texts: str | Iterable[Text], exit: Exit = None) -> Iterator[Prediction]:
+        """Like `predict`, with one `Prediction` a text and memory that does not grow."""
+        rule = self._rule(exit)
+        windows = chunked(checked_texts(texts), WINDOW)
+        return (one for window in windows for one in self._package(*self._run(window, rule)))
+
+    def warmup(self, exit: Exit = None) -> None:
+        """Compiles ahead, so that no later call waits. One call serves every threshold."""
+        self._engine.warmup(self._rule(exit))
+
+    def _rule(self, choice: Exit) -> ExitRule:
+        rule = as_rule(choice, self.exit_rule)
+        if not self._config.early_exits and rule != FULL_DEPTH:
+            raise InputError(
+                "This model's method trains only the last exit, so no text can leave early."
+            )
+        return rule
+
+    def _run(self, texts: list[Text], rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+        if any(isinstance(text, tuple) != self._config.pairs for text in texts):
+            kind = "(text, text_pair) tuples" if self._config.pairs else "single texts"
+            message = f"This model was trained on {kind}, and got the other kind."
+            warnings.warn(message, stacklevel=1)
+        return self._engine.run(self._text_tokenizer.encode(texts), rule)
+
+    def _package(self, probabilities: np.ndarray, exit_layers: np.ndarray) -> Predictions:
+        labels = [self._config.label_names[index] for index in probabilities.argmax(-1)]
+        return Predictions(labels, probabilities.max(-1), exit_layers, probabilities)
+
+
+def checked_texts(texts: Any) -> Iterator[Text]:
+    if isinstance(texts, str):
+        texts = [texts]
+    # A table or a mapping iterates over its column names, which would be classified silently.
+    is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")
+    if is_table or isinstance(texts, bytes) or not isinstance(texts, Iterable):
+        raise InputError(f"Expected a text or a sequence of texts, not {type(texts).__name__}.")
+    return (_checked_text(index, item) for index, item in enumerate(texts))
+
+
+def _checked_text(index: int, item: Any) -> Text:
+    if isinstance(item, str):
+        return valid_unicode(item)
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    if is_pair and all(isinstance(part, str) for part in item):
+        return valid_unicode(item[0]), valid_unicode(item[1])
+    raise InputError(f"Text {index} must be a string or a pair of strings, not {item!r:.80}.")

@@ -1,0 +1,47 @@
+"""What each rule would do, read off a full pass [texts, layers, classes], and which is best."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.evaluation.scores import score
+from dadee_jax.exits.rules import Patience, StoredRule, Threshold, answers_under
+from dadee_jax.run_folder.configs import ModelConfig
+
+_THRESHOLDS_DRAWN = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 1.0)
+
+
+def score_rule(
+    rule: StoredRule, probabilities: np.ndarray, labels: np.ndarray | None, names: Sequence[str]
+) -> dict[str, Any]:
+    full_depth, layers = probabilities[:, -1].argmax(-1), probabilities.shape[1]
+    return score(*answers_under(rule, probabilities), full_depth, labels, names, layers)
+
+
+def best_rule(scored: Mapping[StoredRule, Mapping[str, Any]], measure: str) -> StoredRule:
+    """The paper's section 4.3. Ties go to the faster, and then to the more cautious."""
+
+    def merit(rule: StoredRule) -> tuple[float, ...]:
+        caution = rule.confidence if isinstance(rule, Threshold) else rule.patience
+        return scored[rule][measure], scored[rule]["speedup"], caution
+
+    return max(scored, key=merit)
+
+
+def tradeoffs(
+    model_config: ModelConfig, before: np.ndarray, after: np.ndarray, labels: np.ndarray | None
+) -> dict[str, Any]:
+    """The paper's Figure 3: thresholds after adaptation, and PABEE's patience before it."""
+
+    def row(rule: StoredRule, probabilities: np.ndarray) -> dict[str, float | None]:
+        scores = score_rule(rule, probabilities, labels, model_config.label_names)
+        return {key: scores[key] for key in ("accuracy", "agreement", "speedup")}
+
+    if not model_config.early_exits:
+        return {"by_threshold": None, "by_patience": None}
+    patiences = range(1, model_config.num_layers)
+    return {
+        "by_threshold": [{"threshold": t, **row(Threshold(t), after)} for t in _THRESHOLDS_DRAWN],
+        "by_patience": [{"patience": t, **row(Patience(t), before)} for t in patiences],
+    }

@@ -1,1 +1,0 @@
-"""A tree of domains with an adapter on each node."""

@@ -1,1 +1,0 @@
-"""Exit rules, the early-exit loop and the predictor."""

@@ -1,0 +1,1 @@
+"""The methods that the paper compares DAdEE with, one a file."""

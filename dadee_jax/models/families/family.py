@@ -1,0 +1,39 @@
+"""How transformers spells one kind of encoder. Loading and export both read this."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from dadee_jax.run_folder.configs import Architecture
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    model_class: str
+    prefix: str  # Before every tensor's name, in a checkpoint that has a head.
+    config_keys: Mapping[str, str]  # By the field of `Architecture`.
+    implied: Callable[[Any], dict[str, Any]]  # The other fields, from transformers' config.
+    layer: str  # Before a layer's number.
+    modules: Mapping[str, str]  # Of a layer, by our name.
+    masked_lm: tuple[str, str, str]  # The head's dense layer, its norm and its bias.
+
+    def tensor_names(self, a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+        """Our path, transformers' name and transformers' shape, for each encoder weight."""
+        size = a.hidden_size
+        for ours, theirs, count in (
+            ("words", "word", a.vocab_size),
+            ("types", "token_type", a.type_vocab_size),
+            ("positions", "position", a.num_positions),
+        ):
+            yield f"embeddings/{ours}", f"embeddings.{theirs}_embeddings.weight", (count, size)
+        modules = {"embeddings/norm": "embeddings.LayerNorm"} | {
+            f"layers_{index}/{ours}": f"{self.layer}.{index}.{theirs}"
+            for index in range(a.num_layers)
+            for ours, theirs in self.modules.items()
+        }
+        shapes = {"expand": (a.mlp_size, size), "contract": (size, a.mlp_size)}
+        for ours, theirs in modules.items():
+            is_norm = ours.endswith("norm")
+            shape = (size,) if is_norm else shapes.get(ours.rpartition("/")[2], (size, size))
+            yield f"{ours}/{'scale' if is_norm else 'kernel'}", f"{theirs}.weight", shape
+            yield f"{ours}/bias", f"{theirs}.bias", shape[:1]

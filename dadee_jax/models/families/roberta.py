@@ -1,0 +1,14 @@
+"""RoBERTa (Liu et al., 2019) and XLM-RoBERTa: BERT, with positions after the padding id."""
+
+import dataclasses
+
+from dadee_jax.models.families.bert import BERT
+
+ROBERTA = dataclasses.replace(
+    BERT,
+    model_class="RobertaModel",
+    prefix="roberta.",
+    implied=lambda config: {"first_position": config.pad_token_id + 1},
+    masked_lm=("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
+)
+XLM_ROBERTA = dataclasses.replace(ROBERTA, model_class="XLMRobertaModel")

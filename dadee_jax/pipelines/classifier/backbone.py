@@ -1,0 +1,111 @@
+"""Where a run's first weights and tokenizer come from: a backbone, or an earlier run."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.weights import load_weights
+from dadee_jax.exits.calibration import check_exit_settings
+from dadee_jax.methods.registry import find_method, model_spec
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Params
+from dadee_jax.pipelines.workdir import Workdir, warn_if_other_code
+from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    model_config: ModelConfig
+    text_tokenizer: TextTokenizer
+    tokenizer_config: dict[str, Any]
+    # Hands over the weights, once, so that their memory is freed when training has a copy.
+    take_weights: Callable[[], Params]
+
+    @property
+    def mask_id(self) -> int | None:
+        token = self.tokenizer_config.get("mask_token") or ""
+        text = token["content"] if isinstance(token, dict) else token
+        return self.text_tokenizer.backend.token_to_id(text)
+
+
+def prepare_backbone(
+    settings: Settings, corpus: Corpus, workdir: Workdir, devices: Devices
+) -> Backbone:
+    """Loads and checks all that can fail, before anything in the workdir is replaced."""
+    model, plan, weights = settings.model, model_spec(settings), []
+    stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
+    if stored is None:
+        architecture = pretrained.load_architecture(model.name)
+        tokenizer, tokenizer_config = pretrained.load_tokenizer(model.name, architecture)
+    else:  # So a resume after the source stage needs no network.
+        earlier = stored.read_model_config()
+        architecture, tokenizer = earlier.architecture, stored.read_text_tokenizer(earlier).backend
+        tokenizer_config = storage.read_json(stored.tokenizer_config)
+    shortest = tokenizer.num_special_tokens_to_add(corpus.has_pairs) + 1 + corpus.has_pairs
+    if not shortest <= model.max_length <= architecture.max_length:
+        raise InputError(
+            f"model.max_length must be from {shortest} to {architecture.max_length} "
+            f"for {model.name}, not {model.max_length}."
+        )
+    check_exit_settings(settings.exit, architecture.num_layers, plan.early_exits, "exit.")
+    if stored is None:
+        weights.append(pretrained.load_encoder(model.name, architecture))
+    else:
+        weights.append(load_weights(stored.weights("source"), devices))
+    model_config = ModelConfig(
+        backbone=model.name,
+        architecture=dataclasses.replace(architecture, adapter_width=plan.adapter_width),
+        label_names=corpus.label_names,
+        pairs=corpus.has_pairs,
+        pooling=plan.pooling or model.pooling,
+        max_length=model.max_length,
+        truncation=model.truncation,
+        dtype=model.dtype,
+        early_exits=plan.early_exits,
+    )
+    text_tokenizer = TextTokenizer(tokenizer, model.max_length, model.truncation)
+    backbone = Backbone(model_config, text_tokenizer, tokenizer_config, weights.pop)
+    if find_method(settings.method).needs_mask_token and backbone.mask_id is None:
+        raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
+    return backbone
+
+
+def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
+    if not settings.source.run:
+        return None
+    earlier = RunFolder(settings.source.run)
+    manifest = earlier.read_manifest()
+    if "source" not in manifest.get("stages", {}):
+        raise InputError(f"source.run is {earlier.path}, which has no finished source stage.")
+    model_config, plan = earlier.read_model_config(), model_spec(settings)
+    for what, theirs, ours in (
+        ("model.name", model_config.backbone, settings.model.name),
+        ("model.pooling", model_config.pooling, plan.pooling or settings.model.pooling),
+        ("early exits", model_config.early_exits, plan.early_exits),
+        ("the adapter width", model_config.architecture.adapter_width, plan.adapter_width),
+        ("the labels", model_config.label_names, corpus.label_names),
+    ):
+        if theirs != ours:
+            raise InputError(f"source.run has {what} {theirs!r}, but this run has {ours!r}.")
+    warn_if_other_code("source", manifest["stages"]["source"], earlier)
+    config = manifest["config"]
+    if (manifest["data"]["source"], config["seed"], config["source"]["validation_share"]) != (
+        corpus.fingerprints()["source"],
+        settings.seed,
+        settings.source.validation_share,
+    ):
+        _log.warning(
+            "source.run had other source data or another seed, so its model may have trained on "
+            "this run's validation texts, which choose the threshold."
+        )
+    return earlier

@@ -1,0 +1,74 @@
+"""The scores on held-out target texts. Their labels are read here, and choose nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.engine.devices import share_of_host, sum_over_hosts, to_host
+from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.evaluation.intervals import paired_gain
+from dadee_jax.evaluation.scores import score
+from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under
+from dadee_jax.exits.selection import tradeoffs
+from dadee_jax.models.classifier import Params, build_classifier
+from dadee_jax.reports.classifier_report import TargetAnswers
+from dadee_jax.run_folder.configs import ModelConfig
+
+
+def early_answers(
+    model_config: ModelConfig, params: Params, rule: StoredRule, test: Tokens, full: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the very loop that `predict` runs. Each host takes a share of the texts."""
+    if not model_config.early_exits:
+        return answers_under(FULL_DEPTH, full)
+    mine = share_of_host(len(test))
+    engine = JaxEngine(build_classifier(model_config), to_host(params), model_config.max_length)
+    probabilities, exits = engine.run(test.subset(mine), rule)
+    answers = np.zeros((2, len(test)), np.int32)
+    answers[:, mine] = probabilities.argmax(-1), exits
+    predicted, exit_layers = sum_over_hosts(answers)
+    return predicted, exit_layers
+
+
+def collect_answers(
+    before: np.ndarray,
+    after: np.ndarray,
+    early: tuple[np.ndarray, np.ndarray],
+    labels: np.ndarray | None,
+) -> TargetAnswers:
+    """`before` and `after` are full passes of the source model and of the adapted one."""
+    confidences = after[np.arange(len(after)), early[1] - 1].max(-1)
+    unadapted, final_layer = before[:, -1].argmax(-1), after[:, -1].argmax(-1)
+    return TargetAnswers(unadapted, final_layer, *early, confidences, labels)
+
+
+def target_scores(
+    model_config: ModelConfig, answers: TargetAnswers, before: np.ndarray, after: np.ndarray
+) -> dict[str, Any]:
+    """What results.json holds under "target"."""
+    layers, names, labels = model_config.num_layers, model_config.label_names, answers.labels
+
+    def scored(predicted: np.ndarray, exits: np.ndarray | None = None) -> dict[str, Any]:
+        exits = np.full(len(predicted), layers) if exits is None else exits
+        return score(predicted, exits, answers.final_layer, labels, names, layers)
+
+    def by_layer(probabilities: np.ndarray, measure: str) -> list[float]:
+        return [scored(predicted)[measure] for predicted in probabilities.argmax(-1).T]
+
+    results: dict[str, Any] = {
+        "unadapted": scored(answers.unadapted),
+        "final_layer": scored(answers.final_layer),
+        "early_exit": scored(answers.early_exit, answers.exit_layers),
+        "adaptation_gain": None,
+        "accuracy_by_layer": None,
+        "agreement_by_layer": by_layer(after, "agreement") if model_config.early_exits else None,
+        **tradeoffs(model_config, before, after, labels),
+    }
+    if labels is not None:
+        right = ((x == labels)[labels >= 0] for x in (answers.unadapted, answers.final_layer))
+        results["adaptation_gain"] = paired_gain(*right)
+    if labels is not None and model_config.early_exits:
+        both = {"unadapted": before, "adapted": after}
+        results["accuracy_by_layer"] = {name: by_layer(x, "accuracy") for name, x in both.items()}
+    return results

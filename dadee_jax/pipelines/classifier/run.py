@@ -1,0 +1,97 @@
+"""From a classifier's settings to a finished run's folder."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from dadee_jax.base import storage
+from dadee_jax.data.corpus import Corpus, read_corpus
+from dadee_jax.engine.compile_cache import enable_compile_cache
+from dadee_jax.engine.devices import Devices
+from dadee_jax.exits.calibration import texts_needed
+from dadee_jax.methods.registry import model_spec, resolved_config, with_method_defaults
+from dadee_jax.pipelines.classifier.backbone import prepare_backbone
+from dadee_jax.pipelines.classifier.stages import Stages
+from dadee_jax.pipelines.workdir import RunSpec, claimed, stages_from
+from dadee_jax.run_folder.layout import STAGES, RunFolder
+from dadee_jax.run_folder.provenance import classification_changes
+from dadee_jax.settings import Settings, validate
+from dadee_jax.training import tensorboard
+
+_log = logging.getLogger(__name__)
+
+
+def run_classification(
+    settings: Settings, folder: RunFolder, restart_from: str | None
+) -> dict[str, Any]:
+    with _opened(settings, folder, restart_from) as stages:
+        return dict(storage.read_json(folder.results)) if stages is None else stages.run()
+
+
+def train_source(settings: Settings, folder: RunFolder) -> None:
+    """A run that stops after its source stage, for others to name in `source.run`."""
+    with _opened(settings, folder, "adapt") as stages:  # So only the source's keys must match.
+        assert stages is not None
+        stages.train_source()
+
+
+@contextlib.contextmanager
+def _opened(
+    settings: Settings, folder: RunFolder, restart_from: str | None
+) -> Iterator[Stages | None]:
+    """Checks everything and locks the folder. None: the run is already finished."""
+    settings = with_method_defaults(settings)
+    if settings.log.tensorboard:
+        tensorboard.check_installed()
+    redone = stages_from(restart_from, STAGES)
+    corpus = read_corpus(settings)
+    _warn_if_too_few_to_calibrate(settings, corpus)
+    if settings.exit.calibrates and settings.exit.thresholds != Settings.exit.thresholds:
+        _log.warning(
+            "exit.thresholds will not choose the threshold, since the run calibrates one. "
+            "dadee_plus does unless method_options.calibrates is false."
+        )
+    enable_compile_cache()
+    devices = Devices.everywhere(settings.sharding.parameters)
+    with claimed(folder, _run_spec(settings, corpus), redone) as work:
+        if work is None:
+            yield None
+            return
+        backbone = prepare_backbone(settings, corpus, work, devices)
+        _log.info("Running on %s, in %s.", devices.describe(), folder.path)
+        files = {
+            folder.model: dataclasses.asdict(backbone.model_config),
+            folder.tokenizer: backbone.text_tokenizer.backend.to_str().encode(),
+            folder.tokenizer_config: backbone.tokenizer_config,
+            folder.seen_texts: corpus.seen_hashes.astype("<u8").tobytes(),
+        }
+        log = work.begin(files, settings.log.tensorboard)
+        with work.token_cache() as cache:
+            yield Stages(settings, corpus, backbone, work, devices, log, cache)
+
+
+def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
+    data = corpus.fingerprints()
+
+    def inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
+        model = {"the method's model": model_spec(settings)._asdict()}
+        return resolved_config(settings) | {"data": data} | model
+
+    def changes(stored: dict[str, Any]) -> dict[str, list[str]]:
+        # Validating again gives keys that are newer than the folder their defaults.
+        old = inputs(validate(stored["config"]), stored["data"])
+        return classification_changes(old, inputs(settings, data))
+
+    return RunSpec("classification", STAGES, resolved_config(settings), data, changes)
+
+
+def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
+    tolerance, held_out = settings.exit.tolerance, corpus.target_calibration
+    if tolerance and held_out and len(held_out.rows) < (needed := texts_needed(tolerance)):
+        _log.warning(
+            "exit.tolerance=%g needs %d calibration texts and has %d, so no text will leave "
+            "early. Add target texts, or raise exit.calibration_share.",
+            *(tolerance, needed, len(held_out.rows)),
+        )

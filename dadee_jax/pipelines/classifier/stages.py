@@ -1,0 +1,271 @@
+"""The four stages of a run. Each is skipped when the workdir already holds it."""
+
+import dataclasses
+import logging
+import pathlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.base import storage
+from dadee_jax.base.tables import Rows
+from dadee_jax.data.batches import Labelled
+from dadee_jax.data.corpus import Corpus
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import ANALYSED_TEXTS, ExitOutputs, full_pass
+from dadee_jax.engine.weights import load_weights, save_weights
+from dadee_jax.evaluation import distance
+from dadee_jax.exits.calibration import calibrate
+from dadee_jax.exits.rules import StoredRule, Threshold, rule_from_json, rule_to_json
+from dadee_jax.exits.selection import best_rule, score_rule
+from dadee_jax.methods import guard
+from dadee_jax.methods.common.context import Context
+from dadee_jax.methods.common.method import RuleInputs
+from dadee_jax.methods.registry import find_method, method_options
+from dadee_jax.methods.teacher import make_teacher
+from dadee_jax.models.classifier import Params, build_classifier
+from dadee_jax.pipelines.classifier.backbone import Backbone
+from dadee_jax.pipelines.classifier.results import collect_answers, early_answers, target_scores
+from dadee_jax.pipelines.workdir import Workdir, on_leader
+from dadee_jax.reports import classifier_report as report
+from dadee_jax.run_folder.layout import FORMAT_VERSION
+from dadee_jax.settings import Settings
+from dadee_jax.training.loop import Loop, Task
+from dadee_jax.training.metrics import MetricsLog
+
+_log = logging.getLogger(__name__)
+_MODELS = ("source", "adapt")
+_ON_VALIDATION = ("accuracy", "macro_f1", "speedup")
+_UNTRAINED = {"steps": 0, "chosen_step": 0, "seconds": 0.0}
+
+
+class Stages:
+    def __init__(
+        self,
+        settings: Settings,
+        corpus: Corpus,
+        backbone: Backbone,
+        work: Workdir,
+        devices: Devices,
+        log: MetricsLog,
+        cache: pathlib.Path,
+    ) -> None:
+        self._settings, self._corpus, self._backbone = settings, corpus, backbone
+        self._work, self._folder, self._devices, self._log = work, work.folder, devices, log
+        self._method, self._options = find_method(settings.method), method_options(settings)
+        self._model_config = backbone.model_config
+        self._models: dict[str, Params] = {}
+        self._passes: dict[tuple[str, str], ExitOutputs] = {}
+        with storage.writing(cache):
+            self._tokens = {
+                name: part.tokenize(backbone.text_tokenizer, cache)
+                for name, part in corpus.parts().items()
+            }
+        validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
+        source, target = self._tokens["source_train"], self._tokens["target_train"]
+        _log.info(
+            f"Cut to {settings.model.max_length} tokens: {source.truncated.mean():.0%} of the "
+            f"source texts and {target.truncated.mean():.0%} of the target texts."
+        )
+        self._context = Context(
+            settings=settings,
+            classifier=build_classifier(self._model_config, settings.model.remat),
+            devices=devices,
+            source=Labelled(source, corpus.source_train.labels),
+            target=target,
+            validation=validation,
+            mask_id=backbone.mask_id,
+        )
+
+    def run(self) -> dict[str, Any]:
+        self.train_source()
+        self._adapt()
+        on_leader(storage.remove, self._folder.weights("prepare").parent)
+        on_leader(storage.remove, self._folder.candidates)
+        if not self._settings.checkpoint.keep_optimizer_state:
+            on_leader(storage.remove, self._folder.progress("adapt"))
+        self._exit()
+        return self._evaluate()
+
+    def train_source(self) -> None:
+        if self._work.is_finished("source"):
+            self._backbone.take_weights()
+        elif self._settings.source.run:
+            self._keep("source", self._backbone.take_weights(), _UNTRAINED)
+        else:
+            task = self._method.source_task(self._context, self._backbone.take_weights)
+            self._keep("source", *self._train("source", task))
+        if not self._settings.checkpoint.keep_optimizer_state:
+            on_leader(storage.remove, self._folder.progress("source"))
+
+    @property
+    def _is_adapted(self) -> bool:
+        """Not if there was nothing to do, or if the guard kept the source model."""
+        return bool(self._work.manifest["stages"]["adapt"]["chosen_step"])
+
+    def _adapt(self) -> None:
+        if self._work.is_finished("adapt"):
+            return
+        steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
+        if steps == 0 or (make_task := self._method.adaptation_task) is None:
+            self._keep("adapt", self._weights("source"), _UNTRAINED)
+            return
+        start = self._prepare()
+        if self._method.needs_teacher:
+            teacher = make_teacher(self._context, self._weights("source"))
+            self._context = dataclasses.replace(self._context, teacher=teacher)
+        train = self._train_guarded if self._settings.adapt.guard else self._train
+        task = make_task(self._context, self._weights(start), self._options)
+        weights, summary = train("adapt", task)
+        if start == "prepare":
+            summary["preparation"] = storage.read_json(self._folder.prepared)
+        self._keep("adapt", weights, summary)
+
+    def _prepare(self) -> str:
+        """Runs the method's preparation, if any, and names the weights to adapt."""
+        if (make_task := self._method.preparation_task) is None:
+            return "source"
+        if not self._folder.prepared.exists():
+            task = make_task(self._context, self._weights("source"), self._options)
+            weights, summary = self._train("prepare", task)
+            save_weights(self._folder.weights("prepare"), weights)
+            on_leader(storage.write_json, self._folder.prepared, summary)
+        on_leader(storage.remove, self._folder.progress("prepare"))
+        return "prepare"
+
+    def _exit(self) -> None:
+        if self._work.is_finished("exit"):
+            return
+        thresholds = self._settings.exit.thresholds if self._model_config.early_exits else (1.0,)
+        rules, grids, calibration = {}, {}, None
+        for stage in _MODELS:
+            scored = self._on_validation(stage, [Threshold(t) for t in thresholds])
+            grids[stage] = [{"threshold": t, **scored[Threshold(t)]} for t in thresholds]
+            rule, calibration = self._choose_rule(stage, list(scored))
+            rules[stage] = rule_to_json(rule)
+        on_leader(storage.write_json, self._folder.exit_rule, rules)
+        self._work.finish("exit", {"source_validation": grids, "calibration": calibration})
+
+    def _choose_rule(
+        self, stage: str, thresholds: list[StoredRule]
+    ) -> tuple[StoredRule, dict[str, Any] | None]:
+        """The rule, and the record of its calibration if there was one."""
+        exit_settings = self._settings.exit
+        if exit_settings.calibrates:
+            unlabelled = self._pass(stage, "target_calibration").probabilities
+            return calibrate(unlabelled, self._model_config.label_names, exit_settings)
+
+        def best(rules: Sequence[StoredRule]) -> StoredRule:
+            scored = self._on_validation(stage, rules)
+            return best_rule(scored, self._settings.train.select_by)
+
+        if self._method.choose_rule is None:
+            return best(thresholds), None
+        inputs = RuleInputs(
+            best_on_validation=best,
+            target_pass=lambda: self._pass(stage, "target_train").probabilities,
+            num_layers=self._model_config.num_layers,
+            seed=self._settings.seed,
+        )
+        return self._method.choose_rule(inputs, self._options), None
+
+    def _on_validation(
+        self, stage: str, rules: Sequence[StoredRule]
+    ) -> dict[StoredRule, dict[str, float]]:
+        probabilities = self._pass(stage, "source_validation").probabilities
+        labels, names = self._corpus.source_validation.labels, self._model_config.label_names
+        scored = {rule: score_rule(rule, probabilities, labels, names) for rule in rules}
+        return {rule: {key: x[key] for key in _ON_VALIDATION} for rule, x in scored.items()}
+
+    def _evaluate(self) -> dict[str, Any]:
+        model_config, corpus, done = self._model_config, self._corpus, self._work.manifest["stages"]
+        rule = storage.read_json(self._folder.exit_rule)["adapt"]
+        before, after = (self._pass(stage, "target_test").probabilities for stage in _MODELS)
+        test = self._tokens["target_test"]
+        early = early_answers(model_config, self._model("adapt"), rule_from_json(rule), test, after)
+        answers = collect_answers(before, after, early, corpus.test_labels)
+        results = {
+            "format_version": FORMAT_VERSION,
+            "task": "classification",
+            "method": self._settings.method,
+            "seed": self._settings.seed,
+            "backbone": model_config.backbone,
+            "num_layers": model_config.num_layers,
+            "early_exits": model_config.early_exits,
+            "label_names": model_config.label_names,
+            "devices": self._devices.describe(),
+            "data": {
+                part: {"examples": len(tokens), "truncated_share": float(tokens.truncated.mean())}
+                for part, tokens in self._tokens.items()
+            },
+            "test_texts_seen_in_training": corpus.seen_test_texts,
+            "training": {stage: self._work.summary(stage) for stage in _MODELS},
+            "exit_rule": rule,
+            "calibration": done["exit"].get("calibration"),
+            "source_validation": done["exit"]["source_validation"],
+            "target": target_scores(model_config, answers, before, after),
+            "a_distance": self._a_distances(),
+        }
+        page = partial(report.render_report, results, self._log.records)
+        return self._work.conclude(results, lambda: page(self._examples(answers)))
+
+    def _a_distances(self) -> dict[str, list[float | None]]:
+        def of(stage: str) -> list[float | None]:
+            parts = ("source_validation", "target_test")
+            return distance.a_distances(*(self._pass(stage, part).features for part in parts))
+
+        unadapted = of("source")
+        return {"unadapted": unadapted, "adapted": of("adapt") if self._is_adapted else unadapted}
+
+    def _examples(self, answers: report.TargetAnswers) -> dict[str, Rows]:
+        picks, test = report.pick_examples(answers), self._corpus.target_test
+        rows = sorted({row for picked in picks.values() for row in picked})
+        found = test.inventory.select(test.rows[np.array(rows)])
+        texts = {row: " | ".join(filter(None, x[:2])) for row, x in zip(rows, found, strict=True)}
+        names = self._model_config.label_names
+        return {title: report.example_table(x, texts, answers, names) for title, x in picks.items()}
+
+    def _pass(self, stage: str, part: str) -> ExitOutputs:
+        key = stage if self._is_adapted else "source", part
+        if key not in self._passes:
+            inputs = self._model(stage), self._tokens[part], self._devices, ANALYSED_TEXTS
+            self._passes[key] = full_pass(build_classifier(self._model_config), *inputs)
+        return self._passes[key]
+
+    def _model(self, stage: str) -> Params:
+        """Kept in memory, so it is only for after training."""
+        stage = stage if self._is_adapted else "source"
+        if stage not in self._models:
+            self._models[stage] = self._weights(stage)
+        return self._models[stage]
+
+    def _train(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
+        # The loop, and with it the optimiser state, is gone before the weights are written.
+        progress = self._folder.progress(stage)
+        return Loop(stage, task, progress, self._log, self._devices, self._settings).run()
+
+    def _train_guarded(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
+        """The candidates wait on disk, so that memory holds no more of them than the last."""
+        wanted = [] if self._method.anneals else guard.snapshot_steps(task)
+        paths = {step: self._folder.candidates / str(step) for step in wanted}
+        task = guard.with_snapshots(task, wanted, lambda step, x: save_weights(paths[step], x))
+        result, summary = self._train(stage, task)
+
+        def weights(step: int) -> Params:
+            if step == summary["chosen_step"]:
+                return result
+            return load_weights(paths[step], self._devices) if step else self._weights("source")
+
+        # A method with patience may stop early, and its result is its best epoch.
+        steps = sorted({0, summary["chosen_step"], *(x for x in paths if x <= summary["steps"])})
+        chosen, signals = guard.judge(self._context, steps, weights)
+        return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
+
+    def _keep(self, stage: str, weights: Params, summary: dict[str, Any]) -> None:
+        save_weights(self._folder.weights(stage), weights)
+        self._work.finish(stage, summary)
+
+    def _weights(self, stage: str) -> Params:
+        return load_weights(self._folder.weights(stage), self._devices)

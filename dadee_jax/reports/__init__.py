@@ -1,0 +1,1 @@
+"""Results in words, charts and pages."""

@@ -1,0 +1,157 @@
+"""A classification run's report.html."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.base.tables import Rows
+from dadee_jax.reports.charts import Chart, by_layer, curve, images
+from dadee_jax.reports.page import page, paragraphs, table
+from dadee_jax.reports.summary import (
+    calibration_table,
+    guard_table,
+    percent,
+    score_cells,
+    score_table,
+    verdict,
+)
+
+_EACH_KIND, _CHARACTERS, _CLASSES_DRAWN = 4, 300, 6
+
+
+class TargetAnswers(NamedTuple):
+    """For each held-out target text."""
+
+    unadapted: np.ndarray
+    final_layer: np.ndarray
+    early_exit: np.ndarray
+    exit_layers: np.ndarray
+    confidences: np.ndarray  # At the exit taken.
+    labels: np.ndarray | None
+
+
+def pick_examples(answers: TargetAnswers) -> dict[str, list[int]]:
+    """A few telling texts under each heading, chosen without their labels."""
+    surest = np.argsort(-answers.confidences, kind="stable")
+    final, exit_layers = answers.final_layer[surest], answers.exit_layers[surest]
+    picks = {
+        "Answers that adaptation changed": surest[answers.unadapted[surest] != final],
+        "Answers that early exit changed": surest[answers.early_exit[surest] != final],
+        "The quickest and surest answers": surest[np.argsort(exit_layers, stable=True)],
+        "The least sure answers": surest[::-1],
+    }
+    return {heading: rows[:_EACH_KIND].tolist() for heading, rows in picks.items()}
+
+
+def example_table(
+    rows: list[int], texts: dict[int, str], a: TargetAnswers, names: list[str]
+) -> Rows:
+    def cells(row: int) -> list[str]:
+        text = texts[row][:_CHARACTERS] + ("…" if len(texts[row]) > _CHARACTERS else "")
+        answers = [names[x[row]] for x in (a.unadapted, a.final_layer, a.early_exit)]
+        label = [] if a.labels is None else [[*names, "-"][a.labels[row]]]
+        return [text, *answers, str(a.exit_layers[row]), percent(a.confidences[row]), *label]
+
+    header = ["text", "unadapted", "final layer", "early exit", "layer", "% sure"]
+    return [header if a.labels is None else [*header, "label"], *map(cells, rows)]
+
+
+def render_report(
+    results: dict[str, Any], metrics: Sequence[dict[str, Any]], examples: dict[str, Rows]
+) -> str:
+    calibration, adaptation = results["calibration"], results["training"]["adapt"]
+    sections = {
+        "Scores": table(score_table(results)),
+        "The guard's candidates": table(guard_table(adaptation)) if "guard" in adaptation else "",
+        "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
+        "Calibration, by the full model's answer": calibration
+        and table(calibration_table(calibration)),
+        "Classes, with early exit": table(_class_table(results)),
+        "Distance between the domains": _distance(results),
+        "Training": images(_training_charts(metrics, results["label_names"])),
+        **{heading: table(rows) for heading, rows in examples.items()},
+        "Thresholds, on source validation": results["early_exits"]
+        and table(_threshold_table(results)),
+        "Data": table(_data_table(results)),
+    }
+    return page(f"{results['method']} on {results['backbone']}", verdict(results), sections)
+
+
+def _exit_charts(results: dict[str, Any]) -> list[Chart]:
+    target = results["target"]
+    if labelled := target["accuracy_by_layer"]:
+        score, wording, layers = "accuracy", "% right", labelled
+    else:
+        score, wording = "agreement", "% equal to the final layer's answer"
+        layers = {"": target["agreement_by_layer"]}
+    rules = {"thresholds": target["by_threshold"], "patience, unadapted": target["by_patience"]}
+    tradeoff = {
+        name: ([row["speedup"] for row in rows], [100 * row[score] for row in rows])
+        for name, rows in rules.items()
+    }
+    alone = {name: by_layer(values, 100) for name, values in layers.items()}
+    exits = {"": by_layer(target["early_exit"]["exits_per_layer"])}
+    return [
+        Chart("Each exit alone", "layer", wording, alone),
+        Chart("Where texts leave", "layer", "texts", exits, bars=True),
+        Chart("What speed costs", "speed-up in layers", wording, tradeoff),
+    ]
+
+
+def _distance(results: dict[str, Any]) -> str:
+    series = {name: by_layer(values) for name, values in results["a_distance"].items()}
+    if results["training"]["adapt"]["chosen_step"] == 0:
+        del series["adapted"]
+    drawn = images([Chart("A-distance", "layer", "", series, from_zero=True)])
+    meaning = "At 2 a linear classifier always tells the domains apart, and at 0 it cannot."
+    return drawn and paragraphs(meaning) + drawn
+
+
+def _training_charts(metrics: Sequence[dict[str, Any]], names: list[str]) -> list[Chart]:
+    charts = []
+    for stage in ("source", "prepare", "adapt"):
+        lines = [line for line in metrics if line["stage"] == stage]
+        keys = dict.fromkeys(key for line in lines for key in line if key.endswith("_loss"))
+        losses = {
+            key.removesuffix("_loss").replace("_", " "): curve(lines, key)
+            for key in (["loss", *keys] if keys.keys() <= {"validation_loss"} else keys)
+        }
+        charts.append(Chart(f"Losses of the {stage} stage", "step", "", losses))
+    judged = {"": curve(lines, "discriminator_accuracy", 100)}
+    having = [line for line in lines if "predicted_shares" in line]
+    shares = np.reshape([line["predicted_shares"] for line in having], (-1, len(names)))
+    steps, largest = [line["step"] for line in having], np.argsort(-shares.sum(0))[:_CLASSES_DRAWN]
+    by_class = {names[index]: (steps, (100 * shares[:, index]).tolist()) for index in largest}
+    return [
+        *charts,
+        Chart("Discriminator (50 is fooled)", "step", "% right", judged, from_zero=True),
+        Chart("Answers on target batches", "step", "% of answers", by_class, from_zero=True),
+    ]
+
+
+def _class_table(results: dict[str, Any]) -> Rows:
+    early = results["target"]["early_exit"]
+    rows = [["class", "% of answers"]]
+    rows += [[name, percent(share)] for name, share in early["predicted_shares"].items()]
+    if early["per_class"]:
+        rows[0] += ["precision", "recall", "F1", "texts"]
+        for row, scores in zip(rows[1:], early["per_class"].values(), strict=True):
+            row += [percent(scores[key]) for key in ("precision", "recall", "f1")]
+            row.append(str(scores["support"]))
+    return rows
+
+
+def _threshold_table(results: dict[str, Any]) -> Rows:
+    rows = [["threshold", "accuracy", "macro-F1", "speed-up in layers"]]
+    for row in results["source_validation"]["adapt"]:
+        mark = " (chosen)" if row["threshold"] == results["exit_rule"].get("confidence") else ""
+        rows.append([f"{row['threshold']:g}{mark}", *score_cells(row)])
+    return rows
+
+
+def _data_table(results: dict[str, Any]) -> Rows:
+    return [["part", "texts", "% truncated"]] + [
+        [part.replace("_", " "), f"{facts['examples']:,}", percent(facts["truncated_share"])]
+        for part, facts in results["data"].items()
+    ]

@@ -1,0 +1,92 @@
+"""An export's README.md."""
+
+import re
+from typing import Any
+
+from dadee_jax.base.tables import draw_table
+from dadee_jax.exits.rules import StoredRule, rule_to_json
+from dadee_jax.reports.summary import rule_wording, score_table
+from dadee_jax.run_folder.configs import ModelConfig, has_additions
+
+_POOLING = {
+    "first": "hidden[:, 0]",
+    "mean": '(hidden * (mask := batch["attention_mask"][..., None])).sum(1) / mask.sum(1)',
+}
+
+
+_CARD = """\
+---
+library_name: transformers
+tags: [dadee, early-exit, domain-adaptation]
+---
+# An early-exit text classifier
+
+It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has \
+{layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
+truncation). Its labels are {labels}.
+
+The folder holds weights, settings and label names, and no training text. The backbone's licence \
+and the terms of the training data still apply.
+{scores}
+## With early exit
+
+```python
+import dadee_jax
+
+model = dadee_jax.load(folder)
+print(model.predict(texts).labels)
+```
+
+## With transformers, at full depth
+
+{with_transformers}"""
+
+
+_ADDITIONS = """\
+transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
+model's answers.
+"""
+
+
+_WITH_TRANSFORMERS = """\
+transformers keeps the head of a text that is too long, and warns of a pooler that is not used here.
+
+```python
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModel, AutoTokenizer
+
+exits = load_file(f"{{folder}}/exits.safetensors")
+tokenizer = AutoTokenizer.from_pretrained(folder)
+batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+hidden = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
+features = {pooling}
+probabilities = torch.softmax(features @ exits["weight"][-1].T + exits["bias"][-1], -1)
+```
+"""
+
+
+def model_card(
+    model_config: ModelConfig, stage: str, rule: StoredRule, results: dict[str, Any] | None
+) -> str:
+    scores = f"\n## Scores\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
+    return _CARD.format(
+        backbone=_code(model_config.backbone),
+        stage=stage,
+        layers=model_config.num_layers,
+        rule=rule_wording(rule_to_json(rule)),
+        kind="pairs of texts" if model_config.pairs else "single texts",
+        max_length=model_config.max_length,
+        truncation=model_config.truncation.replace("_", " and "),
+        labels=", ".join(map(_code, model_config.label_names)),
+        scores=scores,
+        with_transformers=_ADDITIONS
+        if has_additions(model_config.architecture, model_config.pooling)
+        else _WITH_TRANSFORMERS.format(pooling=_POOLING[model_config.pooling]),
+    )
+
+
+def _code(text: str) -> str:
+    """A Markdown code span that the text cannot break out of."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,0 +1,94 @@
+"""A hierarchy run's report.html."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dadee_jax.base.tables import Rows
+from dadee_jax.reports import page
+from dadee_jax.reports.charts import Chart, curve, images
+from dadee_jax.reports.page import paragraphs, table
+from dadee_jax.reports.perplexity import MODELS, perplexity_tables, perplexity_verdict
+from dadee_jax.tree.tree import ROOT, Tree
+
+
+def render_tree_report(results: dict[str, Any], metrics: Sequence[dict[str, Any]]) -> str:
+    in_domain, unseen = map(table, perplexity_tables(results))
+    origin = "as it was given" if results["tree"]["given"] else "as it was found"
+    losses = {
+        MODELS[model]: curve(
+            [x for x in metrics if x["stage"].replace("train", "tree") == model], "loss"
+        )
+        for model in results["training"]
+    }
+    sections = {
+        f"The tree, {origin}": page.image(draw_tree(results, "svg"), "svg", "the tree of domains"),
+        "Perplexity in domain": in_domain,
+        "Perplexity on unseen domains": unseen,
+        "Where unseen domains were routed": table(_routes(results)),
+        "Unseen domains through each single path": table(path_table(results)),
+        "Domains and clusters": paragraphs(
+            "How many of each domain's blocks fall in each component."
+        )
+        + table(_clusters(results)),
+        "Models": table(model_table(results)),
+        "Training": images([Chart("Training loss", "step", "", losses)]),
+    }
+    title = f"Hierarchical adapters on {results['backbone']}"
+    return page.page(title, perplexity_verdict(results), sections)
+
+
+def draw_tree(results: dict[str, Any], kind: str) -> bytes:
+    """The root is on the left, and each dot is an adapter."""
+    tree = Tree(*(results["tree"][key] for key in ("parents", "names", "domains")))
+    leaves = sorted(tree.leaves, key=lambda leaf: tree.path(leaf)[::-1])
+    rows = [
+        [leaves.index(x) for x in leaves if node in tree.path(x)]
+        for node in range(len(tree.parents))
+    ]
+    places = [(len(tree.path(node)), (min(row) + max(row)) / 2) for node, row in enumerate(rows)]
+    with page.drawing() as figure_type:
+        figure = figure_type(figsize=(8, 0.5 + 0.3 * len(leaves)))
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set(xlim=(0.8, 1 + 1.7 * tree.longest_path), ylim=(len(leaves), -1))
+        axes.set_axis_off()
+        for node, (x, y) in enumerate(places):
+            if (parent := tree.parents[node]) != ROOT:
+                left, level = places[parent]
+                axes.plot([left, left, x], [level, y, y], color="#999", lw=1, zorder=1)
+            offset, side = ((7, -3), "left") if node in leaves else ((-5, 4), "right")
+            name = page.label(tree.names[node], 60)
+            axes.annotate(name, (x, y), offset, textcoords="offset points", ha=side)
+        axes.scatter(*zip(*places, strict=True), 22, zorder=2)
+        return page.rendered(figure, kind)
+
+
+def model_table(results: dict[str, Any]) -> Rows:
+    rows = [["model", "adapter width", "active parameters", "total parameters", "training tokens"]]
+    for model, x in results["training"].items():
+        sizes = x["adapter_width"], x["parameters"]["active"], x["parameters"]["total"], x["tokens"]
+        rows.append([MODELS[model], *(f"{n:,}" for n in sizes)])
+    return rows
+
+
+def _routes(results: dict[str, Any]) -> Rows:
+    def path(row: dict[str, Any], index: int) -> str:
+        if index >= len(row["paths"]):
+            return "-"
+        names, votes = row["paths"][index], row["votes"]
+        share = sum(votes.get(x, 0) for x in names) / sum(votes.values())
+        return f"{' + '.join(names)} ({share:.0%})"
+
+    rows = ([name, path(row, 0), path(row, 1)] for name, row in results["unseen"].items())
+    return [["domain", "first path (votes)", "second path"], *rows]
+
+
+def path_table(results: dict[str, Any]) -> Rows:
+    columns = {name: row["by_path"] for name, row in results["unseen"].items()}
+    paths: dict[str, float] = next(iter(columns.values()), {})
+    return [["path", *columns], *([p, *(f"{x[p]:.2f}" for x in columns.values())] for p in paths)]
+
+
+def _clusters(results: dict[str, Any]) -> Rows:
+    counts = results["clusters"]
+    header = ["domain", *(str(n + 1) for n, _ in enumerate(next(iter(counts.values()))))]
+    return [header, *([name, *(str(n or "") for n in row)] for name, row in counts.items())]

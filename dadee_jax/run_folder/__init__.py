@@ -1,0 +1,1 @@
+"""What a run or an export holds on disk, and how it is opened."""

@@ -1,0 +1,65 @@
+"""What model.json holds. Old folders must open, so a new field needs a default."""
+
+import dataclasses
+
+from dadee_jax.tree.tree import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    family: str
+    vocab_size: int
+    type_vocab_size: int
+    num_positions: int
+    first_position: int  # RoBERTa's positions start after its padding id.
+    hidden_size: int
+    mlp_size: int
+    num_layers: int
+    num_heads: int
+    activation: str
+    norm_epsilon: float
+    hidden_dropout: float
+    attention_dropout: float
+    adapter_width: int = 0  # Of the domain and task adapters after each layer. 0: there are none.
+
+    @property
+    def max_length(self) -> int:
+        return self.num_positions - self.first_position
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    """Everything but the weights that a prediction depends on: model.json."""
+
+    backbone: str
+    architecture: Architecture
+    label_names: list[str]
+    pairs: bool
+    pooling: str
+    max_length: int
+    truncation: str
+    dtype: str
+    early_exits: bool = True
+
+    @property
+    def num_layers(self) -> int:
+        return self.architecture.num_layers
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeConfig:
+    """Everything but arrays that an answer depends on: model.json."""
+
+    backbone: str
+    architecture: Architecture
+    dtype: str
+    max_length: int
+    separator: int
+    routing_blocks: int
+    domains: list[str]  # Those that were trained on.
+    tree: Tree
+
+
+def has_additions(architecture: Architecture, pooling: str) -> bool:
+    """Whether the encoder has modules that its backbone lacks."""
+    return architecture.adapter_width > 0 or pooling == "interactive"

@@ -1,0 +1,105 @@
+"""The layout of a run's folder. docs/run-folder.md describes it, and old ones must always open."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tokenizers import Tokenizer
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.run_folder.configs import Architecture, ModelConfig, TreeConfig
+from dadee_jax.run_folder.tensors import read_tensor_file
+from dadee_jax.tree.routing import Router
+from dadee_jax.tree.tree import Tree
+
+T = TypeVar("T")
+FORMAT_VERSION = 2  # It only adds to version 1, so that needs no migration.
+STAGES = ("source", "adapt", "exit", "evaluate")
+HIERARCHY_STAGES = ("tree", "train", "shared", "per_domain", "evaluate")
+
+
+class RunFolder:
+    def __init__(self, path: storage.PathLike) -> None:
+        self.path = storage.resolve(path)
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.json"
+        self.model = self.path / "model.json"
+        self.tokenizer = self.path / "tokenizer.json"
+        self.tokenizer_config = self.path / "tokenizer_config.json"
+        self.exit_rule = self.path / "exit_rule.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.tensorboard = self.path / "tensorboard"
+        self.calibration = self.path / "calibration.json"
+        self.router = self.path / "router.safetensors"
+        self.seen_texts = self.path / "seen_texts.bin"
+        self.prepared = self.path / "checkpoints/prepare/finished.json"
+        self.candidates = self.path / "checkpoints/adapt/candidates"
+        self.cache = self.path / "cache"
+
+    def weights(self, stage: str) -> storage.Path:
+        return self.path / "checkpoints" / stage / "weights"
+
+    def progress(self, stage: str) -> storage.Path:
+        return self.path / "checkpoints" / stage / "progress"
+
+    def outputs(self, stages: Sequence[str]) -> list[storage.Path]:
+        """What the given stages write, the mark of a finished run first."""
+        written = {
+            "evaluate": [self.results, self.report, self.tensorboard],
+            "exit": [self.exit_rule],
+            "adapt": [self.prepared, self.prepared.parent, self.weights("adapt").parent],
+            **{stage: [self.weights(stage).parent] for stage in ("source", *HIERARCHY_STAGES[:-1])},
+        }
+        return [path for stage, paths in written.items() if stage in stages for path in paths]
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.path.is_dir():
+            raise InputError(f"There is no run at {self.path}: it is not a folder.")
+        if not self.manifest.exists():
+            raise InputError(f"{self.path} is not a run's folder: it has no run.json.")
+        manifest = storage.read_json(self.manifest)
+        version = manifest.get("format_version") if isinstance(manifest, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{self.manifest} states no format_version, so it is not ours.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, and this dadee_jax reads up to "
+                f"{FORMAT_VERSION}. Upgrade dadee_jax."
+            )
+        return dict(manifest)
+
+    def read_model_config(self) -> ModelConfig:
+        if self.read_manifest().get("task") == "hierarchy":
+            raise InputError(
+                f"{self.path} is a language model, not a classifier. See dadee perplexity."
+            )
+        return self._read_model_json(ModelConfig, architecture=Architecture)
+
+    def read_tree_config(self) -> TreeConfig:
+        return self._read_model_json(TreeConfig, architecture=Architecture, tree=Tree)
+
+    def read_router(self) -> Router:
+        try:
+            return Router(**read_tensor_file(self.router))
+        except TypeError as error:
+            raise InputError(f"{self.router} is missing or damaged: {error}") from error
+
+    def read_tokenizer(self) -> Tokenizer:
+        try:
+            return Tokenizer.from_str(self.tokenizer.read_text())
+        except Exception as error:  # The tokenizers library raises the bare base class.
+            raise InputError(f"{self.tokenizer} is missing or damaged: {error}") from error
+
+    def read_text_tokenizer(self, model_config: ModelConfig) -> TextTokenizer:
+        backend = self.read_tokenizer()
+        return TextTokenizer(backend, model_config.max_length, model_config.truncation)
+
+    def _read_model_json(self, cls: Callable[..., T], **parts: type) -> T:
+        stored = storage.read_json(self.model)
+        try:
+            return cls(**stored | {key: part(**stored[key]) for key, part in parts.items()})
+        except (TypeError, KeyError) as error:
+            raise InputError(f"{self.model} is damaged: {error}") from error

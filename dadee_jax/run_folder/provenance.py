@@ -1,0 +1,135 @@
+"""What a run was made from, and whether a workdir's finished stages still hold for it."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from dadee_jax.base.schema import flatten
+from dadee_jax.run_folder.layout import FORMAT_VERSION, HIERARCHY_STAGES, STAGES
+from dadee_jax.settings import Reading
+
+_PACKAGES = "dadee_jax jax jaxlib flax optax orbax-checkpoint transformers tokenizers numpy"
+
+_NO_STAGE = dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"))
+# The first stage that each key affects, by the longest prefix that matches. None: no result
+# depends on it, or it only says where data is, which is compared by its content.
+_FIRST_STAGE: dict[str, str | None] = {
+    "": "source",
+    **dict.fromkeys(
+        ("the share kept for calibration", "method", "adapt.", "target.", "data.target"), "adapt"
+    ),
+    "exit.": "exit",
+    "data.test": "evaluate",
+    **_NO_STAGE,
+    **dict.fromkeys(("source.path", "target.path", "target.test_path", "adapt.feature_cache_mb")),
+    **{
+        f"{side}.{field.name}": None
+        for side in ("source", "target")
+        for field in dataclasses.fields(Reading)
+    },
+}
+_FIRST_HIERARCHY_STAGE: dict[str, str | None] = {
+    "": "tree",
+    **dict.fromkeys(("train.", "hierarchy.adapter_width", "corpus.max_validation"), "train"),
+    "hierarchy.baselines": "shared",
+    "corpus.max_test_blocks": "evaluate",
+    **_NO_STAGE,
+    **dict.fromkeys(("corpus.path", "corpus.text_column", "corpus.format", "corpus.encoding")),
+}
+
+# Raise a stage's number when the same inputs would give it another result.
+STAGE_VERSIONS = dict.fromkeys((*STAGES, *HIERARCHY_STAGES), "1")
+# Earlier releases recorded a hash of their source files. These computed what version 1 does.
+_HASHES_OF_VERSION_1 = {
+    "a2502b8bb8345d16",
+    "cefdfedff73ed6bb",
+    "14324c4ade707e66",
+    "3444e2102a55b71e",
+    "7ed97c1dc984775b",
+    "9490a4ce4d122915",
+}
+
+
+def new_manifest(task: str) -> dict[str, Any]:
+    """What every run.json starts with."""
+
+    def version(name: str) -> str:
+        try:
+            return importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            return "not installed"
+
+    packages = {
+        "python": platform.python_version(),
+        **{name: version(name) for name in _PACKAGES.split()},
+    }
+    return {"format_version": FORMAT_VERSION, "task": task, "packages": packages}
+
+
+def is_current(stage: str, record: Mapping[str, Any]) -> bool:
+    """Whether this code would compute a finished stage as it was computed."""
+    version = "1" if record["code"] in _HASHES_OF_VERSION_1 else record["code"]
+    return bool(version == STAGE_VERSIONS[stage])
+
+
+def source_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that the source stage depends on, with their values."""
+    flat = flatten(config)
+    return {key: value for key, value in flat.items() if _first_stage(key, flat) == "source"}
+
+
+def all_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that any result depends on, with their values."""
+    flat = flatten(config)
+    return {key: value for key, value in flat.items() if _first_stage(key, flat)}
+
+
+def classification_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each stage, in order, the changed inputs that first matter there.
+
+    Both arguments are a config with the data's fingerprints under "data".
+    """
+    before, after = flatten(old), flatten(new)
+    for flat in (before, after):  # With a test file, no target text is held out of adaptation.
+        flat["target.test_path is set"] = bool(flat["target.test_path"])
+        if flat["exit.tolerance"] or flat["exit.speedup"]:
+            held_out = flat["exit.calibration_share"], flat["exit.max_calibration_examples"]
+            flat["the share kept for calibration"] = "{:g}, up to {} texts".format(*held_out)
+    return _changes(before, after, STAGES, lambda key: _first_stage(key, after))
+
+
+def hierarchy_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[str]]:
+    first_stage = partial(_by_prefix, _FIRST_HIERARCHY_STAGE)
+    return _changes(flatten(old), flatten(new), HIERARCHY_STAGES, first_stage)
+
+
+def _changes(
+    before: Mapping[str, Any],
+    after: Mapping[str, Any],
+    stages: tuple[str, ...],
+    first_stage: Callable[[str], str | None],
+) -> dict[str, list[str]]:
+    changes: dict[str, list[str]] = {stage: [] for stage in stages}
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key) and (stage := first_stage(key)):
+            changes[stage].append(
+                f"the {key.removeprefix('data.')} data has changed"
+                if key.startswith("data.")
+                else f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
+            )
+    return {stage: found for stage, found in changes.items() if found}
+
+
+def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
+    return stages[max((prefix for prefix in stages if key.startswith(prefix)), key=len)]
+
+
+def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
+    if key == "target.test_path is set":
+        return "adapt"
+    if key in ("target.max_test_examples", "target.test_share") and config["target.test_path"]:
+        return "evaluate"
+    return _by_prefix(_FIRST_STAGE, key)

@@ -1,0 +1,23 @@
+"""Named arrays as safetensors files."""
+
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+
+
+def tensor_bytes(tensors: dict[str, Any]) -> bytes:
+    # safetensors writes an array's memory as it lies, so a transposed view must be copied first.
+    plain = {name: np.ascontiguousarray(x) for name, x in tensors.items()}
+    return safetensors.numpy.save(plain, metadata={"format": "pt"})
+
+
+def read_tensor_file(path: storage.Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from error

@@ -1,0 +1,1 @@
+"""A tree of domains, with the clustering that finds it and the router that uses it."""

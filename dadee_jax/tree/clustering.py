@@ -1,0 +1,104 @@
+"""From representations of each domain's sequences to a router, and to a tree if none is given."""
+
+import warnings
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+from dadee_jax.tree.routing import Router
+from dadee_jax.tree.tree import Tree, from_merges
+
+_SEQUENCES_A_DIMENSION = 4  # Of a typical domain. Fewer could not fill a covariance.
+_SHRINKAGE = 0.02  # Of the mean variance, added to every covariance's diagonal.
+_STARTS = 5
+
+Representations = Mapping[str, np.ndarray]  # By domain: [sequences, size].
+
+
+class Clustering(NamedTuple):
+    tree: Tree
+    router: Router
+    counts: np.ndarray  # [domains, components]: where each domain's sequences fall
+
+
+def symmetric_kl(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """The mean of the two KL divergences between each two Gaussians. Determinants cancel."""
+    inverses, offsets = np.linalg.inv(covariances), means[:, None] - means
+    one_way = np.einsum("jab,iba->ij", inverses, covariances) + np.einsum(
+        "ija,jab,ijb->ij", offsets, inverses, offsets, optimize=True
+    )
+    return np.maximum((one_way + one_way.T) / 4 - means.shape[1] / 2, 0)
+
+
+def find_tree(representations: Representations, dimensions: int, seed: int) -> Clustering:
+    centre, axes, points, domains = _project(representations, dimensions)
+    mixture = GaussianMixture(
+        len(representations),
+        reg_covar=_ridge(points),
+        max_iter=150,
+        n_init=_STARTS,
+        random_state=seed,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Also raised for empty components.
+        counts = _counts(domains, mixture.fit_predict(points), len(representations))
+    used = counts.any(0)
+    counts, means, covariances = counts[:, used], mixture.means_[used], mixture.covariances_[used]
+    homes, owners = homes_and_owners(counts)
+    leaves, names = np.unique(homes), np.array(list(representations), object)
+    distances = squareform(symmetric_kl(means[leaves], covariances[leaves]), checks=False)
+    tree = from_merges(
+        [names[homes == leaf].tolist() for leaf in leaves],
+        linkage(distances, "average") if len(leaves) > 1 else [],
+    )
+    router = Router(centre, axes, mixture.weights_[used], means, covariances, owners)
+    return Clustering(tree, router, counts)
+
+
+def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each domain's largest component, and the domain that gets each component's votes.
+
+    Domains with one home share a leaf. A component that is nobody's home votes for the domain
+    that fills it most, so no vote is lost.
+    """
+    homes = counts.argmax(1)
+    is_home = homes[:, None] == np.arange(counts.shape[1])
+    return homes, np.where(is_home | ~is_home.any(0), counts, -1).argmax(0)
+
+
+def fit_router(tree: Tree, representations: Representations, dimensions: int) -> Clustering:
+    """For a tree that the user gave: the components are the domains' own Gaussians."""
+    centre, axes, points, domains = _project(representations, dimensions)
+    owners, ridge = np.arange(len(representations)), _ridge(points) * np.eye(points.shape[1])
+    groups = [points[domains == owner] for owner in owners]
+    means = np.stack([group.mean(0) for group in groups])
+    covariances = np.stack([np.cov(group.T, bias=True) + ridge for group in groups])
+    router = Router(centre, axes, np.full(len(owners), 1 / len(owners)), means, covariances, owners)
+    assigned = router.log_densities(np.concatenate([*representations.values()])).argmax(1)
+    return Clustering(tree, router, _counts(domains, assigned, len(owners)))
+
+
+def _project(representations: Representations, limit: int) -> tuple[np.ndarray, ...]:
+    """The projection's centre and axes, the projected points, and each point's domain."""
+    sizes = [len(x) for x in representations.values()]
+    stacked = np.concatenate([*representations.values()]).astype(np.float64)
+    # A few of GPT-2's units are huge, and would be the first components by their size alone.
+    centre, scale = stacked.mean(0), stacked.std(0) + 1e-9
+    affordable = max(2, int(np.median(sizes)) // _SEQUENCES_A_DIMENSION)
+    pca = PCA(min(limit, affordable, *stacked.shape), svd_solver="full")
+    axes = (pca.fit((stacked - centre) / scale).components_ / scale).T
+    return centre, axes, (stacked - centre) @ axes, np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _ridge(points: np.ndarray) -> float:
+    return float(_SHRINKAGE * points.var(0).mean() + 1e-9)
+
+
+def _counts(domains: np.ndarray, components: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(domains * size + components, minlength=size**2).reshape(size, size)

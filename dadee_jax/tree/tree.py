@@ -1,0 +1,114 @@
+"""The tree of domains, and the weights of its paths."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from dadee_jax.base.errors import InputError
+
+ROOT = -1  # The root's parent.
+
+NodeWeights = dict[int, float]  # The weight of each node's adapter.
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """Each list has an entry a node. Only leaves have domains, and several may share one."""
+
+    parents: list[int]
+    names: list[str]
+    domains: list[list[str]]
+
+    @property
+    def leaves(self) -> list[int]:
+        return [node for node, domains in enumerate(self.domains) if domains]
+
+    def leaf_of(self, domain: str) -> int:
+        return next(node for node, domains in enumerate(self.domains) if domain in domains)
+
+    def path(self, leaf: int) -> list[int]:
+        """From the leaf up to the root."""
+        nodes = [leaf]
+        while self.parents[nodes[-1]] != ROOT:
+            nodes.append(self.parents[nodes[-1]])
+        return nodes
+
+    @property
+    def longest_path(self) -> int:
+        return max(len(self.path(leaf)) for leaf in self.leaves)
+
+    def mixture(self, leaves: Sequence[int]) -> NodeWeights:
+        """The mean over the paths of the mean along each, so a shared ancestor counts for each."""
+        weights: NodeWeights = collections.defaultdict(float)
+        for path in map(self.path, leaves):
+            for node in path:
+                weights[node] += 1 / len(path) / len(leaves)
+        return dict(weights)
+
+
+def named_domains(nested: Any) -> list[str]:
+    """The domains of a user's tree, which is checked on the way."""
+    if not isinstance(nested, Mapping | list | tuple):
+        raise InputError(
+            f"hierarchy.tree must be auto, folders, or nested lists and groups, not {nested!r}."
+        )
+    domains = [name for names in from_nested(nested).domains for name in names]
+    if repeated := [name for name, count in collections.Counter(domains).items() if count > 1]:
+        raise InputError(f"hierarchy.tree names {repeated[0]!r} twice.")
+    return domains
+
+
+def from_nested(nested: Any, kept: Collection[str] | None = None) -> Tree:
+    """From domains in lists and named groups, to any depth. Only `kept` domains get a leaf."""
+    tree = Tree([], [], [])
+
+    def add(name: str, part: Any, parent: int) -> None:
+        if not isinstance(part, str | Mapping | list | tuple) or not part:
+            raise InputError(f"hierarchy.tree holds {part!r}, which is no domain, list or group.")
+        if kept is not None and not any(set(x) & set(kept) for x in from_nested(part).domains):
+            return
+        node = len(tree.parents)
+        tree.parents.append(parent)
+        tree.names.append(part if isinstance(part, str) else name)
+        tree.domains.append([part] if isinstance(part, str) else [])
+        for child_name, child in _children(part):
+            add(child_name, child, node)
+
+    add("", nested, ROOT)
+    return tree
+
+
+def from_folders(folders: Mapping[str, Sequence[str]]) -> Tree:
+    """From the folders that lead to each domain's file."""
+    tree = Tree([ROOT], [""], [[]])
+    nodes: dict[tuple[str, ...], int] = {(): 0}
+    for domain, way in folders.items():
+        steps = [*way, f"/{domain}"]  # A file may have the name of a folder beside it.
+        for depth, name in enumerate(steps, 1):
+            if (place := tuple(steps[:depth])) not in nodes:
+                nodes[place] = len(tree.parents)
+                tree.parents.append(nodes[place[:-1]])
+                tree.names.append(name.removeprefix("/"))
+                tree.domains.append([domain] * (depth == len(steps)))
+    return tree
+
+
+def from_merges(groups: Sequence[Sequence[str]], merges: Sequence[Sequence[float]]) -> Tree:
+    """From leaves and scipy's linkage matrix, whose row i makes node `len(groups) + i`."""
+    parents = [ROOT] * (len(groups) + len(merges))
+    for node, (first, second, *_) in enumerate(merges, len(groups)):
+        parents[int(first)] = parents[int(second)] = node
+    domains = [*map(list, groups), *([] for _ in merges)]
+    return Tree(parents, [" + ".join(names) for names in domains], domains)
+
+
+def _children(part: Any) -> list[tuple[str, Any]]:
+    if isinstance(part, str):
+        return []
+    if isinstance(part, Mapping):
+        return [(str(name), [x] if isinstance(x, str) else x) for name, x in sorted(part.items())]
+    # A group inside a list only lends its names.
+    return [
+        x for item in part for x in (_children(item) if isinstance(item, Mapping) else [("", item)])
+    ]
