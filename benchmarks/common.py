@@ -8,7 +8,6 @@ from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.data.columns import Request
-from dadee_jax.data.corpus import read_corpus
 from dadee_jax.data.examples import Example
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.run_folder.layout import RunFolder
@@ -19,10 +18,12 @@ POOL_HELP = "labelled target texts that the run has not trained on, or held_out 
 
 
 def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[str]]:
+    from dadee_jax.pipelines.classifier.run import corpus_for  # A peer's process needs no JAX.
+
     if pool != "held_out":
         return shuffled_examples(pool, data_dir)
     config = storage.read_json(RunFolder(run).config) | {"data_dir": data_dir}
-    held_out = read_corpus(validate(config)).target_test
+    held_out = corpus_for(validate(config)).target_test
     return shuffled(held_out.inventory.select(held_out.rows))
 
 

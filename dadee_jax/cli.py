@@ -10,11 +10,33 @@ from dadee_jax.base.console import Parser, run_command
 from dadee_jax.base.schema import build
 from dadee_jax.base.tables import format_facts
 from dadee_jax.commands.inputs import InputFile
+from dadee_jax.commands.train import split_overrides, train
+from dadee_jax.config import load_config, override
 from dadee_jax.data.columns import Request
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings, Format, Reading
 
 _RUN = "a run's folder, an export, or a zip of either"
+_TRAIN_KEYS = {
+    "source": "source.path",
+    "target": "target.path",
+    "model": "model.name",
+    "method": "method",
+    "test": "target.test_path",
+    "class_shares": "target.class_shares",
+    "text_column": "source.text_column",
+    "text_pair_column": "source.text_pair_column",
+    "label_column": "source.label_column",
+}
+
+
+def _train(flags: argparse.Namespace) -> None:
+    config = load_config("auto")
+    given = ((key, getattr(flags, flag)) for flag, key in _TRAIN_KEYS.items())
+    for key, value in (*given, *flags.overrides):
+        if value is not None:
+            override(config, key, value)
+    train(config, flags.output, flags.restart_from, None)
 
 
 def _inspect(flags: argparse.Namespace) -> None:
@@ -87,13 +109,29 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="dadee", description="To train, run python -m dadee_jax.main.")
+    parser = Parser(prog="dadee", description="Text classifiers that adapt to a new domain.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: object, summary: str) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.set_defaults(action=action)
         return subparser
+
+    training = command("train", _train, "learn from labelled texts, and adapt to unlabelled ones")
+    training.epilog = "--config.KEY=VALUE sets any other key. docs/reference.md lists them."
+    add = training.add_argument
+    add("source", help="labelled texts")
+    add("target", nargs="?", help="unlabelled texts like those that you will classify")
+    add(
+        "-o", "--output", "--workdir", required=True, help="the run's folder; running again resumes"
+    )
+    add("--model", help="a hub name or a folder (default: intfloat/e5-small-v2)")
+    add("--method", help="default: probe")
+    add("--test", metavar="FILE", help="labelled target texts, for the final score alone")
+    add("--class-shares", metavar="A=0.3,B=0.7", help="what you know of the target's classes")
+    for role in ("text", "text-pair", "label"):
+        add(f"--{role}-column", metavar="NAME", help="of the source (default: worked out)")
+    add("--restart-from", metavar="STAGE", help="redo this stage and those after it")
 
     inspect = command("inspect", _inspect, "show what was understood of a file")
     inspect.add_argument("file")
@@ -137,7 +175,9 @@ def _parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     def dispatch() -> None:
-        flags = _parser().parse_args(argv)
+        words = list(sys.argv[1:] if argv is None else argv)
+        overrides, words = split_overrides(words) if words[:1] == ["train"] else ([], words)
+        flags = _parser().parse_args(words, argparse.Namespace(overrides=overrides))
         flags.action(flags)
 
     return run_command(dispatch)

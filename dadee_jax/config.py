@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import re
 import runpy
+from collections.abc import Mapping
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -24,7 +25,19 @@ _CPU = {
     "adapt.epochs": 1,
 }
 _BEST = {"method": "dadee_plus", "model.name": "intfloat/e5-small-v2", "model.max_length": 256}
-_PRESETS: dict[str, dict[str, object]] = {"paper": {}, "cpu": _CPU, "best": _CPU | _BEST}
+_AUTO = {
+    "method": "probe",
+    "model.pooling": "auto",
+    "model.prefix": None,
+    "source.max_examples": 50_000,
+    "train.class_weights": "balanced",
+}
+_PRESETS: dict[str, Mapping[str, object]] = {
+    "paper": {},
+    "cpu": _CPU,
+    "best": _CPU | _BEST,
+    "auto": {**_CPU, **_BEST, **_AUTO},
+}
 
 
 def default_config() -> ConfigDict:

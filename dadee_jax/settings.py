@@ -26,10 +26,11 @@ Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "revi
 class ModelSettings:
     name: str = "google-bert/bert-base-uncased"
     max_length: Count = 128
-    pooling: Literal["first", "mean"] = "first"
+    pooling: Literal["first", "mean", "auto"] = "first"
     truncation: Literal["head", "head_tail"] = "head"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
+    prefix: str | None = ""  # None is the backbone's own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,7 @@ class TargetSettings(Reading):
     test_share: Share = 0.2
     max_examples: Count | None = None
     max_test_examples: Count = 10_000
+    class_shares: Any = None  # "spam=0.3,ham=0.7", or a mapping.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +95,7 @@ class AdaptSettings(Schedule):
     epochs: Whole = 5
     feature_cache_mb: Whole = 2048
     guard: bool | None = None
+    default_guard: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,7 +225,7 @@ def validate(config: Any) -> Settings:
     settings = build(Settings, as_mapping(config))
     if not settings.source.path:
         raise InputError("source.path is not set: give the labelled texts to learn from.")
-    if not settings.target.path:
+    if not settings.target.path and settings.method != "probe":
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.exit.tolerance is not None and settings.exit.speedup is not None:
         raise InputError("Set exit.tolerance or exit.speedup, not both.")

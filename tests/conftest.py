@@ -23,13 +23,22 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 import dadee_jax  # noqa: E402
-from tests.helpers import tiny_config, write_corpus  # noqa: E402
+from tests.helpers import probe_config, tiny_config, write_corpus  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
-_SLOWEST_FIRST = ["sweeps", "devices", "kills", "hierarchy_run", "run", "methods", "stored_runs"]
+_SLOWEST_FIRST = [
+    "sweeps",
+    "devices",
+    "kills",
+    "hierarchy_run",
+    "run",
+    "probe_run",
+    "methods",
+    "stored_runs",
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -62,4 +71,12 @@ def finished(corpus, tmp_path_factory):
     """A finished run, which tests must copy before they change it."""
     workdir = tmp_path_factory.mktemp("finished") / "run"
     dadee_jax.run(tiny_config(corpus, {"log.tensorboard": True}), workdir)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def probed(corpus, tmp_path_factory):
+    """A finished run of `probe`."""
+    workdir = tmp_path_factory.mktemp("probed") / "run"
+    dadee_jax.run(probe_config(corpus), workdir)
     return workdir

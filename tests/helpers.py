@@ -61,12 +61,29 @@ def tiny_settings(corpus, changes=None):
         "adapt.batch_size": 8,
         "adapt.epochs": 2,
         "adapt.learning_rate": 0.001,
+        "adapt.default_guard": False,
         "log.every_steps": 2,
     } | (changes or {})
 
 
 def tiny_config(corpus, changes=None):
     return changed(dadee_jax.load_config("custom:paper"), tiny_settings(corpus, changes))
+
+
+def probe_settings(corpus, changes=None):
+    return {
+        "model.name": TINY,
+        "model.max_length": 16,
+        "model.dtype": "float32",
+        "model.prefix": "a ",
+        "source.path": corpus / "source.csv",
+        "target.path": corpus / "target.csv",
+        "exit.tolerance": 0.3,
+    } | (changes or {})
+
+
+def probe_config(corpus, changes=None):
+    return changed(dadee_jax.load_config("auto"), probe_settings(corpus, changes))
 
 
 def tiny_flags(corpus, workdir, changes=None):

@@ -147,13 +147,24 @@ def test_a_backbone_without_a_masked_lm_head_gets_a_new_one_and_a_warning(world,
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-uncased",
+        "FacebookAI/roberta-base",
+        "distilbert/distilbert-base-uncased",
+    ],
+)
 def test_the_masked_lm_head_matches_pytorch(name):
     torch = pytest.importorskip("torch")
     from transformers import AutoModelForMaskedLM
 
     model, hidden = AutoModelForMaskedLM.from_pretrained(name), torch.randn(3, 768)
-    expected = (model.cls if "bert-base-un" in name else model.lm_head)(hidden).detach()
+    if "distilbert" in name:
+        inner = model.vocab_layer_norm(model.activation(model.vocab_transform(hidden)))
+        expected = model.vocab_projector(inner).detach()
+    else:
+        expected = (model.lm_head if "roberta" in name else model.cls)(hidden).detach()
     words = model.get_input_embeddings().weight.detach().numpy()
     head = MaskedLm(pretrained.load_architecture(name))
     found = apply(

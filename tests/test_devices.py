@@ -10,15 +10,16 @@ import pytest
 
 import dadee_jax
 from dadee_jax.training.cluster import HEARTBEAT_SECONDS
-from tests.helpers import metrics, start_main, succeed, tiny_flags, weights
+from tests.helpers import metrics, probe_settings, start_main, succeed, tiny_flags, weights
 from tests.test_kills import wait_for
 
 
-def start_pair(flags):
+def start_pair(flags, **of_the_first):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    return [start_main([*flags, f"--distributed=127.0.0.1:{port},2,{index}"]) for index in (0, 1)]
+    first, second = ([*flags, f"--distributed=127.0.0.1:{port},2,{index}"] for index in (0, 1))
+    return [start_main(first, **of_the_first), start_main(second)]
 
 
 def assert_same_run(workdir, reference, devices):
@@ -48,6 +49,27 @@ def test_four_devices(corpus, finished, tmp_path, sharded):
 def test_two_processes_with_sharded_weights(corpus, finished, tmp_path):
     succeed(*start_pair(tiny_flags(corpus, tmp_path, {"sharding.parameters": True})))
     assert_same_run(tmp_path, finished, devices=2)
+
+
+@pytest.mark.parametrize("how", ["devices", pytest.param("hosts", marks=pytest.mark.thorough)])
+def test_probe_on_two_devices_or_hosts(corpus, probed, tmp_path, how):
+    settings = probe_settings(corpus, {"sharding.parameters": True})
+    flags = [
+        "--config=auto",
+        f"--workdir={tmp_path}/run",
+        *(f"--config.{k}={v}" for k, v in settings.items()),
+    ]
+    if how == "hosts":  # The second has every text in its cache, and the first has none.
+        succeed(*start_pair(flags, XDG_CACHE_HOME=str(tmp_path)))
+    else:
+        succeed(start_main(flags, JAX_NUM_CPU_DEVICES="2", DADEE_FEATURE_CACHE_MB="0"))
+    ours, theirs = (
+        json.loads((x / "results.json").read_text()) for x in (tmp_path / "run", probed)
+    )
+    assert (
+        ours["devices"].startswith("2 x")
+        and ours["target"]["early_exit"] == theirs["target"]["early_exit"]
+    )
 
 
 @pytest.mark.thorough

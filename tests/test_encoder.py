@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import traverse_util
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, load_file, save_file
 
 from dadee_jax import InputError
 from dadee_jax.data.packing import Layout, lengths_of
@@ -14,10 +14,12 @@ from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.models import families, pretrained
 from dadee_jax.models.classifier import Classifier, apply
 from dadee_jax.models.dropout import dropout, dropout_seeds
+from dadee_jax.models.exported import exported_files, transformers_config
+from dadee_jax.models.layers import PositionBias
 from tests.helpers import REFERENCE, TINY, same, tiny_model
 from tests.reference import make
 
-FAMILIES = ["bert", "roberta"]
+FAMILIES = [*make.BASE_MODELS]
 
 
 def packed(tokens, layout):
@@ -83,7 +85,13 @@ def test_base_models_match_pytorch(family, kind):
 
 @pytest.mark.parametrize(
     ("family", "pooling", "remat"),
-    [("bert", "first", False), ("bert", "mean", True), ("roberta", "first", True)],
+    [
+        ("bert", "first", False),
+        ("bert", "mean", True),
+        ("roberta", "first", True),
+        ("distilbert", "mean", False),
+        ("mpnet", "first", True),
+    ],
 )
 def test_gradients_match_pytorch(family, pooling, remat):
     classifier, params, encoder = tiny_model(pooling, family, max_length=64)
@@ -160,3 +168,32 @@ def test_an_unsupported_architecture_lists_the_supported(backbone):
     (backbone / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
     with pytest.raises(InputError, match=r"'gpt2'.*bert, roberta"):
         pretrained.load_architecture(str(backbone))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_export_names_tensors_and_settings_as_transformers_does(family):
+    classifier, params, _ = tiny_model(family=family)
+    folder, a = REFERENCE / f"tiny-{family}", classifier.architecture
+    ours = load(exported_files(params, a)["model.safetensors"])
+    assert same(ours, load_file(folder / "model.safetensors"))
+    config, theirs = transformers_config(a, []), json.loads((folder / "config.json").read_text())
+    assert {key for key in config if config[key] != theirs.get(key)} == {"id2label", "label2id"}
+
+
+@pytest.mark.pretrained
+def test_mpnets_buckets_match_pytorch_at_every_distance():
+    torch = pytest.importorskip("torch")
+    from transformers.models.mpnet.modeling_mpnet import MPNetEncoder
+
+    offsets = torch.arange(512) - torch.arange(512)[:, None]
+    ours = apply(PositionBias(32, 1), {"table": np.arange(32.0)[:, None]}, 512)[0]
+    assert np.array_equal(ours, MPNetEncoder.relative_position_bucket(offsets))
+
+
+def test_a_backbones_own_pooling_and_prefix(backbone):
+    assert pretrained.usual_pooling(str(backbone)) == "mean"
+    (backbone / "1_Pooling").mkdir()
+    (backbone / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    assert pretrained.usual_pooling(str(backbone)) == "first"
+    names = "intfloat/e5-small-v2 ./multilingual-e5-base x/multilingual-e5-large-instruct x/bert"
+    assert [*map(pretrained.usual_prefix, names.split())] == ["query: ", "query: ", "", ""]

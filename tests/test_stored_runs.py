@@ -1,4 +1,4 @@
-"""Runs that earlier code wrote in format version 2. Never regenerate them."""
+"""Runs that earlier code wrote, from format version 2 on. Never regenerate them."""
 
 import json
 import shutil
@@ -11,9 +11,13 @@ from tests.helpers import REFERENCE, metrics
 from tests.reference import store_runs
 
 
-@pytest.mark.parametrize("name", [*store_runs.CLASSIFIERS, "hierarchy"])
-def test_a_stored_run_answers_as_it_did_and_is_known_as_finished(name, tmp_path, monkeypatch):
-    stored = REFERENCE / f"run-v2-{name}.zip"
+@pytest.mark.parametrize(
+    ("version", "name"), [(v, x) for v, names in store_runs.STORED.items() for x in names]
+)
+def test_a_stored_run_answers_as_it_did_and_is_known_as_finished(
+    version, name, tmp_path, monkeypatch
+):
+    stored = REFERENCE / f"run-v{version}-{name}.zip"
     expected = json.loads(stored.with_suffix(".json").read_text())
     assert store_runs.answers(stored) == pytest.approx(expected, rel=1e-4, abs=1e-4)
     assert main(["info", str(stored)]) == 0
@@ -47,3 +51,14 @@ def test_the_modules_that_shipped_configs_import_keep_their_names():
 
     shrink_pairs(config := apply_preset(default_config(), domain_pair("a,a,cpu", ["a"])[2]))
     assert (config.source.max_examples, HierarchyRun().train.epochs) == (4000, 20)
+
+
+def test_custom_guards_new_runs_and_lets_an_unguarded_one_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store_runs.write_inputs(tmp_path)
+    shutil.unpack_archive(REFERENCE / "run-v2-dadee.zip", "run")
+    config = store_runs.config_of("dadee")
+    config.adapt.default_guard = dadee_jax.load_config("custom").adapt.default_guard
+    assert "guard" not in dadee_jax.run(config, "run")["training"]["adapt"]
+    config.source.run, config.adapt.max_steps = "run", 1
+    assert "guard" in dadee_jax.run(config, "new")["training"]["adapt"]

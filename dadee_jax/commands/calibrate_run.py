@@ -45,7 +45,8 @@ def calibrate_run(
     enable_compile_cache()
     classifier, params = build_classifier(model_config), devices.put_state(saved.params)
     outputs = full_pass(classifier, params, tokens, devices)
-    rule, record = calibrate(outputs.probabilities, model_config.label_names, exit_settings)
+    names, first_exit = model_config.label_names, model_config.first_exit
+    rule, record = calibrate(outputs.probabilities, names, exit_settings, first_exit)
     write_export(out, dataclasses.replace(saved, rule=rule), tokenizer_config, None, record)
     saved_as = f"The model, with threshold {rule.confidence:g}, is in {output}"
     return f"{draw_table(calibration_table(record))}\n\n{calibration_verdict(record)}\n\n{saved_as}"

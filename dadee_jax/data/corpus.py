@@ -11,8 +11,9 @@ import numpy as np
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data import splits
+from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Columns, Inventory, take_inventory
+from dadee_jax.data.dataset import Inventory, take_inventory
 from dadee_jax.data.labels import label_key
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.tokens import TextTokenizer, Tokens
@@ -20,6 +21,7 @@ from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 8
+_MOST_WITHOUT_STEPS = 20_000  # Target texts. All their features are in memory at once.
 
 
 class Part(NamedTuple):
@@ -43,6 +45,8 @@ class Part(NamedTuple):
                     bar.update()
                     yield example.texts
 
+        if len(self.rows) == 0:
+            return tokenizer.encode([])
         identity = self.inventory.text_fingerprint + _digest(self.rows.tobytes())
         return tokenizer.encode_cached(texts(), cache, identity)
 
@@ -56,6 +60,7 @@ class Corpus:
     target_test: Part
     test_labels: np.ndarray | None  # In the source's classes, -1 where absent. For scoring only.
     target_calibration: Part | None = None
+    target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
 
     def parts(self) -> dict[str, Part]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Part)}
@@ -65,6 +70,11 @@ class Corpus:
         """Of every text that shaped the model."""
         parts = self.source_train, self.source_validation, self.target_train
         return np.unique(np.concatenate([part.hashes for part in parts]))
+
+    @property
+    def tests_on_source(self) -> bool:
+        """Whether source validation stands in for a test set, as there is no target file."""
+        return self.target_test is self.source_validation
 
     @property
     def has_pairs(self) -> bool:
@@ -77,16 +87,21 @@ class Corpus:
 
     def fingerprints(self) -> dict[str, str]:
         source, test = self.source_train.inventory, self.target_test.inventory
+        target = self.target_train
         labels = b"" if self.test_labels is None else self.test_labels.tobytes()
         names = "\0".join(self.label_names).encode()
         return {
             "source": _digest(source.text_fingerprint.encode() + source.labels.tobytes() + names),
-            "target": self.target_train.inventory.text_fingerprint,
+            "target": target.inventory.text_fingerprint if len(target.rows) else "",
             "test": _digest(test.text_fingerprint.encode() + labels),
         }
 
 
-def read_corpus(settings: Settings) -> Corpus:
+def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
+    """`texts_needed` is for a method without training steps, which may also have no target.
+
+    It adapts on all the target's texts, unless they give it so many to calibrate on.
+    """
     source, seed = settings.source, settings.seed
     labelled = read_inventory(settings, source.path, Request(source, "source.", "required"))
     check_classes(labelled)
@@ -96,22 +111,34 @@ def read_corpus(settings: Settings) -> Corpus:
     validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
     if len(train) < len(labelled.label_names):
         raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
-    target_train, target_test = _split_target(settings, labelled.dataset.columns)
-    calibration = None
+    source_validation = Part(labelled, validation)
+    target_train, target_test = _split_target(settings, source_validation)
+    calibration, shares = None, None
     if settings.exit.calibrates:
         in_source = labelled.hashes[np.concatenate([train, validation])]
-        target_train, calibration = _split_calibration(settings, target_train, in_source)
-    target_train = _within_schedule(settings, target_train, len(train))
+        target_train, calibration = _split_calibration(
+            settings, target_train, in_source, texts_needed
+        )
+    if texts_needed is None:  # Texts that the schedule would never draw need not be tokenised.
+        drawn = max(1, settings.adapt.total_steps(len(train))) * settings.adapt.batch_size
+        limit = min(drawn, settings.target.max_examples or drawn)
+    else:
+        limit = settings.target.max_examples or _MOST_WITHOUT_STEPS
+    rows = splits.sample(target_train.rows, target_train.inventory.hashes, limit, seed)
+    target_train = target_train._replace(rows=rows)
+    if (stated := settings.target.class_shares) is not None:
+        shares = parse_class_shares(stated, labelled.label_names, np.bincount(labelled.labels))
     for part in (target_train, target_test):
         _check_same_kind(labelled, part.inventory)
     corpus = Corpus(
         label_names=labelled.label_names,
         source_train=Part(labelled, train),
-        source_validation=Part(labelled, validation),
+        source_validation=source_validation,
         target_train=target_train,
         target_test=target_test,
         test_labels=in_source_classes(target_test, labelled.label_names),
         target_calibration=calibration,
+        target_shares=shares,
     )
     if seen := corpus.seen_test_texts:
         _log.warning(
@@ -150,14 +177,17 @@ def read_inventory(settings: Settings, path: str, request: Request) -> Inventory
     return inventory
 
 
-def _split_target(settings: Settings, like: Columns) -> tuple[Part, Part]:
-    target, seed = settings.target, settings.seed
+def _split_target(settings: Settings, source_validation: Part) -> tuple[Part, Part]:
+    target, seed, source = settings.target, settings.seed, source_validation.inventory
+    like = source.dataset.columns
     request = Request(target, "target.", "ignored" if target.test_path else "evident", like)
-    texts = read_inventory(settings, target.path, request)
+    if not target.path and not target.test_path:
+        return Part(source, np.arange(0)), source_validation
+    texts = read_inventory(settings, target.path, request) if target.path else source
     if target.test_path:
         request = dataclasses.replace(request, labels="required", split="held out")
         tests = read_inventory(settings, target.test_path, request)
-        train = np.arange(len(texts))
+        train = np.arange(len(texts) if target.path else 0)
         test = splits.sample(np.arange(len(tests)), tests.hashes, target.max_test_examples, seed)
     else:
         tests = texts
@@ -169,13 +199,17 @@ def _split_target(settings: Settings, like: Columns) -> tuple[Part, Part]:
 
 
 def _split_calibration(
-    settings: Settings, target: Part, in_source: np.ndarray
-) -> tuple[Part, Part]:
+    settings: Settings, target: Part, in_source: np.ndarray, texts_needed: int | None
+) -> tuple[Part, Part | None]:
     """Texts to adapt on, and texts for calibration that nothing else has seen."""
     share, limit = settings.exit.calibration_share, settings.exit.max_calibration_examples
+    if len(target.rows) == 0:
+        return target, None
     texts = target.inventory
     train, held_out = splits.hash_split(target.hashes, share, limit, settings.seed, "exit")
     held_out = held_out[~np.isin(target.hashes[held_out], in_source)]
+    if texts_needed is not None and (len(train) == 0 or len(held_out) < texts_needed):
+        return target, None
     if len(train) == 0 or len(held_out) == 0:
         raise InputError(
             f"{texts.name} has too few texts of its own to keep some for calibration. "
@@ -183,13 +217,6 @@ def _split_calibration(
             "(with dadee_plus, also set method_options.calibrates=false)."
         )
     return Part(texts, target.rows[train]), Part(texts, target.rows[held_out])
-
-
-def _within_schedule(settings: Settings, target: Part, source_size: int) -> Part:
-    """Texts that the schedule would never draw need not be tokenised."""
-    drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
-    limit, texts = min(drawn, settings.target.max_examples or drawn), target.inventory
-    return Part(texts, splits.sample(target.rows, texts.hashes, limit, settings.seed))
 
 
 def _check_same_kind(source: Inventory, target: Inventory) -> None:

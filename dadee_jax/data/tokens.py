@@ -33,18 +33,25 @@ class Tokens:
     def __getitem__(self, index: int) -> np.ndarray:
         return self.ids[self.starts[index] : self.starts[index] + self.lengths[index]]
 
+    @property
+    def truncated_share(self) -> float:
+        return float(self.truncated.mean()) if len(self) else 0.0
+
     def subset(self, rows: np.ndarray) -> "Tokens":
         facts = self.starts, self.lengths, self.second_starts, self.truncated
         return Tokens(self.ids, *(values[rows] for values in facts))
 
 
 class TextTokenizer:
-    """A tokenizer with our truncation. It never changes, so threads can share it."""
+    """A tokenizer with our truncation and a prefix. It never changes, so threads can share it."""
 
-    def __init__(self, tokenizer: Tokenizer, max_length: int, truncation: str) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, max_length: int, truncation: str, prefix: str = ""
+    ) -> None:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self.backend, self.max_length, self.truncation = tokenizer, max_length, truncation
+        self.prefix = prefix
 
     def encode(self, texts: Iterable[Text]) -> Tokens:
         parts = [self._encode_chunk(chunk) for chunk in chunked(texts, _CHUNK)]
@@ -54,6 +61,7 @@ class TextTokenizer:
     def encode_cached(self, texts: Iterable[Text], folder: Path, identity: str) -> Tokens:
         """Like `encode`, with the ids in a file. `texts` is only read if `identity` is new."""
         settings = f"{identity} {self.max_length} {self.truncation} {self.backend.to_str()}"
+        settings += self.prefix
         stem = folder / hashlib.sha256(settings.encode()).hexdigest()[:24]
         ids_path, facts_path = stem.with_suffix(".ids"), stem.with_suffix(".npy")
         if not (facts_path.exists() and ids_path.exists()):
@@ -73,7 +81,10 @@ class TextTokenizer:
 
     def _encode_chunk(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
         rows, facts = [], []
-        for encoding in self.backend.encode_batch_fast(list(texts)):
+        inputs = [
+            self.prefix + x if isinstance(x, str) else (self.prefix + x[0], x[1]) for x in texts
+        ]
+        for encoding in self.backend.encode_batch_fast(inputs):
             ids, types = encoding.ids, encoding.type_ids
             if too_long := len(ids) > self.max_length:
                 kept = list(self._kept(encoding.special_tokens_mask))

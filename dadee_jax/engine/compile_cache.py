@@ -1,10 +1,9 @@
 """Keeps compiled programs on disk, so that a second start skips the compiler."""
 
-import os
-from pathlib import Path
-
 import jax
 from jax.experimental.compilation_cache import compilation_cache
+
+from dadee_jax.base.folders import cache_folder
 
 _MAX_BYTES = 2 * 2**30
 
@@ -16,8 +15,7 @@ def enable_compile_cache() -> None:
     if not jax.config.values["jax_enable_compilation_cache"]:
         return
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dadee_jax/xla"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Its files are run as code.
+        folder = cache_folder("xla")
     except (OSError, RuntimeError):
         return  # A read-only home only makes starts slower.
     jax.config.update("jax_compilation_cache_dir", str(folder))

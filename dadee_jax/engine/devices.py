@@ -12,6 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from dadee_jax.data.packing import Packed
 
 AXIS = "data"
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 16_384  # In one batch, on each device.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Devices:
     @property
     def replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
+
+    def rows_in_a_pass(self, width: int) -> int:
+        """Of one batch without gradients, over all the devices."""
+        return max(1, (_CPU_TOKENS if self.is_cpu else _ACCELERATOR_TOKENS) // width) * self.count
 
     def along(self, axis: int) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS))

@@ -1,7 +1,7 @@
 """Every exit's output for every text, for validation, thresholds and frozen features."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +12,16 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.devices import Devices, to_host
+from dadee_jax.engine.frozen import feature_windows
+from dadee_jax.exits.linear_exits import NgramExit, feature_logits
 from dadee_jax.models.classifier import Classifier, Params
 
 ANALYSED_TEXTS = 1000  # Those whose features an analysis reads. BERT-base needs 36 KB for each.
-_CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 16_384  # In one batch, on each device.
 
 
 class ExitOutputs(NamedTuple):
-    logits: np.ndarray  # [texts, layers, classes]
+    logits: np.ndarray  # [texts, exits, classes]
     features: np.ndarray  # [sampled texts, layers, size]
 
     @property
@@ -32,25 +33,40 @@ def full_pass(
     classifier: Classifier, params: Params, tokens: Tokens, devices: Devices, max_features: int = 0
 ) -> ExitOutputs:
     """Every text's logits, and the features of at most `max_features` evenly spaced texts."""
-    layout, a = Layout.fitting(tokens), classifier.architecture
-    budget = _CPU_TOKENS if devices.is_cpu else _ACCELERATOR_TOKENS
-    rows = max(1, budget // layout.width) * devices.count
-    sampled, forward = spread(len(tokens), max_features), _forward(classifier, devices)
+    a, sampled = classifier.architecture, spread(len(tokens), max_features)
+    exits = a.num_layers + 1 - classifier.first_exit
     outputs = ExitOutputs(
-        np.empty((len(tokens), a.num_layers, classifier.num_classes), np.float32),
+        np.empty((len(tokens), exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),
     )
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))
+    batches = _through_encoder if classifier.first_exit else _from_frozen_features
+    for texts, logits, features in batches(classifier, params, tokens, devices):
+        outputs.logits[texts] = np.asarray(logits)[: len(texts)]
+        if len(kept := np.flatnonzero(places[texts] >= 0)):
+            outputs.features[places[texts[kept]]] = np.asarray(features)[kept]
+    return outputs
+
+
+def _through_encoder(
+    classifier: Classifier, params: Params, tokens: Tokens, devices: Devices
+) -> Iterator[Any]:
+    layout, forward = Layout.fitting(tokens), _forward(classifier, devices)
     with progress_bar("all exits", len(tokens), "text") as bar:
         bar.leave = False
-        for texts, batch in cover(tokens, layout, rows):
-            logits, features = forward(params, devices.put_batch(batch))
-            outputs.logits[texts] = np.asarray(logits)[: len(texts)]
-            if len(kept := np.flatnonzero(places[texts] >= 0)):
-                outputs.features[places[texts[kept]]] = np.asarray(features)[kept]
+        for texts, batch in cover(tokens, layout, devices.rows_in_a_pass(layout.width)):
+            yield texts, *forward(params, devices.put_batch(batch))
             bar.update(len(texts))
-    return outputs
+
+
+def _from_frozen_features(
+    classifier: Classifier, params: Params, tokens: Tokens, devices: Devices
+) -> Iterator[Any]:
+    heads = to_host({part: x for part, x in params.items() if part != "encoder"})
+    ngrams = NgramExit(heads["ngrams"])
+    for texts, features in feature_windows(classifier, params["encoder"], tokens, devices):
+        yield texts, ngrams.logits(tokens.subset(texts)) + feature_logits(heads, features), features
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices
 from dadee_jax.engine.early_exit import Chunk, early_exit
+from dadee_jax.exits.linear_exits import NgramExit
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold
 from dadee_jax.models.classifier import Classifier, Params
 
@@ -60,9 +61,10 @@ class JaxEngine:
         self._devices = Devices.local()
         self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
         self._widths = bucket_widths(max_length)
+        self._ngrams = NgramExit(params["ngrams"]) if classifier.first_exit == 0 else None
 
     def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities [texts, classes] and exit layers from 1, in the order of `tokens`."""
+        """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
         probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
         exit_layers = np.zeros(len(tokens), np.int32)
         in_flight: collections.deque[tuple[np.ndarray, np.ndarray, Any]] = collections.deque()
@@ -106,7 +108,9 @@ class JaxEngine:
 
     def _empty(self, shape: Shape) -> Any:
         rows = shape.capacity * self._devices.count
-        return Chunk._make(np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows))
+        texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows))
+        exits = 1 + self._classifier.architecture.num_layers, self._classifier.num_classes
+        return Chunk._make([*texts, np.zeros((rows, *exits), np.float32) if self._ngrams else None])
 
     def _fill(self, shape: Shape, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
         # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
@@ -116,12 +120,15 @@ class JaxEngine:
         chunk.second_starts[rows] = tokens.second_starts[texts]
         for row, text in zip(rows, texts, strict=True):
             chunk.ids[row, : tokens.lengths[text]] = tokens[text]
+        if self._ngrams:
+            chunk.ngram_logits[rows] = self._ngrams.logits(tokens.subset(texts))
         return rows, chunk
 
     def _launch(self, shape: Shape, rule: ExitRule, chunk: Chunk) -> Any:
         program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
         argument = rule if type(rule) in (Threshold, Patience) else _Constant(rule)
-        return program(self._params, argument, rule != FULL_DEPTH, chunk)
+        reads_exits = rule != FULL_DEPTH or "carry" in self._params
+        return program(self._params, argument, reads_exits, chunk)
 
 
 @functools.cache
@@ -139,4 +146,5 @@ def _for_inference(params: Params, dtype: str) -> Params:
     def cast(path: Any, x: Any) -> Any:
         return x.astype(dtype) if path[-1].key == "kernel" and x.dtype != dtype else x
 
-    return {**params, "encoder": jax.tree.map_with_path(cast, params["encoder"])}
+    on_device = {part: x for part, x in params.items() if part != "ngrams"}
+    return {**on_device, "encoder": jax.tree.map_with_path(cast, params["encoder"])}

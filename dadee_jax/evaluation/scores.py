@@ -27,8 +27,8 @@ def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]
 
 
 def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
-    """The paper's speed-up (section 4.3). Exits count from 1."""
-    return float(num_layers / exit_layers.mean())
+    """The paper's speed-up (section 4.3). If no text ran any layer, one is counted as run."""
+    return float(num_layers / max(exit_layers.mean(), 1 / len(exit_layers)))
 
 
 def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
@@ -46,19 +46,20 @@ def score(
     full_depth: np.ndarray,
     labels: np.ndarray | None,
     names: Sequence[str],
-    num_layers: int,
+    depths: range,
 ) -> dict[str, Any]:
     """Every figure of one way of answering. `full_depth` holds the last layer's answers.
 
-    Texts with the label -1 have none, and count only in the figures that need no labels.
+    `depths` are the layers that have an exit. Texts with the label -1 have none, and count only
+    in the figures that need no labels.
     """
     scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
     if labels is not None and (known := labels >= 0).any():
         scores = label_scores(predicted[known], labels[known], names)
     shares = class_shares(predicted, len(names))
     return scores | {
-        "speedup": layer_speedup(exit_layers, num_layers),
-        "exits_per_layer": np.bincount(exit_layers - 1, minlength=num_layers).tolist(),
+        "speedup": layer_speedup(exit_layers, depths[-1]),
+        "exits_per_layer": np.bincount(exit_layers - depths[0], minlength=len(depths)).tolist(),
         "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
         "agreement": float(np.mean(predicted == full_depth)),
     }

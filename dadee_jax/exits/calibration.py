@@ -63,7 +63,10 @@ def with_reserve(probabilities: np.ndarray, loosest: Threshold, saving_kept: flo
 
 
 def calibrate(
-    probabilities: np.ndarray, names: Sequence[str], exit_settings: ExitSettings
+    probabilities: np.ndarray,
+    names: Sequence[str],
+    exit_settings: ExitSettings,
+    first_exit: int = 1,
 ) -> tuple[Threshold, dict[str, Any]]:
     """The rule for a tolerance or a speed-up, and what it does to this full pass."""
     tolerance, speedup = exit_settings.tolerance, exit_settings.speedup
@@ -73,9 +76,11 @@ def calibrate(
             rule = with_reserve(probabilities, rule, exit_settings.saving_kept)
     else:
         assert speedup is not None
-        rule = within_budget(probabilities, probabilities.shape[1] / speedup)
+        # A budget is counted in exits, and one before the first layer runs no layer.
+        free = 1 - first_exit
+        rule = within_budget(probabilities, free + (probabilities.shape[1] - free) / speedup)
     # Scored with the full model's answers as the labels, so that recall is agreement by class.
-    scores = score_rule(rule, probabilities, probabilities[:, -1].argmax(-1), names)
+    scores = score_rule(rule, probabilities, probabilities[:, -1].argmax(-1), names, first_exit)
     return rule, {
         "tolerance": tolerance,
         "speedup_wanted": speedup,

@@ -65,7 +65,7 @@ class Predictor:
         exit_rule: ExitRule,
     ) -> None:
         self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
-        self.num_layers = model_config.num_layers
+        self.num_layers, self.first_exit = model_config.num_layers, model_config.first_exit
         self.exit_rule = exit_rule
 
     @property

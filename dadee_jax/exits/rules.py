@@ -17,9 +17,9 @@ class ExitRule(Protocol):
     """Any hashable, immutable object with this pure JAX function."""
 
     def should_exit(self, probabilities: Array, layer: Array) -> Array:
-        """Which texts leave at `layer`, counted from 0.
+        """Which texts leave at the exit `layer`, where the model's first exit is 0.
 
-        `probabilities` is [texts, layers, classes], and is zero for the layers after `layer`.
+        `probabilities` is [texts, exits, classes], and is zero for the exits after `layer`.
         """
 
 
@@ -85,7 +85,9 @@ def exit_indices(rule: StoredRule, probabilities: np.ndarray) -> np.ndarray:
     return np.argmax([*early, np.ones(len(probabilities), bool)], axis=0)
 
 
-def answers_under(rule: StoredRule, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each text's class, and its exit counted from 1, read off a full pass."""
+def answers_under(
+    rule: StoredRule, probabilities: np.ndarray, first_exit: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's class and the layers that it runs, read off a full pass."""
     exits = exit_indices(rule, probabilities)
-    return probabilities[np.arange(len(exits)), exits].argmax(-1), exits + 1
+    return probabilities[np.arange(len(exits)), exits].argmax(-1), exits + first_exit

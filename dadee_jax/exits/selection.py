@@ -13,10 +13,15 @@ _THRESHOLDS_DRAWN = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 1.0)
 
 
 def score_rule(
-    rule: StoredRule, probabilities: np.ndarray, labels: np.ndarray | None, names: Sequence[str]
+    rule: StoredRule,
+    probabilities: np.ndarray,
+    labels: np.ndarray | None,
+    names: Sequence[str],
+    first_exit: int = 1,
 ) -> dict[str, Any]:
-    full_depth, layers = probabilities[:, -1].argmax(-1), probabilities.shape[1]
-    return score(*answers_under(rule, probabilities), full_depth, labels, names, layers)
+    answers, exit_layers = answers_under(rule, probabilities, first_exit)
+    depths = range(first_exit, first_exit + probabilities.shape[1])
+    return score(answers, exit_layers, probabilities[:, -1].argmax(-1), labels, names, depths)
 
 
 def best_rule(scored: Mapping[StoredRule, Mapping[str, Any]], measure: str) -> StoredRule:
@@ -33,9 +38,10 @@ def tradeoffs(
     model_config: ModelConfig, before: np.ndarray, after: np.ndarray, labels: np.ndarray | None
 ) -> dict[str, Any]:
     """The paper's Figure 3: thresholds after adaptation, and PABEE's patience before it."""
+    names, first_exit = model_config.label_names, model_config.first_exit
 
     def row(rule: StoredRule, probabilities: np.ndarray) -> dict[str, float | None]:
-        scores = score_rule(rule, probabilities, labels, model_config.label_names)
+        scores = score_rule(rule, probabilities, labels, names, first_exit)
         return {key: scores[key] for key in ("accuracy", "agreement", "speedup")}
 
     if not model_config.early_exits:

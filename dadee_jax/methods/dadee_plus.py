@@ -16,6 +16,8 @@ from dadee_jax.methods.common.context import Context, Teacher
 from dadee_jax.methods.common.joint import Objective, TargetState, WeightPath, joint_task
 from dadee_jax.methods.common.losses import Outputs
 from dadee_jax.methods.common.method import Defaults, Method
+from dadee_jax.methods.probe.method import teacher_probabilities
+from dadee_jax.methods.teacher import make_teacher
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.loop import Metrics, Task
 
@@ -26,7 +28,7 @@ _WARM_UP = 0.1  # Of the steps.
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    teacher: Literal["corrected", "plain"] = "corrected"
+    teacher: Literal["corrected", "plain", "probe"] = "corrected"
     source_weight: NonNegative = 0.5
     # The shallow exits see little but words, and a word's vector moves only when it occurs.
     word_rate_times: NonNegative = 200.0
@@ -56,6 +58,13 @@ def rise_and_fall(total: int, step: Array) -> Array:
     return jnp.minimum((step + 1) / peak, (total - step) / (total - peak)).clip(max=1)
 
 
+def chosen_teacher(context: Context, model: Params, options: Options) -> Teacher:
+    teacher = make_teacher(context, model)
+    if options.teacher == "probe":
+        return teacher._replace(probabilities=teacher_probabilities(context))
+    return teacher
+
+
 def soft_labels(teacher: Teacher, options: Options) -> np.ndarray:
     """The probabilities to learn for each target text."""
     if options.teacher == "plain":
@@ -81,5 +90,10 @@ def defaults(options: Options) -> Defaults:
 
 
 METHOD = Method(
-    Options, adaptation_task=adaptation_task, needs_teacher=True, defaults=defaults, anneals=True
+    Options,
+    adaptation_task=adaptation_task,
+    teacher=chosen_teacher,
+    uses_class_shares=lambda options: options.teacher == "probe",
+    defaults=defaults,
+    anneals=True,
 )

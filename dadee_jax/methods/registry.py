@@ -9,6 +9,7 @@ from dadee_jax.base.schema import build, check_declaration, suggest
 from dadee_jax.methods import custom, dadee, dadee_plus
 from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, iatn, pabee, udapter
 from dadee_jax.methods.common.method import ONE_EXIT, Method, ModelSpec, NoOptions
+from dadee_jax.methods.probe import method as probe
 from dadee_jax.settings import Settings
 
 BUILT_IN = {
@@ -23,9 +24,10 @@ BUILT_IN = {
     "dda": dda.METHOD,
     "dadee": dadee.METHOD,
     "dadee_plus": dadee_plus.METHOD,
+    "probe": probe.METHOD,
 }
 # A user's method may be older than ours of the same name, and must keep working.
-_RESERVED = BUILT_IN.keys() - {"dadee_plus"}
+_RESERVED = BUILT_IN.keys() - {"dadee_plus", "probe"}
 _registered: dict[str, Method] = {}
 
 
@@ -92,14 +94,32 @@ def model_spec(settings: Settings) -> ModelSpec:
 
 def with_method_defaults(settings: Settings) -> Settings:
     adapt, exit_settings = settings.adapt, settings.exit
-    usual = find_method(settings.method).defaults(method_options(settings))
+    method = find_method(settings.method)
+    usual = method.defaults(method_options(settings))
     if adapt.guard is None:
-        adapt = dataclasses.replace(adapt, guard=usual.guard)
+        has_checkpoints = method.adaptation_task is not None
+        guard = usual.guard or (adapt.default_guard and has_checkpoints)
+        adapt = dataclasses.replace(adapt, guard=guard)
     if not exit_settings.calibrates:
         exit_settings = dataclasses.replace(exit_settings, tolerance=usual.tolerance)
     if exit_settings.saving_kept is None:
         exit_settings = dataclasses.replace(exit_settings, saving_kept=usual.saving_kept)
     return dataclasses.replace(settings, adapt=adapt, exit=exit_settings)
+
+
+def check_supported(settings: Settings) -> None:
+    """Refuses a setting that the method would ignore."""
+    name, target = settings.method, settings.target
+    method = find_method(name)
+    if target.class_shares is not None and not method.uses_class_shares(method_options(settings)):
+        raise InputError(
+            f"{name} cannot use target.class_shares. probe can, and so can dadee_plus with "
+            "method_options.teacher=probe."
+        )
+    if not target.path and (method.fit is None or target.class_shares is not None):
+        raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
+    if settings.adapt.guard and method.fit is not None:
+        raise InputError(f"{name} has no checkpoints for adapt.guard to choose among.")
 
 
 def resolved_config(settings: Settings) -> dict[str, Any]:

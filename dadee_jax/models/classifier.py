@@ -44,6 +44,7 @@ class Classifier:
     dtype: str = "float32"
     remat: bool = False
     early_exits: bool = True  # If not, only the last exit is trained, and only it may answer.
+    first_exit: int = 1  # If 0, the parameters also have those of `exits/linear_exits.py`.
 
     @property
     def encoder(self) -> Encoder:
@@ -76,7 +77,8 @@ class Classifier:
 
 def build_classifier(model_config: ModelConfig, remat: bool = False) -> Classifier:
     c, dtype = model_config, compute_dtype(model_config.dtype)
-    return Classifier(c.architecture, len(c.label_names), c.pooling, dtype, remat, c.early_exits)
+    classes = len(c.label_names)
+    return Classifier(c.architecture, classes, c.pooling, dtype, remat, c.early_exits, c.first_exit)
 
 
 def apply(module: nn.Module, params: Params, *args: Any, method: str | None = None) -> Any:

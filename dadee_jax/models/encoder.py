@@ -1,4 +1,4 @@
-"""A BERT or RoBERTa encoder that gives one feature vector a text at every layer."""
+"""A BERT-like encoder that gives one feature vector a text at every layer."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 from dadee_jax.data.packing import Packed
 from dadee_jax.models.adapters import Adapter
 from dadee_jax.models.dropout import dropout, dropout_seeds
-from dadee_jax.models.layers import Attention, Mlp, layer_norm
+from dadee_jax.models.layers import Attention, Mlp, PositionBias, layer_norm
 from dadee_jax.models.readout import InteractiveReadout
 from dadee_jax.run_folder.configs import Architecture
 
@@ -25,11 +25,10 @@ class Embeddings(nn.Module):
             table = self.param(name, nn.initializers.normal(0.02), (count, a.hidden_size))
             return jnp.take(table, ids, axis=0, mode="clip")
 
-        total = (
-            look_up("words", a.vocab_size, batch.ids)
-            + look_up("types", a.type_vocab_size, batch.types)
-            + look_up("positions", a.num_positions, batch.positions + a.first_position)
-        )
+        total = look_up("words", a.vocab_size, batch.ids)
+        if a.type_vocab_size:
+            total += look_up("types", a.type_vocab_size, batch.types)
+        total += look_up("positions", a.num_positions, batch.positions + a.first_position)
         normed = layer_norm(a.norm_epsilon, self.dtype, "norm")(total)
         return dropout(normed, a.hidden_dropout, seed)
 
@@ -48,14 +47,22 @@ class Layer(nn.Module):
             self.domain_adapter = Adapter(a.adapter_width)
             self.task_adapter = Adapter(a.adapter_width)
 
-    def __call__(self, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
+    def __call__(
+        self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
+    ) -> Array:
         mask = batch.owners[:, :, None] == batch.owners[:, None, :]
-        return self._finish(hidden, self.attention(hidden, mask, _pick(seeds, 0)), seeds)
+        return self._finish(hidden, self.attention(hidden, mask, _pick(seeds, 0), bias), seeds)
 
-    def first_tokens(self, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
+    def first_tokens(
+        self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
+    ) -> Array:
         """This layer's output at each text's first token only: [rows, slots, size]."""
         queries = _first_tokens(hidden, batch)
-        attended = self.attention.few_queries(queries, hidden, _members(batch), _pick(seeds, 0))
+        if bias is not None:
+            bias = bias.take(batch.starts, axis=1, mode="clip").swapaxes(0, 1)
+        attended = self.attention.few_queries(
+            queries, hidden, _members(batch), _pick(seeds, 0), bias
+        )
         return self._finish(queries, attended, seeds)
 
     def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
@@ -79,6 +86,8 @@ class Encoder(nn.Module):
         self.layers = [
             layer(self.architecture, self.dtype) for _ in range(self.architecture.num_layers)
         ]
+        if buckets := self.architecture.position_buckets:
+            self.position_bias = PositionBias(buckets, self.architecture.num_heads)
         if self.pooling == "interactive":
             self.readout = InteractiveReadout()
 
@@ -88,9 +97,9 @@ class Encoder(nn.Module):
         features = []
         for index, layer in enumerate(self.layers):
             if self.pooling == "first" and index == len(self.layers) - 1:
-                pooled = layer.first_tokens(hidden, batch, _pick(seeds, index))
+                pooled = layer.first_tokens(hidden, batch, self._bias(batch), _pick(seeds, index))
             else:
-                hidden = layer(hidden, batch, _pick(seeds, index))
+                hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
                 pooled = self._pool(index, hidden, batch)
             features.append(_by_text(pooled, batch))
         return jnp.stack(features)
@@ -99,7 +108,7 @@ class Encoder(nn.Module):
         """The last layer's state of every token: [rows, width, size]."""
         hidden, seeds = self._start(batch, key)
         for index, layer in enumerate(self.layers):
-            hidden = layer(hidden, batch, _pick(seeds, index))
+            hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
         return hidden
 
     def embed(self, batch: Packed) -> Array:
@@ -112,13 +121,15 @@ class Encoder(nn.Module):
         that the exit reads, and only texts that stay pay for the others.
         """
         if self.pooling == "first":
-            return self.layers[index - 1](hidden, batch) if index else hidden
-        return self.layers[index](hidden, batch)
+            return self.layers[index - 1](hidden, batch, self._bias(batch)) if index else hidden
+        return self.layers[index](hidden, batch, self._bias(batch))
 
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
         """What exit `index` reads, from the result of `advance`: [texts, size]."""
         if self.pooling == "first":
-            return _by_text(self.layers[index].first_tokens(hidden, batch), batch)
+            return _by_text(
+                self.layers[index].first_tokens(hidden, batch, self._bias(batch)), batch
+            )
         return _by_text(self._pool(index, hidden, batch), batch)
 
     def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
@@ -126,6 +137,12 @@ class Encoder(nn.Module):
         count = len(self.layers)
         seeds = None if key is None else dropout_seeds(key, count + 1, 3)
         return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
+
+    def _bias(self, batch: Packed) -> Array | None:
+        # Within one text, the distance between two tokens is that between their columns.
+        return (
+            self.position_bias(batch.ids.shape[1]) if self.architecture.position_buckets else None
+        )
 
     def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
         if self.pooling == "first":

@@ -7,10 +7,13 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from dadee_jax.models.dropout import dropout
+
+_FARTHEST = 128  # Greater distances share `PositionBias`'s last bucket.
 
 
 def _exact_gelu(x: Array) -> Array:
@@ -79,19 +82,24 @@ class Attention(nn.Module):
         linear = partial(Linear, self.size, self.size)
         self.query, self.key, self.value, self.output = linear(), linear(), linear(), linear()
 
-    def __call__(self, tokens: Array, mask: Array, seed: Array | None) -> Array:
+    def __call__(
+        self, tokens: Array, mask: Array, seed: Array | None, bias: Array | None = None
+    ) -> Array:
         query, key, value = (self._heads(f(tokens)) for f in (self.query, self.key, self.value))
-        if (seed is None or self.dropout_rate == 0) and _can_fuse(query):
+        if (seed is None or self.dropout_rate == 0) and bias is None and _can_fuse(query):
             mixed = jax.nn.dot_product_attention(
                 query, key, value, mask=mask[:, None], implementation="cudnn"
             )
         else:
             query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
-            weights, totals = self._weights(jnp.einsum("rhqd,rhkd->rhqk", query, key), mask, seed)
+            scores = jnp.einsum("rhqd,rhkd->rhqk", query, key)
+            weights, totals = self._weights(scores, mask, seed, bias)
             mixed = (jnp.einsum("rhqk,rhkd->rhqd", weights, value) / totals).swapaxes(1, 2)
         return self.output(mixed.reshape(tokens.shape))
 
-    def few_queries(self, queries: Array, tokens: Array, mask: Array, seed: Array | None) -> Array:
+    def few_queries(
+        self, queries: Array, tokens: Array, mask: Array, seed: Array | None, bias: Array | None
+    ) -> Array:
         """The rows of `__call__` for `queries` alone, without projecting any other token.
 
         The key matrix is applied to the queries and the value matrix to the mixture, which is
@@ -103,7 +111,7 @@ class Attention(nn.Module):
         )
         probes = jnp.einsum("rqhd,shd->rhqs", self._heads(self.query(queries)), key_kernel)
         scores = jnp.einsum("rhqs,rks->rhqk", probes, tokens)
-        weights = jnp.divide(*self._weights(scores, mask, seed))
+        weights = jnp.divide(*self._weights(scores, mask, seed, bias))
         mixture = jnp.einsum("rhqk,rks->rhqs", weights, tokens)
         mixed = jnp.einsum("rhqs,shd->rqhd", mixture, value_kernel)
         # Under dropout the weights do not sum to one.
@@ -113,14 +121,35 @@ class Attention(nn.Module):
     def _heads(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], self.num_heads, -1)
 
-    def _weights(self, scores: Array, mask: Array, seed: Array | None) -> tuple[Array, Array]:
+    def _weights(
+        self, scores: Array, mask: Array, seed: Array | None, bias: Array | None
+    ) -> tuple[Array, Array]:
         """Softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
         wide = jnp.promote_types(scores.dtype, jnp.float32)
         scaled = scores.astype(wide) * (self.size / self.num_heads) ** -0.5
+        if bias is not None:
+            scaled += bias
         scaled += jnp.where(mask[:, None], 0, -1e30)
         weights = jnp.exp(scaled - lax.stop_gradient(scaled.max(-1, keepdims=True)))
         totals = weights.sum(-1, keepdims=True).astype(scores.dtype)
         return dropout(weights, self.dropout_rate, seed).astype(scores.dtype), totals
+
+
+class PositionBias(nn.Module):
+    """A learnt addition to attention's scores, by the distance from the query to the key."""
+
+    buckets: int
+    num_heads: int
+
+    @nn.compact
+    def __call__(self, width: int) -> Array:
+        """[heads, width, width]. Each direction has half the buckets, which widen with distance."""
+        table = self.param("table", nn.initializers.normal(0.02), (self.buckets, self.num_heads))
+        offsets = np.arange(width) - np.arange(width)[:, None]
+        half, exact, distances = self.buckets // 2, self.buckets // 4, np.abs(offsets)
+        steps = np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST / exact)
+        far = np.minimum(exact + (steps * (half - exact)).astype(int), half - 1)
+        return table.T[:, half * (offsets > 0) + np.where(distances < exact, distances, far)]
 
 
 def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.LayerNorm:

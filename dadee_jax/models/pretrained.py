@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -71,6 +72,20 @@ def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, di
         loaded.save_pretrained(folder)
         config = json.loads(Path(folder, "tokenizer_config.json").read_text(encoding="utf-8"))
     return loaded.backend_tokenizer, config
+
+
+def usual_pooling(name: str) -> str:
+    """A sentence encoder says which token it was trained to pool. For others the mean is better."""
+    with _explained(name, "pooling"):
+        path = _folder(name, "1_Pooling/config.json") / "1_Pooling/config.json"
+        stated = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    is_first = stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls"
+    return "first" if is_first else "mean"
+
+
+def usual_prefix(name: str) -> str:
+    """E5 saw one before every text in training. Only its model card says so, and no file."""
+    return "query: " if re.search(r"\be5-(small|base|large)(?!-instruct)", name.lower()) else ""
 
 
 def load_encoder(name: str, architecture: Architecture) -> Params:

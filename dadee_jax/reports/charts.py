@@ -18,8 +18,10 @@ class Chart(NamedTuple):
     from_zero: bool = False
 
 
-def by_layer(values: Sequence[float | None], scale: float = 1) -> tuple[range, list[float | None]]:
-    return range(1, len(values) + 1), [None if x is None else scale * x for x in values]
+def by_layer(
+    values: Sequence[float | None], scale: float = 1, first: int = 1
+) -> tuple[range, list[float | None]]:
+    return range(first, first + len(values)), [None if x is None else scale * x for x in values]
 
 
 def draw(axes: Any, chart: Chart) -> None:

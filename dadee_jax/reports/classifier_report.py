@@ -79,7 +79,7 @@ def render_report(
 
 
 def _exit_charts(results: dict[str, Any]) -> list[Chart]:
-    target = results["target"]
+    target, first = results["target"], results["first_exit"]
     if labelled := target["accuracy_by_layer"]:
         score, wording, layers = "accuracy", "% right", labelled
     else:
@@ -90,8 +90,8 @@ def _exit_charts(results: dict[str, Any]) -> list[Chart]:
         name: ([row["speedup"] for row in rows], [100 * row[score] for row in rows])
         for name, rows in rules.items()
     }
-    alone = {name: by_layer(values, 100) for name, values in layers.items()}
-    exits = {"": by_layer(target["early_exit"]["exits_per_layer"])}
+    alone = {name: by_layer(values, 100, first) for name, values in layers.items()}
+    exits = {"": by_layer(target["early_exit"]["exits_per_layer"], first=first)}
     return [
         Chart("Each exit alone", "layer", wording, alone),
         Chart("Where texts leave", "layer", "texts", exits, bars=True),
@@ -101,7 +101,7 @@ def _exit_charts(results: dict[str, Any]) -> list[Chart]:
 
 def _distance(results: dict[str, Any]) -> str:
     series = {name: by_layer(values) for name, values in results["a_distance"].items()}
-    if results["training"]["adapt"]["chosen_step"] == 0:
+    if results["training"]["adapt"]["chosen_step"] == 0 or results["first_exit"] == 0:
         del series["adapted"]
     drawn = images([Chart("A-distance", "layer", "", series, from_zero=True)])
     meaning = "At 2 a linear classifier always tells the domains apart, and at 0 it cannot."

@@ -25,7 +25,7 @@ It was trained with dadee_jax from {backbone}, and is the model of the {stage} s
 {layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
 truncation). Its labels are {labels}.
 
-The folder holds weights, settings and label names, and no training text. The backbone's licence \
+The folder holds weights, settings and label names, and no training text.{ngrams} The backbone's licence \
 and the terms of the training data still apply.
 {scores}
 ## With early exit
@@ -42,6 +42,7 @@ print(model.predict(texts).labels)
 {with_transformers}"""
 
 
+_NGRAMS = " It does list the tokens, and pairs of tokens, that two or more training texts held."
 _ADDITIONS = """\
 transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
 model's answers.
@@ -58,12 +59,21 @@ from transformers import AutoModel, AutoTokenizer
 
 exits = load_file(f"{{folder}}/exits.safetensors")
 tokenizer = AutoTokenizer.from_pretrained(folder)
-batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-hidden = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
-features = {pooling}
-probabilities = torch.softmax(features @ exits["weight"][-1].T + exits["bias"][-1], -1)
+batch = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")
+{last_exit}
 ```
 """
+_LAST_LAYER = """\
+hidden = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
+features = {pooling}
+probabilities = torch.softmax(features @ exits["weight"][-1].T + exits["bias"][-1], -1)"""
+_EVERY_LAYER = """\
+layers = AutoModel.from_pretrained(folder)(**batch, output_hidden_states=True).hidden_states[1:]
+logits = exits["bias"][-1]
+for hidden, carry in zip(layers, exits["carry"]):
+    features = {pooling}
+    logits = logits + features @ carry.T
+probabilities = torch.softmax(logits + features @ exits["weight"][-1].T, -1)"""
 
 
 def model_card(
@@ -79,10 +89,22 @@ def model_card(
         max_length=model_config.max_length,
         truncation=model_config.truncation.replace("_", " and "),
         labels=", ".join(map(_code, model_config.label_names)),
+        ngrams="" if model_config.first_exit else _NGRAMS,
         scores=scores,
-        with_transformers=_ADDITIONS
-        if has_additions(model_config.architecture, model_config.pooling)
-        else _WITH_TRANSFORMERS.format(pooling=_POOLING[model_config.pooling]),
+        with_transformers=_with_transformers(model_config),
+    )
+
+
+def _with_transformers(model_config: ModelConfig) -> str:
+    if has_additions(model_config.architecture, model_config.pooling):
+        return _ADDITIONS
+    texts, prefix = "texts", repr(model_config.prefix)
+    if model_config.prefix:
+        each = f"({prefix} + x, y) for x, y" if model_config.pairs else f"{prefix} + x for x"
+        texts = f"[{each} in texts]"
+    last_exit = _LAST_LAYER if model_config.first_exit else _EVERY_LAYER
+    return _WITH_TRANSFORMERS.format(
+        texts=texts, last_exit=last_exit.format(pooling=_POOLING[model_config.pooling])
     )
 
 

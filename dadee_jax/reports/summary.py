@@ -17,7 +17,9 @@ def verdict(results: dict[str, Any]) -> list[str]:
     target, texts = results["target"], results["data"]["target_test"]["examples"]
     gain, early = target["adaptation_gain"], target["early_exit"]
     adaptation = results["training"]["adapt"]
-    if adaptation["chosen_step"] == 0:
+    if results.get("test_domain") == "source":
+        first = "There was no target text, so these scores are of held-out source texts."
+    elif adaptation["chosen_step"] == 0:
         first = "The model was not adapted."
     elif gain is None:
         first = (
@@ -84,10 +86,14 @@ def rule_wording(rule: dict[str, Any]) -> str:
 
 
 def calibration_verdict(record: dict[str, Any]) -> str:
+    on_source = record.get("domain") == "source"
+    kind = "held-out source" if on_source else "unlabelled"
     seen = (
-        f"On {record['texts']:,} unlabelled texts it changed {record['disagreement']:.1%} of the "
+        f"On {record['texts']:,} {kind} texts it changed {record['disagreement']:.1%} of the "
         f"full model's answers, in {record['speedup']:.2f}x fewer layers."
     )
+    if on_source:
+        seen += " No target text calibrated it, so this holds only for text like the source's."
     if (tolerance := record["tolerance"]) is None:
         return f"The threshold meets the budget of {record['speedup_wanted']:g}x. {seen}"
     if record["texts"] < record["texts_needed"]:
@@ -110,8 +116,10 @@ def calibration_table(record: dict[str, Any]) -> Rows:
 
 def score_table(results: dict[str, Any]) -> Rows:
     """A header, then a row for each way of answering."""
-    title = f"{results['data']['target_test']['examples']:,} target texts"
-    rows = [[title, "accuracy", "macro-F1", "speed-up in layers", "exits per layer"]]
+    domain = results.get("test_domain", "target")
+    from_zero = ", from 0" if results.get("first_exit") == 0 else ""
+    title = f"{results['data']['target_test']['examples']:,} {domain} texts"
+    rows = [[title, "accuracy", "macro-F1", "speed-up in layers", f"exits per layer{from_zero}"]]
     for key, name in _ROWS.items():
         row = results["target"][key]
         exits = " ".join(map(str, row["exits_per_layer"]))

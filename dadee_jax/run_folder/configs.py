@@ -2,6 +2,9 @@
 
 import dataclasses
 
+from tokenizers import Tokenizer
+
+from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.tree.tree import Tree
 
 
@@ -21,6 +24,7 @@ class Architecture:
     hidden_dropout: float
     attention_dropout: float
     adapter_width: int = 0  # Of the domain and task adapters after each layer. 0: there are none.
+    position_buckets: int = 0  # Of MPNet's bias on attention by distance. 0: there is none.
 
     @property
     def max_length(self) -> int:
@@ -40,6 +44,11 @@ class ModelConfig:
     truncation: str
     dtype: str
     early_exits: bool = True
+    first_exit: int = 1  # 0 if an exit reads n-grams before the first layer, as in `probe`.
+    prefix: str = ""
+
+    def text_tokenizer(self, backend: Tokenizer) -> TextTokenizer:
+        return TextTokenizer(backend, self.max_length, self.truncation, self.prefix)
 
     @property
     def num_layers(self) -> int:

@@ -14,7 +14,7 @@ from dadee_jax.tree.routing import Router
 from dadee_jax.tree.tree import Tree
 
 T = TypeVar("T")
-FORMAT_VERSION = 2  # It only adds to version 1, so that needs no migration.
+FORMAT_VERSION = 3  # Each version only adds to the one before, so none needs a migration.
 STAGES = ("source", "adapt", "exit", "evaluate")
 HIERARCHY_STAGES = ("tree", "train", "shared", "per_domain", "evaluate")
 
@@ -94,8 +94,7 @@ class RunFolder:
             raise InputError(f"{self.tokenizer} is missing or damaged: {error}") from error
 
     def read_text_tokenizer(self, model_config: ModelConfig) -> TextTokenizer:
-        backend = self.read_tokenizer()
-        return TextTokenizer(backend, model_config.max_length, model_config.truncation)
+        return model_config.text_tokenizer(self.read_tokenizer())
 
     def _read_model_json(self, cls: Callable[..., T], **parts: type) -> T:
         stored = storage.read_json(self.model)

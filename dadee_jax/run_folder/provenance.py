@@ -25,6 +25,7 @@ _FIRST_STAGE: dict[str, str | None] = {
     "data.test": "evaluate",
     **_NO_STAGE,
     **dict.fromkeys(("source.path", "target.path", "target.test_path", "adapt.feature_cache_mb")),
+    "adapt.default_guard": None,  # It only fills adapt.guard, which is compared.
     **{
         f"{side}.{field.name}": None
         for side in ("source", "target")

@@ -80,12 +80,12 @@ class CellScorer:
             assert labels is not None
             both = passes(part, tokens)
             before, after = (x.probabilities for x in both)
-            early, exits = answers_under(saved.rule, after)
+            early, exits = answers_under(saved.rule, after, classifier.first_exit)
             final = {"unadapted": before[:, -1].argmax(-1), "final_layer": after[:, -1].argmax(-1)}
             record["scored"][name] = {
                 "texts": len(labels),
                 "fingerprint": _fingerprint(part),
-                "speedup": layer_speedup(exits, after.shape[1]),
+                "speedup": layer_speedup(exits, saved.model_config.num_layers),
                 "gflop": _gflop(saved.model_config.architecture, tokens.lengths, exits),
                 "right": {
                     k: pack_bits(x == labels) for k, x in (final | {"early_exit": early}).items()

@@ -10,10 +10,9 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import lock_workdir
-from dadee_jax.data.corpus import read_corpus
 from dadee_jax.methods.registry import resolved_config
 from dadee_jax.models.pretrained import load_architecture
-from dadee_jax.pipelines.classifier.run import run_classification, train_source
+from dadee_jax.pipelines.classifier.run import corpus_for, run_classification, train_source
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
 from dadee_jax.sweeps.outputs import OUTPUTS, write_outputs
@@ -57,7 +56,7 @@ def _check_inputs(sweep: Sweep, cells: list[Cell]) -> None:
     for name in {cell.settings.model.name for cell in cells}:
         load_architecture(name)
     for cell in {cell.row[:2]: cell for cell in cells}.values():
-        scored_sets(cell, read_corpus(cell.settings), sweep.scored_on)
+        scored_sets(cell, corpus_for(cell.settings), sweep.scored_on)
 
 
 def _run_group(
@@ -101,7 +100,7 @@ def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: CellScore
             "machine": {"cores": os.cpu_count(), "processor": _processor()},
             "packages": folder.read_manifest()["packages"],
             "results": results,
-            **scorer.score(cell, read_corpus(settings), folder),
+            **scorer.score(cell, corpus_for(settings), folder),
         }
     except Exception as error:  # One cell's fault, or lack of memory, must not cost the others.
         return _failure(cell, error)

@@ -119,7 +119,7 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
         schedules = (
             (x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in (s.train, s.adapt)
         )
-        model = s.model.max_length, s.model.pooling, s.model.truncation
+        model = s.model.max_length, s.model.pooling, s.model.truncation, s.model.prefix
         s = with_method_defaults(s)
         return *schedules, *model, s.train.exit_learning_rate, s.adapt.guard, s.exit
 

@@ -16,9 +16,19 @@ HERE = Path(__file__).parent
 SINGLES = ["The soup was cold.", "A sturdy charger, and it has lasted two years so far!", "Meh"]
 PAIRS = [("The cable is short.", "It does not reach the desk."), ("Lovely bread.", "We liked it")]
 INPUTS = {"singles": SINGLES, "pairs": PAIRS}
-BASE_MODELS = {"bert": "google-bert/bert-base-uncased", "roberta": "FacebookAI/roberta-base"}
+BASE_MODELS = {
+    "bert": "google-bert/bert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+}
 RUN_TEXTS = ["it is not the", "and and a", "to the", "not not of it is in"]
 STORED_STRIDE = 32  # Of a base model's 768 units, every 32nd is stored.
+
+
+def without_pooler(model):
+    model.pooler = None
+    return model
 
 
 def torch_layers(name, texts, **options):
@@ -26,7 +36,7 @@ def torch_layers(name, texts, **options):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    model = AutoModel.from_pretrained(name, add_pooling_layer=False, **options).eval()
+    model = without_pooler(AutoModel.from_pretrained(name, **options)).eval()
     columns = [texts] if isinstance(texts[0], str) else map(list, zip(*texts, strict=True))
     batch = AutoTokenizer.from_pretrained(name)(*columns, padding=True, return_tensors="pt")
     hidden = torch.stack(model(**batch, output_hidden_states=True).hidden_states[1:])
@@ -70,13 +80,13 @@ def write_backbone(family):
         BASE_MODELS[family],
         vocab_size=len(tokenizer),
         hidden_size=16,
-        intermediate_size=24,
+        **{"hidden_dim" if family == "distilbert" else "intermediate_size": 24},
         num_hidden_layers=3,
         num_attention_heads=2,
         max_position_embeddings=66,
     )
     torch.manual_seed(0)
-    model = transformers.AutoModel.from_config(config, add_pooling_layer=False)
+    model = without_pooler(transformers.AutoModel.from_config(config))
     with torch.no_grad():  # Zero biases and unit scales would hide a mix-up.
         for weight in model.parameters():
             weight += 0.2 * torch.randn_like(weight)

@@ -23,10 +23,15 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
 }
 
 
+STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe"]}  # By format version.
+
+
 def config_of(name):
     """Its paths are relative, to a folder that `write_inputs` has filled."""
     if name == "hierarchy":
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
+    if name == "probe":
+        return helpers.probe_config(Path(), {"model.name": "tiny-bert"})
     changes = {"model.name": "tiny-bert", "method": name, **CLASSIFIERS[name]}
     return helpers.tiny_config(Path(), changes)
 
@@ -59,5 +64,5 @@ def store(name):
 
 
 if __name__ == "__main__":
-    for name in (*CLASSIFIERS, "hierarchy"):
+    for name in STORED[FORMAT_VERSION]:
         store(name)

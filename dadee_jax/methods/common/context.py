@@ -42,6 +42,7 @@ class Context:
     target: Tokens
     validation: Labelled  # Held-out source texts.
     mask_id: int | None = None
+    target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
     teacher: Teacher | None = None  # In adaptation, for a method that asks for one.
 
     def shuffles(self, schedule: Schedule) -> tuple[Shuffle, Shuffle]:

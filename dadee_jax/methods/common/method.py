@@ -8,7 +8,7 @@ import numpy as np
 
 from dadee_jax.exits.rules import StoredRule
 from dadee_jax.methods.common import source
-from dadee_jax.methods.common.context import Context
+from dadee_jax.methods.common.context import Context, Teacher
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.loop import Task
 
@@ -24,6 +24,7 @@ class ModelSpec(NamedTuple):
     early_exits: bool = True
     pooling: str | None = None  # Instead of `model.pooling`.
     adapter_width: int = 0
+    first_exit: int = 1
 
 
 ONE_EXIT = ModelSpec(early_exits=False)
@@ -56,6 +57,10 @@ class Method:
     adaptation_task: Callable[[Context, Params, Any], Task] | None = None
     choose_rule: Callable[[RuleInputs, Any], StoredRule] | None = None  # None: section 4.3.
     needs_mask_token: bool = False
-    needs_teacher: bool = False  # If so, adaptation finds one in `Context.teacher`.
+    # From the source model. Adaptation finds its result in `Context.teacher`.
+    teacher: Callable[[Context, Params, Any], Teacher] | None = None
+    # In place of both stages' tasks, for a method that takes no training steps.
+    fit: Callable[[Context, Params, bool], tuple[Params, int]] | None = None
+    uses_class_shares: Callable[[Any], bool] = lambda options: False
     defaults: Callable[[Any], Defaults] = lambda options: Defaults()
     anneals: bool = False  # If so, only the last step of adaptation is a finished model.

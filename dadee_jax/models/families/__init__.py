@@ -1,6 +1,14 @@
 """The encoders that `model.name` can be, by transformers' `model_type`. Each is one file."""
 
 from dadee_jax.models.families.bert import BERT
+from dadee_jax.models.families.distilbert import DISTILBERT
+from dadee_jax.models.families.mpnet import MPNET
 from dadee_jax.models.families.roberta import ROBERTA, XLM_ROBERTA
 
-FAMILIES = {"bert": BERT, "roberta": ROBERTA, "xlm-roberta": XLM_ROBERTA}
+FAMILIES = {
+    "bert": BERT,
+    "roberta": ROBERTA,
+    "xlm-roberta": XLM_ROBERTA,
+    "distilbert": DISTILBERT,
+    "mpnet": MPNET,
+}

@@ -25,7 +25,11 @@ class Family:
             ("types", "token_type", a.type_vocab_size),
             ("positions", "position", a.num_positions),
         ):
-            yield f"embeddings/{ours}", f"embeddings.{theirs}_embeddings.weight", (count, size)
+            if count:
+                yield f"embeddings/{ours}", f"embeddings.{theirs}_embeddings.weight", (count, size)
+        if a.position_buckets:
+            table = a.position_buckets, a.num_heads
+            yield "position_bias/table", "encoder.relative_attention_bias.weight", table
         modules = {"embeddings/norm": "embeddings.LayerNorm"} | {
             f"layers_{index}/{ours}": f"{self.layer}.{index}.{theirs}"
             for index in range(a.num_layers)

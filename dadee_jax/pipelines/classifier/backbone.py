@@ -8,6 +8,8 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.coverage import unreadable_share
+from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
@@ -21,6 +23,8 @@ from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +35,8 @@ class Backbone:
     # Hands over the weights, once, so that their memory is freed when training has a copy.
     take_weights: Callable[[], Params]
 
-    @property
-    def mask_id(self) -> int | None:
-        token = self.tokenizer_config.get("mask_token") or ""
+    def special_id(self, name: str) -> int | None:
+        token = self.tokenizer_config.get(name) or ""
         text = token["content"] if isinstance(token, dict) else token
         return self.text_tokenizer.backend.token_to_id(text)
 
@@ -42,42 +45,84 @@ def prepare_backbone(
     settings: Settings, corpus: Corpus, workdir: Workdir, devices: Devices
 ) -> Backbone:
     """Loads and checks all that can fail, before anything in the workdir is replaced."""
-    model, plan, weights = settings.model, model_spec(settings), []
+    model, plan = settings.model, model_spec(settings)
     stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
     if stored is None:
         architecture = pretrained.load_architecture(model.name)
         tokenizer, tokenizer_config = pretrained.load_tokenizer(model.name, architecture)
+        pooling, prefix = conventions(settings)
     else:  # So a resume after the source stage needs no network.
         earlier = stored.read_model_config()
-        architecture, tokenizer = earlier.architecture, stored.read_text_tokenizer(earlier).backend
+        architecture, tokenizer = earlier.architecture, stored.read_tokenizer()
         tokenizer_config = storage.read_json(stored.tokenizer_config)
-    shortest = tokenizer.num_special_tokens_to_add(corpus.has_pairs) + 1 + corpus.has_pairs
-    if not shortest <= model.max_length <= architecture.max_length:
-        raise InputError(
-            f"model.max_length must be from {shortest} to {architecture.max_length} "
-            f"for {model.name}, not {model.max_length}."
-        )
-    check_exit_settings(settings.exit, architecture.num_layers, plan.early_exits, "exit.")
-    if stored is None:
-        weights.append(pretrained.load_encoder(model.name, architecture))
-    else:
-        weights.append(load_weights(stored.weights("source"), devices))
+        pooling, prefix = earlier.pooling, earlier.prefix
     model_config = ModelConfig(
         backbone=model.name,
         architecture=dataclasses.replace(architecture, adapter_width=plan.adapter_width),
         label_names=corpus.label_names,
         pairs=corpus.has_pairs,
-        pooling=plan.pooling or model.pooling,
+        pooling=pooling,
         max_length=model.max_length,
         truncation=model.truncation,
         dtype=model.dtype,
         early_exits=plan.early_exits,
+        first_exit=plan.first_exit,
+        prefix=prefix,
     )
-    text_tokenizer = TextTokenizer(tokenizer, model.max_length, model.truncation)
-    backbone = Backbone(model_config, text_tokenizer, tokenizer_config, weights.pop)
-    if find_method(settings.method).needs_mask_token and backbone.mask_id is None:
-        raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
+    weights: list[Params] = []
+    backbone = Backbone(
+        model_config, model_config.text_tokenizer(tokenizer), tokenizer_config, weights.pop
+    )
+    _check(settings, corpus, backbone)
+    if stored is None:
+        weights.append(pretrained.load_encoder(model.name, architecture))
+    else:
+        weights.append(load_weights(stored.weights("source"), devices))
     return backbone
+
+
+def conventions(settings: Settings) -> tuple[str, str]:
+    """The pooling and the prefix, with the backbone's own where the config leaves them open."""
+    model = settings.model
+    if (pooling := model_spec(settings).pooling or model.pooling) == "auto":
+        pooling = pretrained.usual_pooling(model.name)
+    return pooling, pretrained.usual_prefix(model.name) if model.prefix is None else model.prefix
+
+
+def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
+    model, config, tokenizer = (
+        settings.model,
+        backbone.model_config,
+        backbone.text_tokenizer.backend,
+    )
+    shortest = len(tokenizer.encode(config.prefix, "" if config.pairs else None)) + 1 + config.pairs
+    if not shortest <= model.max_length <= config.architecture.max_length:
+        raise InputError(
+            f"model.max_length must be from {shortest} to {config.architecture.max_length} "
+            f"for {model.name}, not {model.max_length}."
+        )
+    check_exit_settings(settings.exit, config.num_layers, config.early_exits, "exit.")
+    method = find_method(settings.method)
+    if method.needs_mask_token and backbone.special_id("mask_token") is None:
+        raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
+    for part in (corpus.source_train, corpus.target_train):
+        sample = (
+            part.inventory.select(part.rows[spread(len(part.rows), _TEXTS_SAMPLED)])
+            if len(part.rows)
+            else ()
+        )
+        share = unreadable_share(
+            tokenizer, backbone.special_id("unk_token"), (x.text for x in sample)
+        )
+        message = (
+            f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name}. "
+            f"Set model.name (--model) to one that knows the language, such as {MULTILINGUAL}."
+        )
+        # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
+        if share > _MOST_UNREADABLE and method.fit is not None:
+            raise InputError(message)
+        if share > _MOST_UNREADABLE / 2:
+            _log.warning(message)
 
 
 def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
@@ -88,9 +133,12 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
     if "source" not in manifest.get("stages", {}):
         raise InputError(f"source.run is {earlier.path}, which has no finished source stage.")
     model_config, plan = earlier.read_model_config(), model_spec(settings)
+    pooling, prefix = conventions(settings)
     for what, theirs, ours in (
         ("model.name", model_config.backbone, settings.model.name),
-        ("model.pooling", model_config.pooling, plan.pooling or settings.model.pooling),
+        ("model.pooling", model_config.pooling, pooling),
+        ("model.prefix", model_config.prefix, prefix),
+        ("its first exit at layer", model_config.first_exit, plan.first_exit),
         ("early exits", model_config.early_exits, plan.early_exits),
         ("the adapter width", model_config.architecture.adapter_width, plan.adapter_width),
         ("the labels", model_config.label_names, corpus.label_names),

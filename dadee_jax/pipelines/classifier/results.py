@@ -9,7 +9,7 @@ from dadee_jax.engine.devices import share_of_host, sum_over_hosts, to_host
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import score
-from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under
+from dadee_jax.exits.rules import StoredRule, answers_under
 from dadee_jax.exits.selection import tradeoffs
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.reports.classifier_report import TargetAnswers
@@ -19,9 +19,9 @@ from dadee_jax.run_folder.configs import ModelConfig
 def early_answers(
     model_config: ModelConfig, params: Params, rule: StoredRule, test: Tokens, full: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the very loop that `predict` runs. Each host takes a share of the texts."""
-    if not model_config.early_exits:
-        return answers_under(FULL_DEPTH, full)
+    """For a fine-tuned model, from the very loop that `predict` runs, with a share on each host."""
+    if not model_config.early_exits or model_config.first_exit == 0:  # No text need run again.
+        return answers_under(rule, full, model_config.first_exit)
     mine = share_of_host(len(test))
     engine = JaxEngine(build_classifier(model_config), to_host(params), model_config.max_length)
     probabilities, exits = engine.run(test.subset(mine), rule)
@@ -36,9 +36,10 @@ def collect_answers(
     after: np.ndarray,
     early: tuple[np.ndarray, np.ndarray],
     labels: np.ndarray | None,
+    first_exit: int,
 ) -> TargetAnswers:
     """`before` and `after` are full passes of the source model and of the adapted one."""
-    confidences = after[np.arange(len(after)), early[1] - 1].max(-1)
+    confidences = after[np.arange(len(after)), early[1] - first_exit].max(-1)
     unadapted, final_layer = before[:, -1].argmax(-1), after[:, -1].argmax(-1)
     return TargetAnswers(unadapted, final_layer, *early, confidences, labels)
 
@@ -48,10 +49,11 @@ def target_scores(
 ) -> dict[str, Any]:
     """What results.json holds under "target"."""
     layers, names, labels = model_config.num_layers, model_config.label_names, answers.labels
+    depths = range(model_config.first_exit, layers + 1)
 
     def scored(predicted: np.ndarray, exits: np.ndarray | None = None) -> dict[str, Any]:
         exits = np.full(len(predicted), layers) if exits is None else exits
-        return score(predicted, exits, answers.final_layer, labels, names, layers)
+        return score(predicted, exits, answers.final_layer, labels, names, depths)
 
     def by_layer(probabilities: np.ndarray, measure: str) -> list[float]:
         return [scored(predicted)[measure] for predicted in probabilities.argmax(-1).T]

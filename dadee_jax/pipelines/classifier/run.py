@@ -11,7 +11,13 @@ from dadee_jax.data.corpus import Corpus, read_corpus
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.devices import Devices
 from dadee_jax.exits.calibration import texts_needed
-from dadee_jax.methods.registry import model_spec, resolved_config, with_method_defaults
+from dadee_jax.methods.registry import (
+    check_supported,
+    find_method,
+    model_spec,
+    resolved_config,
+    with_method_defaults,
+)
 from dadee_jax.pipelines.classifier.backbone import prepare_backbone
 from dadee_jax.pipelines.classifier.stages import Stages
 from dadee_jax.pipelines.workdir import RunSpec, claimed, stages_from
@@ -37,21 +43,30 @@ def train_source(settings: Settings, folder: RunFolder) -> None:
         stages.train_source()
 
 
+def corpus_for(settings: Settings) -> Corpus:
+    """The run's data, split as its method needs."""
+    check_supported(settings := with_method_defaults(settings))
+    if find_method(settings.method).fit is None:
+        return read_corpus(settings)
+    tolerance = settings.exit.tolerance
+    return read_corpus(settings, texts_needed(tolerance) if tolerance else 1)
+
+
 @contextlib.contextmanager
 def _opened(
     settings: Settings, folder: RunFolder, restart_from: str | None
 ) -> Iterator[Stages | None]:
     """Checks everything and locks the folder. None: the run is already finished."""
-    settings = with_method_defaults(settings)
+    settings = with_method_defaults(_as_it_began(settings, folder))
     if settings.log.tensorboard:
         tensorboard.check_installed()
     redone = stages_from(restart_from, STAGES)
-    corpus = read_corpus(settings)
+    corpus = corpus_for(settings)
     _warn_if_too_few_to_calibrate(settings, corpus)
     if settings.exit.calibrates and settings.exit.thresholds != Settings.exit.thresholds:
         _log.warning(
             "exit.thresholds will not choose the threshold, since the run calibrates one. "
-            "dadee_plus does unless method_options.calibrates is false."
+            "probe always does, and dadee_plus unless method_options.calibrates is false."
         )
     enable_compile_cache()
     devices = Devices.everywhere(settings.sharding.parameters)
@@ -72,6 +87,17 @@ def _opened(
             yield Stages(settings, corpus, backbone, work, devices, log, cache)
 
 
+def _as_it_began(settings: Settings, folder: RunFolder) -> Settings:
+    """`adapt.default_guard` is for new runs. One that began without the guard stays so."""
+    if not (settings.adapt.default_guard and folder.manifest.exists()):
+        return settings
+    began = folder.read_manifest().get("config", {}).get("adapt", {})
+    adapt = dataclasses.replace(
+        settings.adapt, default_guard=began.get("default_guard", False) or bool(began.get("guard"))
+    )
+    return dataclasses.replace(settings, adapt=adapt)
+
+
 def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
     data = corpus.fingerprints()
 
@@ -89,6 +115,11 @@ def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
 
 def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
     tolerance, held_out = settings.exit.tolerance, corpus.target_calibration
+    if settings.exit.calibrates and held_out is None and settings.target.path:
+        _log.warning(
+            "There are too few target texts to keep some for calibration. The threshold will come "
+            "from source texts, and promises nothing on the target."
+        )
     if tolerance and held_out and len(held_out.rows) < (needed := texts_needed(tolerance)):
         _log.warning(
             "exit.tolerance=%g needs %d calibration texts and has %d, so no text will leave "

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import pathlib
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -24,7 +25,6 @@ from dadee_jax.methods import guard
 from dadee_jax.methods.common.context import Context
 from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.methods.registry import find_method, method_options
-from dadee_jax.methods.teacher import make_teacher
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.pipelines.classifier.backbone import Backbone
 from dadee_jax.pipelines.classifier.results import collect_answers, early_answers, target_scores
@@ -66,8 +66,8 @@ class Stages:
         validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
         source, target = self._tokens["source_train"], self._tokens["target_train"]
         _log.info(
-            f"Cut to {settings.model.max_length} tokens: {source.truncated.mean():.0%} of the "
-            f"source texts and {target.truncated.mean():.0%} of the target texts."
+            f"Cut to {settings.model.max_length} tokens: {source.truncated_share:.0%} of the "
+            f"source texts and {target.truncated_share:.0%} of the target texts."
         )
         self._context = Context(
             settings=settings,
@@ -76,7 +76,8 @@ class Stages:
             source=Labelled(source, corpus.source_train.labels),
             target=target,
             validation=validation,
-            mask_id=backbone.mask_id,
+            mask_id=backbone.special_id("mask_token"),
+            target_shares=corpus.target_shares,
         )
 
     def run(self) -> dict[str, Any]:
@@ -94,6 +95,8 @@ class Stages:
             self._backbone.take_weights()
         elif self._settings.source.run:
             self._keep("source", self._backbone.take_weights(), _UNTRAINED)
+        elif self._method.fit is not None:
+            self._fit("source", self._devices.put_state(self._backbone.take_weights()))
         else:
             task = self._method.source_task(self._context, self._backbone.take_weights)
             self._keep("source", *self._train("source", task))
@@ -109,12 +112,15 @@ class Stages:
         if self._work.is_finished("adapt"):
             return
         steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
+        if steps and len(self._context.target) and self._method.fit is not None:
+            self._fit("adapt", self._weights("source")["encoder"])
+            return
         if steps == 0 or (make_task := self._method.adaptation_task) is None:
             self._keep("adapt", self._weights("source"), _UNTRAINED)
             return
         start = self._prepare()
-        if self._method.needs_teacher:
-            teacher = make_teacher(self._context, self._weights("source"))
+        if self._method.teacher is not None:
+            teacher = self._method.teacher(self._context, self._weights("source"), self._options)
             self._context = dataclasses.replace(self._context, teacher=teacher)
         train = self._train_guarded if self._settings.adapt.guard else self._train
         task = make_task(self._context, self._weights(start), self._options)
@@ -122,6 +128,13 @@ class Stages:
         if start == "prepare":
             summary["preparation"] = storage.read_json(self._folder.prepared)
         self._keep("adapt", weights, summary)
+
+    def _fit(self, stage: str, encoder: Params) -> None:
+        assert self._method.fit is not None
+        started = time.monotonic()
+        weights, rounds = self._method.fit(self._context, encoder, stage == "adapt")
+        seconds = time.monotonic() - started
+        self._keep(stage, weights, {"steps": rounds, "chosen_step": rounds, "seconds": seconds})
 
     def _prepare(self) -> str:
         """Runs the method's preparation, if any, and names the weights to adapt."""
@@ -154,8 +167,12 @@ class Stages:
         """The rule, and the record of its calibration if there was one."""
         exit_settings = self._settings.exit
         if exit_settings.calibrates:
-            unlabelled = self._pass(stage, "target_calibration").probabilities
-            return calibrate(unlabelled, self._model_config.label_names, exit_settings)
+            part = "target_calibration" if self._corpus.target_calibration else "source_validation"
+            probabilities, config = self._pass(stage, part).probabilities, self._model_config
+            rule, record = calibrate(
+                probabilities, config.label_names, exit_settings, config.first_exit
+            )
+            return rule, record | {"domain": part.partition("_")[0]}
 
         def best(rules: Sequence[StoredRule]) -> StoredRule:
             scored = self._on_validation(stage, rules)
@@ -176,7 +193,8 @@ class Stages:
     ) -> dict[StoredRule, dict[str, float]]:
         probabilities = self._pass(stage, "source_validation").probabilities
         labels, names = self._corpus.source_validation.labels, self._model_config.label_names
-        scored = {rule: score_rule(rule, probabilities, labels, names) for rule in rules}
+        first_exit = self._model_config.first_exit
+        scored = {x: score_rule(x, probabilities, labels, names, first_exit) for x in rules}
         return {rule: {key: x[key] for key in _ON_VALIDATION} for rule, x in scored.items()}
 
     def _evaluate(self) -> dict[str, Any]:
@@ -185,7 +203,7 @@ class Stages:
         before, after = (self._pass(stage, "target_test").probabilities for stage in _MODELS)
         test = self._tokens["target_test"]
         early = early_answers(model_config, self._model("adapt"), rule_from_json(rule), test, after)
-        answers = collect_answers(before, after, early, corpus.test_labels)
+        answers = collect_answers(before, after, early, corpus.test_labels, model_config.first_exit)
         results = {
             "format_version": FORMAT_VERSION,
             "task": "classification",
@@ -194,10 +212,12 @@ class Stages:
             "backbone": model_config.backbone,
             "num_layers": model_config.num_layers,
             "early_exits": model_config.early_exits,
+            "first_exit": model_config.first_exit,
+            "test_domain": "source" if corpus.tests_on_source else "target",
             "label_names": model_config.label_names,
             "devices": self._devices.describe(),
             "data": {
-                part: {"examples": len(tokens), "truncated_share": float(tokens.truncated.mean())}
+                part: {"examples": len(tokens), "truncated_share": tokens.truncated_share}
                 for part, tokens in self._tokens.items()
             },
             "test_texts_seen_in_training": corpus.seen_test_texts,
@@ -216,8 +236,11 @@ class Stages:
             parts = ("source_validation", "target_test")
             return distance.a_distances(*(self._pass(stage, part).features for part in parts))
 
+        if self._corpus.tests_on_source:
+            return {"unadapted": [], "adapted": []}
         unadapted = of("source")
-        return {"unadapted": unadapted, "adapted": of("adapt") if self._is_adapted else unadapted}
+        has_moved = self._is_adapted and self._method.fit is None
+        return {"unadapted": unadapted, "adapted": of("adapt") if has_moved else unadapted}
 
     def _examples(self, answers: report.TargetAnswers) -> dict[str, Rows]:
         picks, test = report.pick_examples(answers), self._corpus.target_test

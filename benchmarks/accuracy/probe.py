@@ -1,0 +1,206 @@
+"""`probe` on the paper's 30 pairs, on skewed targets and on other jobs, beside simpler models.
+
+Each fold of a target is scored by a model that adapted and calibrated on the other folds. The
+first fold is the very run that `dadee train` makes. Every domain is encoded once.
+"""
+
+import argparse
+import functools
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import dadee_jax
+from dadee_jax.base.storage import write_json
+from dadee_jax.data import splits
+from dadee_jax.data.columns import Request
+from dadee_jax.data.corpus import Part, in_source_classes, read_inventory
+from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.frozen import frozen_features
+from dadee_jax.evaluation.scores import class_shares, label_scores
+from dadee_jax.exits.calibration import calibrate
+from dadee_jax.exits.linear_exits import NgramExit, feature_logits
+from dadee_jax.exits.rules import answers_under
+from dadee_jax.methods.probe.distillation import Encoded, fit_exits
+from dadee_jax.methods.probe.teacher import Examples, Probe, fit_teacher
+from dadee_jax.methods.registry import with_method_defaults
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Classifier, compute_dtype
+from dadee_jax.pipelines.classifier.backbone import conventions
+from dadee_jax.settings import DEFAULT_DATA_DIR, Settings, validate
+
+DOMAINS = ("books", "dvd", "electronics", "kitchen", "airline", "imdb")
+SKEWS = {"even": None, "mostly negative": 0, "mostly positive": 1}
+FOLDS = 5
+
+
+class Texts(NamedTuple):
+    texts: np.ndarray
+    hashes: np.ndarray
+    labels: np.ndarray
+    tokens: Tokens
+    features: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        plain = self.texts, self.hashes, self.labels
+        return Texts._make(
+            [*(x[rows] for x in plain), self.tokens.subset(rows), self.features[rows]]
+        )
+
+
+class Reader:
+    """Reads and encodes labelled files as a run with these settings does."""
+
+    def __init__(self, settings: Settings) -> None:
+        model, self._settings = settings.model, settings
+        a = pretrained.load_architecture(model.name)
+        pooling, prefix = conventions(settings)
+        backend = pretrained.load_tokenizer(model.name, a)[0]
+        self._tokenizer = TextTokenizer(backend, model.max_length, model.truncation, prefix)
+        self._classifier = Classifier(a, 2, pooling, compute_dtype(model.dtype))
+        self._encoder = Devices.local().put_state(pretrained.load_encoder(model.name, a))
+
+    def __call__(self, path: str, names: list[str] | None = None) -> tuple[Texts, list[str]]:
+        found = read_inventory(self._settings, path, Request(labels="required"))
+        rows, names = np.arange(len(found)), names or found.label_names
+        texts = np.array([x.text for x in found.select(rows)], object)
+        tokens, labels = self._tokenizer.encode(texts), in_source_classes(Part(found, rows), names)
+        assert labels is not None
+        features = frozen_features(self._classifier, self._encoder, tokens, Devices.local())
+        return Texts(texts, found.hashes, labels, tokens, features), names
+
+
+class Source:
+    """A labelled domain, split as a run splits it, with the models that need no target."""
+
+    def __init__(self, settings: Settings, domain: Texts, names: list[str]) -> None:
+        self.settings, self.names, self.hashes = settings, names, domain.hashes
+        parts = splits.stratified_split(
+            domain.hashes, domain.labels, settings.source.validation_share, settings.seed
+        )
+        self.train, self.validation = train, _ = [domain.take(rows) for rows in parts]
+        self._tfidf = make_pipeline(
+            TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
+            LogisticRegression(C=10, class_weight="balanced"),
+        ).fit(train.texts, train.labels)
+        self._last_layer = self.teacher(train.features[:0], layers=slice(-1, None))
+        self._unadapted = self.teacher(train.features[:0])
+
+    def teacher(
+        self, target: np.ndarray, shares: np.ndarray | None = None, layers: slice = slice(None)
+    ) -> Probe:
+        train, validation = (
+            Examples(x.features[:, layers], x.labels) for x in (self.train, self.validation)
+        )
+        return fit_teacher(
+            train, validation, target[:, layers], self.settings.train.class_weights, shares
+        )
+
+    def baselines(self, test: Texts) -> dict[str, np.ndarray]:
+        return {
+            "tfidf": self._tfidf.predict(test.texts),
+            "last_layer": self._last_layer.logits(test.features[:, -1:]).argmax(1),
+            "unadapted": self._unadapted.logits(test.features).argmax(1),
+        }
+
+    def adapted(self, target: Texts, test: Texts, shares: np.ndarray | None) -> np.ndarray:
+        """[3, test texts]: the teacher's answers, the early exits', and the layers that ran."""
+        exit_settings, seed = self.settings.exit, self.settings.seed
+        share, limit = exit_settings.calibration_share, exit_settings.max_calibration_examples
+        rows, held_out = splits.hash_split(target.hashes, share, limit, seed, "exit")
+        held_out = held_out[~np.isin(target.hashes[held_out], self.hashes)]
+        seen = target.take(rows)
+        encoded = (Encoded(x.tokens, x.features) for x in (self.train, seen))
+        params = fit_exits(self.teacher(seen.features, shares), *encoded)
+
+        def probabilities(x: Texts) -> np.ndarray:
+            logits = NgramExit(params["ngrams"]).logits(x.tokens) + feature_logits(
+                params, x.features
+            )
+            return softmax(logits, axis=-1)
+
+        rule = calibrate(probabilities(target.take(held_out)), self.names, exit_settings, 0)[0]
+        found = probabilities(test)
+        return np.stack([found[:, -1].argmax(1), *answers_under(rule, found, 0)])
+
+
+def by_folds(
+    source: Source, target: Texts, shares: np.ndarray | None = None, folds: int = FOLDS
+) -> dict[str, Any]:
+    """The scores on the first `folds` fifths of the target."""
+    fold_of = (FOLDS * splits.draws(target.hashes, source.settings.seed, "test")).astype(int)
+    tests = [np.flatnonzero(fold_of == fold) for fold in range(folds)]
+    parts = [
+        source.adapted(target.take(np.flatnonzero(fold_of != fold)), target.take(rows), shares)
+        for fold, rows in enumerate(tests)
+    ]
+    (teacher, early, layers), scored = np.concatenate(parts, 1), target.take(np.concatenate(tests))
+    answers = source.baselines(scored) | {"teacher": teacher, "early_exit": early}
+    scores = {name: label_scores(x, scored.labels, source.names) for name, x in answers.items()}
+    return {
+        "texts": len(early),
+        "num_layers": target.features.shape[1],
+        "mean_exit": round(layers.mean(), 3),
+        "disagreement": round(np.mean(early != teacher), 4),
+        **{
+            key: {name: round(x[key], 4) for name, x in scores.items()}
+            for key in ("accuracy", "macro_f1")
+        },
+    }
+
+
+def skewed(target: Texts, common: int | None) -> Texts:
+    """All of that class, and a ninth as many of the other."""
+    if common is None:
+        return target
+    many, few = np.flatnonzero(target.labels == common), np.flatnonzero(target.labels != common)
+    return target.take(np.sort(np.r_[many, splits.sample(few, target.hashes, len(many) // 9, 0)]))
+
+
+def measure(
+    settings: Settings, pairs: list[str], skews: list[str], jobs: list[Path]
+) -> Iterator[tuple[str, str, Any]]:
+    """The name of each setting and of its pair or job, and the scores."""
+    read = functools.cache(reader := Reader(settings))
+    sources = functools.cache(lambda path: Source(settings, *read(path)))
+    for job in jobs:
+        source = sources(str(job / "source.csv"))
+        target = reader(str(job / "target.csv"), source.names)[0]
+        yield "jobs", job.name, by_folds(source, target)
+        shares = class_shares(target.labels, len(source.names))
+        yield "jobs with shares", job.name, by_folds(source, target, shares)
+    for skew, pair in itertools.product(skews, pairs):
+        source_path, target_path = (f"sentiment:{name}" for name in pair.split(":"))
+        yield skew, pair, by_folds(sources(source_path), skewed(read(target_path)[0], SKEWS[skew]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy.probe", description=__doc__)
+    add = parser.add_argument
+    add("out", type=Path, help="a JSON file")
+    add("--model", help="instead of the default backbone")
+    add("--pairs", nargs="*", default=[*map(":".join, itertools.permutations(DOMAINS, 2))])
+    add("--skews", nargs="*", choices=SKEWS, default=[*SKEWS])
+    add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
+    add("--data-dir", default=DEFAULT_DATA_DIR)
+    flags = parser.parse_args()
+    config = dadee_jax.load_config("auto:demo")
+    config.data_dir, config.model.name = flags.data_dir, flags.model or config.model.name
+    settings = with_method_defaults(validate(config))
+    report: dict[str, Any] = {"backbone": settings.model.name, "seed": settings.seed}
+    for setting, name, scores in measure(settings, flags.pairs, flags.skews, flags.jobs):
+        report.setdefault(setting, {})[name] = scores
+        print(setting, name, scores, flush=True)
+        write_json(flags.out, report)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+"""The parts of `probe`, on constructed features. test_probe_run.py has whole runs."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from dadee_jax import InputError
+from dadee_jax.data.class_shares import parse_class_shares
+from dadee_jax.data.feature_cache import FeatureCache
+from dadee_jax.exits.calibration import calibrate
+from dadee_jax.exits.linear_exits import NgramExit, feature_logits
+from dadee_jax.exits.ngrams import Vocabulary
+from dadee_jax.methods.probe import distillation, teacher
+from dadee_jax.methods.probe.teacher import Examples
+from dadee_jax.settings import ExitSettings
+from tests.test_dadee_plus import table
+
+LAYERS, SIZE = 4, 24
+
+
+def domain(shares, is_target, count=900):
+    """Units 0 and up mark the class in both domains. Units 8 and up mark it in the target alone,
+    which also lies far off along the last ones."""
+    draw = np.random.default_rng([count, is_target])
+    labels = draw.choice(len(shares), count, p=shares)
+    x = draw.normal(size=(count, 1, SIZE)) + 0.3 * draw.normal(size=(count, LAYERS, SIZE))
+    x[np.arange(count), :, labels] += 1.8
+    if is_target:
+        x[np.arange(count), :, 8 + labels] += 2.5
+        x[..., 16:] += 2
+    return Examples(x.astype(np.float16), labels)
+
+
+def accuracies(source_shares, shares, bias=0, stated=None):
+    """Before and after adaptation, on target texts that it never saw."""
+    labelled = domain(source_shares, False), domain(source_shares, False, 200)
+    target, test = domain(shares, True), domain(shares, True, 2000)
+    for part in (target, test):
+        part.features[..., 0] += bias
+    heads = (
+        teacher.fit_teacher(*labelled, x, "balanced", stated)
+        for x in (target.features[:0], target.features)
+    )
+    return [np.mean(x.logits(test.features).argmax(1) == test.labels) for x in heads]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ([0.5, 0.5], [0.5, 0.5]),
+        ([0.9, 0.1], [0.5, 0.5]),
+        ([0.5, 0.5], [0.9, 0.1]),
+        ([0.5, 0.5], [0.1, 0.9]),
+        ([0.4, 0.3, 0.2, 0.1], [0.1, 0.2, 0.3, 0.4]),
+    ],
+)
+def test_adaptation_improves_accuracy_on_a_constructed_shift(source, target):
+    before, after = accuracies(source, target)
+    assert after > before + 0.01 and 1 - after < 0.9 * (1 - before)
+
+
+def test_known_shares_mend_a_bias_that_self_training_cannot():
+    even = np.array([0.5, 0.5])
+    assert accuracies(even, even, 3)[1] < 0.75 and accuracies(even, even, 3, even)[1] > 0.93
+
+
+@pytest.mark.parametrize("shares", [[0.2, 0.3, 0.5], [0, 0.9, 0.1]])
+@pytest.mark.parametrize("scale", [0.01, 1, 30])
+def test_a_head_is_moved_to_the_stated_shares(shares, scale):
+    inputs = np.random.default_rng(0).normal(size=(4000, 3)) + np.array([2, 0, 0])
+    head = teacher.with_shares(
+        teacher.Head(scale * np.eye(3), np.zeros(3)), inputs, np.array(shares)
+    )
+    assert np.bincount(head(inputs).argmax(1), minlength=3) / 4000 == pytest.approx(
+        shares, abs=0.03
+    )
+
+
+def test_the_shift_that_is_removed_changes_no_answer_and_is_all_the_rest():
+    draw = np.random.default_rng(0)
+    head, gap = teacher.Head(draw.normal(size=(9, 3)), np.zeros(3)), draw.normal(size=9)
+    shift = teacher.class_free_shift(head, gap)
+    assert np.ptp(head(shift)) < 1e-9 and teacher.class_free_shift(
+        head, gap - shift
+    ) == pytest.approx(0)
+
+
+def test_left_out_predictions_are_scikit_learns():
+    x, y = np.random.default_rng(0).normal(size=(2, 30, 4)).astype(np.float32)
+    weights, model = np.linspace(0.5, 1, 30, dtype=np.float32), Ridge(distillation._FEATURE_PENALTY)
+    head, left_out = distillation.dense_ridge(x + 5, y, weights)
+    expected = cross_val_predict(model, x, y, cv=LeaveOneOut(), params={"sample_weight": weights})
+    np.testing.assert_allclose(left_out, expected, atol=1e-4)
+    np.testing.assert_allclose(head(x + 5), model.fit(x, y, weights).predict(x), atol=1e-4)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 1, 2, 250_001]), min_size=3, max_size=3),
+        min_size=4,
+        max_size=9,
+    )
+)
+def test_ngram_vectors_are_scikit_learns_and_survive_a_checkpoint(ids):
+    known = [*ids[1:], ids[1]]
+    theirs = TfidfVectorizer(
+        analyzer=lambda x: [*((i,) for i in x), *itertools.pairwise(x)], binary=True, min_df=2
+    )
+    expected = theirs.fit(known).transform(ids)
+    vocabulary = Vocabulary.from_arrays(Vocabulary.of(table(np.array(known))).arrays())
+    ours = vocabulary.vectors(table(np.array(ids)))
+    np.testing.assert_allclose(
+        (ours @ ours.T).toarray(), (expected @ expected.T).toarray(), atol=1e-6
+    )
+
+
+def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_it():
+    def encoded(x):
+        words = (
+            np.random.default_rng(1).integers(12, size=(len(x.labels), 5)) + 3 * x.labels[:, None]
+        )
+        return distillation.Encoded(table(words), x.features)
+
+    shares = [0.3, 0.3, 0.4]
+    source, target, test = (
+        domain(shares, False),
+        domain(shares, True),
+        encoded(domain(shares, True, 3000)),
+    )
+    head = teacher.fit_teacher(source, source, target.features, "none")
+    params = distillation.fit_exits(head, encoded(source), encoded(target))
+    logits = NgramExit(params["ngrams"]).logits(test.tokens) + feature_logits(params, test.features)
+    np.testing.assert_allclose(logits[:, -1], head.logits(test.features), atol=1e-3)
+    agreement = (logits.argmax(-1) == logits[:, -1:].argmax(-1)).mean(0)[:-1]
+    assert 0.6 < agreement[0] < 0.9 < agreement[1:].min()
+    # Exit 0 is judged by fits on three quarters of the texts, so it errs on the modest side.
+    overconfidence = softmax(logits, -1).max(-1).mean(0)[:-1] - agreement
+    assert -0.08 < overconfidence[0] < 0.02 and np.abs(overconfidence[1:]).max() < 0.03
+
+
+def test_a_budget_counts_no_layer_for_exit_zero():
+    confidences = np.tile([[0.9, 0.9, 0.9, 1], [0.6, 0.7, 0.8, 1]], (50, 1))
+    probabilities = np.stack([confidences, 1 - confidences], -1)
+    found = [
+        calibrate(probabilities, "ab", ExitSettings(speedup=x), 0)[1]["speedup"] for x in (2, 3)
+    ]
+    assert found == [3 / 1.5, 3 / 1]
+
+
+def test_a_full_cache_drops_its_oldest_and_stays_within_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("DADEE_FEATURE_CACHE_MB", "1")
+    values = {bytes([n]): bytes([n]) * 9000 for n in range(250)}
+    FeatureCache().put(values)
+    kept = FeatureCache().get(values)
+    assert len(kept) > 70 and [*kept.items()] == [*values.items()][-len(kept) :]
+    assert (tmp_path / "dadee_jax/features/features.sqlite").stat().st_size <= 2**20
+
+
+def test_a_damaged_cache_only_warns(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    FeatureCache().put({b"a": b"b"})
+    (tmp_path / "dadee_jax/features/features.sqlite").write_text("no database" * 99)
+    assert FeatureCache().get([b"a"]) == {} and "Going on without" in caplog.text
+
+
+NAMES, COUNTS = ["Spam", "a, b", "1"], np.array([10, 10, 30])
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("spam=0.2, a, b = 30%,1.0=.5", [0.2, 0.3, 0.5]),
+        ("spam=0.6", [0.6, 0.1, 0.3]),
+        ({1: 1}, [0, 0, 1]),
+        ("spam=0.33,a, b=0.33,1=0.33", [1 / 3] * 3),
+    ],
+)
+def test_class_shares_as_people_write_them(given, expected):
+    assert parse_class_shares(given, NAMES, COUNTS) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("Spm=0.5", "Did you mean Spam"),
+        ("spam=0.5,SPAM=0.5", "twice"),
+        ("spam=50", "from 0 to 1"),
+        ("spam=nan", "from 0 to 1"),
+        ("spam=0,5", "must be like"),
+        (0.5, "must be like"),
+        ("spam=0.7,1=0.7", "adds up to 1.4"),
+        ("spam=0.1,a, b=0.1,1=0.1", "adds up to 0.3"),
+    ],
+)
+def test_wrong_class_shares(given, message):
+    with pytest.raises(InputError, match=message):
+        parse_class_shares(given, NAMES, COUNTS)
+
+
+@given(st.text("spam1=,.%0 ", max_size=14))
+def test_any_class_shares_add_up_to_one_or_are_refused(text):
+    try:
+        shares = parse_class_shares(text, NAMES, COUNTS)
+    except InputError as error:
+        assert str(error).startswith("target.class_shares")
+    else:
+        assert shares.sum() == pytest.approx(1) and shares.min() >= 0

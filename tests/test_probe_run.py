@@ -1,0 +1,285 @@
+"""`dadee train` from files to a model, on tiny backbones."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import dadee_jax
+from benchmarks.accuracy import probe as benchmark
+from dadee_jax.base.schema import flatten
+from dadee_jax.cli import main
+from dadee_jax.engine import frozen
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.exits.rules import Threshold, answers_under
+from dadee_jax.methods.probe import method
+from dadee_jax.methods.registry import with_method_defaults
+from dadee_jax.models.classifier import build_classifier
+from dadee_jax.pipelines.classifier.run import corpus_for
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.settings import validate
+from tests.helpers import (
+    REFERENCE,
+    ROOT,
+    TINY,
+    probe_config,
+    read,
+    same,
+    tiny_config,
+    toy_rows,
+    weights,
+    write_csv,
+)
+from tests.reference import make
+from tests.test_encoder import rewrite
+from tests.test_run import stored
+
+
+@pytest.fixture(autouse=True)
+def no_charts(probed, monkeypatch):
+    monkeypatch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")
+
+
+@pytest.fixture
+def encoded(monkeypatch, tmp_path):
+    """The number of texts in each batch that the encoder runs, starting from an empty cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    counts, cover = [], frozen.cover
+
+    def counted(*inputs):
+        for texts, batch in cover(*inputs):
+            counts.append(len(texts))
+            yield texts, batch
+
+    monkeypatch.setattr(frozen, "cover", counted)
+    return counts
+
+
+def train(*words):
+    return main(["train", *map(str, words), "--model", TINY, "--config.model.max_length=16"])
+
+
+def held_out(config):
+    test = corpus_for(validate(config)).target_test
+    return zip(*((x.text, x.label) for x in test.inventory.select(test.rows)), strict=True)
+
+
+def test_the_loop_gives_what_the_run_read_off_its_features(corpus, probed):
+    (texts, labels), model = held_out(probe_config(corpus)), dadee_jax.load(probed)
+    for row, rule in (("final_layer", False), ("early_exit", None)):
+        out, scores = model.predict(texts, rule), stored(probed)["target"][row]
+        assert scores["accuracy"] == np.equal(out.labels, labels).mean() > 0.75
+        assert scores["exits_per_layer"] == np.bincount(out.exit_layers, minlength=4).tolist()
+    assert model.first_exit == 0 == out.exit_layers.min()
+
+
+def test_every_exit_of_the_loop_is_that_of_the_full_pass(corpus, probed):
+    texts = [text for text, _ in read(corpus / "target.csv")] + ["", "cable"]
+    saved, model = read_saved(RunFolder(probed), (), None), dadee_jax.load(probed)
+    tokens = saved.text_tokenizer.encode(texts)
+    assert saved.text_tokenizer.backend.decode(tokens[-1].tolist()) == "a cable"
+    full = full_pass(
+        build_classifier(saved.model_config), saved.params, tokens, Devices.local()
+    ).probabilities
+    seen = set()
+    for threshold in (0, *np.quantile(full.max(-1), [0.3, 0.7, 0.9]).tolist(), 1):
+        out = model.predict(texts, threshold)
+        np.testing.assert_allclose(
+            out.probabilities, full[np.arange(92), out.exit_layers], atol=2e-3
+        )
+        assert np.mean(out.exit_layers == answers_under(Threshold(threshold), full, 0)[1]) > 0.95
+        seen |= set(out.exit_layers)
+    assert seen == {0, 1, 2, 3}
+
+
+def test_the_benchmarks_first_fold_is_the_run(corpus, probed):
+    reader = benchmark.Reader(settings := with_method_defaults(validate(probe_config(corpus))))
+    source = benchmark.Source(settings, *reader(str(corpus / "source.csv")))
+    found = benchmark.by_folds(source, reader(str(corpus / "target.csv"))[0], folds=1)
+    target = stored(probed)["target"]
+    for theirs, ours in (
+        ("unadapted", "unadapted"),
+        ("final_layer", "teacher"),
+        ("early_exit", "early_exit"),
+    ):
+        assert found["macro_f1"][ours] == pytest.approx(target[theirs]["macro_f1"], abs=1e-4)
+    exits = target["early_exit"]["exits_per_layer"]
+    assert found["mean_exit"] == pytest.approx(np.average(range(4), weights=exits), abs=1e-3)
+
+
+def test_no_text_is_encoded_twice_unless_the_features_would_differ(corpus, tmp_path, encoded):
+    def cost(name, changes):
+        encoded.clear()
+        dadee_jax.run(probe_config(corpus, {"model.max_length": 32} | changes), tmp_path / name)
+        return sum(encoded)
+
+    other = write_csv(tmp_path / "other.csv", toy_rows(30, "was but so", 2))
+    distinct = len(
+        {text for name in ("source", "target") for text, _ in read(corpus / f"{name}.csv")}
+    )
+    assert [cost("first", {}), cost("again", {"seed": 1})] == [distinct, 0]
+    assert cost("other source", {"source.path": other}) == len(set(read(other)))
+    assert cost("other prefix", {"model.prefix": ""}) == distinct
+    backbone = shutil.copytree(TINY, tmp_path / "backbone")
+    assert cost("moved", {"model.name": backbone}) == 0
+    rewrite(backbone, lambda tensors: {name: 1.01 * x for name, x in tensors.items()})
+    assert cost("other weights", {"model.name": backbone}) == distinct
+
+
+def test_an_interrupted_run_keeps_its_features_and_ends_the_same(
+    corpus, probed, tmp_path, monkeypatch, encoded
+):
+    fit_exits = method.fit_exits
+
+    def stop_in_adaptation(teacher, source, target):
+        if len(target.tokens):
+            raise KeyboardInterrupt
+        return fit_exits(teacher, source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(method, "fit_exits", stop_in_adaptation)
+        dadee_jax.run(probe_config(corpus), tmp_path / "run")
+    encoded.clear()
+    results = dadee_jax.run(probe_config(corpus), tmp_path / "run")
+    assert sum(encoded) <= sum(
+        results["data"][f"target_{x}"]["examples"] for x in ("test", "calibration")
+    )
+    assert results["target"] == stored(probed)["target"]
+
+
+def test_target_labels_change_nothing_but_the_scores(corpus, probed, tmp_path):
+    flip = {"negative": "positive", "positive": "negative"}
+    flipped = write_csv(tmp_path / "t.csv", [(x, flip[y]) for x, y in read(corpus / "target.csv")])
+    results = dadee_jax.run(probe_config(corpus, {"target.path": flipped}), tmp_path / "run")
+    assert same(weights(probed), weights(tmp_path / "run")) and not same(
+        weights(probed), weights(probed, "source")
+    )
+    assert [
+        results[key] == stored(probed)[key] for key in ("exit_rule", "calibration", "target")
+    ] == [True, True, False]
+
+
+def test_without_a_target_it_is_a_classifier_of_the_source(tmp_path, capsys):
+    source = write_csv(
+        tmp_path / "s.csv", toy_rows(400, "the it is a to of in", 0), ("said", "mood")
+    )
+    assert train(source, "-o", tmp_path / "run", "--label-column", "mood") == 0
+    out, results = capsys.readouterr().out, stored(tmp_path / "run")
+    assert "There was no target text" in out and re.search(r"\d+ source texts +accuracy", out)
+    assert results["target"]["early_exit"]["speedup"] > 1.5 and results["test_domain"] == "source"
+    assert dadee_jax.load(tmp_path / "run").predict("it is not not").labels == ["negative"]
+
+
+@pytest.mark.parametrize("texts", [2, 40])
+def test_too_few_target_texts_to_calibrate_still_give_a_model(corpus, tmp_path, capsys, texts):
+    source = write_csv(tmp_path / "s.csv", toy_rows(400, "the it is a to of in", 0))
+    (tmp_path / "t.txt").write_text("\n".join(x for x, _ in read(corpus / "target.csv")[:texts]))
+    assert (
+        train(source, tmp_path / "t.txt", "-o", tmp_path / "run", "--test", corpus / "target.csv")
+        == 0
+    )
+    said, results = capsys.readouterr(), stored(tmp_path / "run")
+    assert (
+        "too few target texts" in said.err and "holds only for text like the source's" in said.out
+    )
+    assert results["data"]["target_train"]["examples"] == texts
+    assert results["target"]["early_exit"]["accuracy"] > 0.8
+
+
+def test_stated_shares_reach_the_model(corpus, tmp_path):
+    files = corpus / "source.csv", corpus / "target.csv"
+    assert train(*files, "-o", tmp_path / "run", "--class-shares", "Positive=90%") == 0
+    assert stored(tmp_path / "run")["target"]["final_layer"]["predicted_shares"]["positive"] > 0.75
+
+
+def test_pairs_of_many_classes_on_mpnet_with_first_token_pooling(corpus, tmp_path):
+    rows = [
+        (text, "it is", "abc"[i % 7 % 3]) for i, (text, _) in enumerate(read(corpus / "source.csv"))
+    ]
+    path = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
+    changes = dict.fromkeys(["source.path", "target.path", "target.test_path"], path)
+    changes |= {"model.name": REFERENCE / "tiny-mpnet", "model.pooling": "first"}
+    results = dadee_jax.run(probe_config(corpus, changes), tmp_path / "run")
+    out = dadee_jax.load(tmp_path / "run").predict([row[:2] for row in rows], exit=False)
+    assert (
+        np.equal(out.labels, [row[2] for row in rows]).mean()
+        == results["target"]["final_layer"]["accuracy"]
+    )
+
+
+@pytest.mark.parametrize("sentence", ["อาหารอร่อยมาก บริการดี", "Очень вкусно и недорого"])
+def test_text_that_the_tokenizer_cannot_read_is_refused_before_training(
+    corpus, tmp_path, capsys, sentence
+):
+    (tmp_path / "t.txt").write_text("\n".join(f"{sentence} {n}" for n in range(30)), "utf-8")
+    assert train(corpus / "source.csv", tmp_path / "t.txt", "-o", tmp_path / "run") == 2
+    assert re.search(
+        r"cannot read 100% of the letters in .*t\.txt.*multilingual", capsys.readouterr().err
+    )
+    assert not (tmp_path / "run/run.json").exists()
+
+
+def test_an_export_and_a_new_calibration_keep_exit_zero(corpus, probed, tmp_path):
+    texts = write_csv(tmp_path / "new.csv", toy_rows(80, "was but so", 3))
+    assert main(["export", str(probed), str(tmp_path / "out")]) == 0
+    assert (
+        main(
+            [
+                "calibrate",
+                str(tmp_path / "out"),
+                str(texts),
+                "-o",
+                str(tmp_path / "fast"),
+                "--speedup=3",
+            ]
+        )
+        == 0
+    )
+    run, exported = (
+        dadee_jax.load(x).predict(make.RUN_TEXTS, 0.99) for x in (probed, tmp_path / "out")
+    )
+    assert same(*((x.probabilities, x.exit_layers) for x in (run, exported)))
+    exits = dadee_jax.load(tmp_path / "fast").predict(text for text, _ in read(texts)).exit_layers
+    assert 0 < exits.mean() <= 1
+    assert stored(tmp_path / "fast", "calibration.json")["speedup"] == pytest.approx(
+        3 / exits.mean(), rel=0.05
+    )
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("family", make.BASE_MODELS)
+def test_transformers_reproduces_an_export(corpus, tmp_path, family):
+    pytest.importorskip("torch")
+    dadee_jax.run(
+        probe_config(corpus, {"model.name": REFERENCE / f"tiny-{family}"}), tmp_path / "run"
+    )
+    assert main(["export", str(tmp_path / "run"), str(tmp_path / "out")]) == 0
+    ours = dadee_jax.load(tmp_path / "out").predict(make.RUN_TEXTS, exit=False).probabilities
+    np.testing.assert_allclose(
+        ours, make.torch_export_probabilities(tmp_path / "out", make.RUN_TEXTS), atol=1e-4
+    )
+
+
+def test_dadee_plus_can_learn_from_this_teacher(corpus, finished, tmp_path):
+    """Only this teacher knows the stated shares, which are far from the true ones."""
+    changes = {"method": "dadee_plus", "method_options.teacher": "probe", "source.run": finished}
+    changes |= {"target.class_shares": "positive=1", "method_options.source_weight": 0}
+    changes |= {"adapt.learning_rate": 2e-4, "adapt.guard": False}
+    results = dadee_jax.run(tiny_config(corpus, changes), tmp_path)
+    assert results["target"]["final_layer"]["predicted_shares"]["positive"] > 0.9
+
+
+def test_the_reference_lists_every_field_of_the_results(probed):
+    listed = re.findall(
+        r"\w+", " ".join(re.findall("`(.+?)`", (ROOT / "docs/reference.md").read_text()))
+    )
+    fields = {
+        part
+        for key in flatten(json.loads((probed / "results.json").read_text()))
+        for part in key.split(".")
+    }
+    assert fields - set(listed) <= {"negative", "positive"}
