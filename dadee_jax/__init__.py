@@ -8,12 +8,22 @@ from dadee_jax.base.errors import InputError
 if TYPE_CHECKING:
     from dadee_jax.api import load, run
     from dadee_jax.config import default_config, load_config
+    from dadee_jax.estimator import DomainClassifier
     from dadee_jax.methods.registry import register_method
 
-__all__ = ["InputError", "default_config", "load", "load_config", "register_method", "run"]
+__all__ = [
+    "DomainClassifier",
+    "InputError",
+    "default_config",
+    "load",
+    "load_config",
+    "register_method",
+    "run",
+]
 
 # Imported on first use, so that `dadee inspect` and `--help` never wait for JAX.
 _HOMES = {
+    "DomainClassifier": "estimator",
     "default_config": "config",
     "load": "api",
     "load_config": "config",

@@ -14,6 +14,8 @@ from dadee_jax.commands.train import split_overrides, train
 from dadee_jax.config import load_config, override
 from dadee_jax.data.columns import Request
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.writing import json_line
+from dadee_jax.reports.evaluation import format_evaluation
 from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings, Format, Reading
 
 _RUN = "a run's folder, an export, or a zip of either"
@@ -23,6 +25,7 @@ _TRAIN_KEYS = {
     "model": "model.name",
     "method": "method",
     "test": "target.test_path",
+    "labels": "target.labelled_path",
     "class_shares": "target.class_shares",
     "text_column": "source.text_column",
     "text_pair_column": "source.text_pair_column",
@@ -53,8 +56,21 @@ def _predict(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.predict_file import Job, predict_file
 
     output = None if flags.output == "-" else flags.output
-    job = Job(flags.run, _input(flags), output, flags.output_format, flags.stage, flags.threshold)
-    predict_file(job)
+    options = flags.stage, flags.threshold, flags.probabilities, flags.min_confidence
+    predict_file(Job(flags.run, _input(flags), output, flags.output_format, *options))
+
+
+def _evaluate(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.evaluate_run import evaluate_run
+
+    scores = evaluate_run(flags.run, flags.stage, _input(flags), flags.threshold)
+    print(json_line(scores) if flags.json else format_evaluation(scores))
+
+
+def _suggest(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.suggest_texts import suggest_texts
+
+    print(suggest_texts(flags.run, _input(flags), flags.count, flags.strategy, flags.output))
 
 
 def _calibrate(flags: argparse.Namespace) -> None:
@@ -128,6 +144,7 @@ def _parser() -> Parser:
     add("--model", help="a hub name or a folder (default: intfloat/e5-small-v2)")
     add("--method", help="default: probe")
     add("--test", metavar="FILE", help="labelled target texts, for the final score alone")
+    add("--labels", metavar="FILE", help="labelled target texts to learn from")
     add("--class-shares", metavar="A=0.3,B=0.7", help="what you know of the target's classes")
     for role in ("text", "text-pair", "label"):
         add(f"--{role}-column", metavar="NAME", help="of the source (default: worked out)")
@@ -143,8 +160,28 @@ def _parser() -> Parser:
     predict.add_argument("file", nargs="?", default="-", help="default: standard input")
     predict.add_argument("-o", "--output", help="a .csv or .jsonl file (default: standard output)")
     predict.add_argument("--output-format", choices=("csv", "jsonl"))
+    predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
     predict.add_argument(
-        "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
+        "--min-confidence", type=_threshold, default=0, help="below it, leave the label empty"
+    )
+
+    evaluate = command("evaluate", _evaluate, "score a model on a labelled file")
+    evaluate.add_argument("run", help=_RUN)
+    evaluate.add_argument("file")
+    evaluate.add_argument("--label-column", metavar="NAME")
+    evaluate.add_argument("--json", action="store_true")
+    for exits_early in (predict, evaluate):
+        exits_early.add_argument(
+            "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
+        )
+
+    suggest = command("suggest", _suggest, "choose texts to label, for train's --labels")
+    suggest.add_argument("run", help=_RUN)
+    suggest.add_argument("file", help="unlabelled target texts")
+    suggest.add_argument("-n", "--count", type=int, default=50, help="how many (default: 50)")
+    suggest.add_argument("-o", "--output", required=True, help="a new .csv file")
+    suggest.add_argument(
+        "--strategy", choices=("random", "unsure"), default="random", help="default: random"
     )
 
     calibrate = command("calibrate", _calibrate, "set a new threshold from unlabelled text")
@@ -166,9 +203,9 @@ def _parser() -> Parser:
     export.add_argument("dir")
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
-    for reads_files in (inspect, predict, calibrate, perplexity):
+    for reads_files in (inspect, predict, evaluate, suggest, calibrate, perplexity):
         _add_reading_flags(reads_files)
-    for loads_model in (predict, calibrate, export):
+    for loads_model in (predict, evaluate, calibrate, export):
         loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")
     return parser
 

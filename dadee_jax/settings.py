@@ -61,6 +61,7 @@ class TargetSettings(Reading):
     test_share: Share = 0.2
     max_examples: Count | None = None
     max_test_examples: Count = 10_000
+    labelled_path: str | None = None
     class_shares: Any = None  # "spam=0.3,ham=0.7", or a mapping.
 
 

@@ -80,3 +80,9 @@ def probed(corpus, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("probed") / "run"
     dadee_jax.run(probe_config(corpus), workdir)
     return workdir
+
+
+@pytest.fixture
+def no_charts(probed, monkeypatch):
+    """Drawing takes most of a tiny run of `probe`."""
+    monkeypatch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")

@@ -14,11 +14,12 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from dadee_jax import InputError
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.feature_cache import FeatureCache
+from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
 from dadee_jax.exits.ngrams import Vocabulary
-from dadee_jax.methods.probe import distillation, teacher
-from dadee_jax.methods.probe.teacher import Examples
+from dadee_jax.methods.probe import distillation, linear, teacher
+from dadee_jax.methods.probe.teacher import Examples, Target
 from dadee_jax.settings import ExitSettings
 from tests.test_dadee_plus import table
 
@@ -45,7 +46,7 @@ def accuracies(source_shares, shares, bias=0, stated=None):
     for part in (target, test):
         part.features[..., 0] += bias
     heads = (
-        teacher.fit_teacher(*labelled, x, "balanced", stated)
+        teacher.fit_teacher(*labelled, Target(x, stated), len(shares), "balanced")
         for x in (target.features[:0], target.features)
     )
     return [np.mean(x.logits(test.features).argmax(1) == test.labels) for x in heads]
@@ -83,19 +84,56 @@ def test_a_head_is_moved_to_the_stated_shares(shares, scale):
     )
 
 
-def test_the_shift_that_is_removed_changes_no_answer_and_is_all_the_rest():
+def test_the_shift_that_is_removed_changes_no_answer_and_holds_no_change_of_shares():
     draw = np.random.default_rng(0)
-    head, gap = teacher.Head(draw.normal(size=(9, 3)), np.zeros(3)), draw.normal(size=9)
-    shift = teacher.class_free_shift(head, gap)
-    assert np.ptp(head(shift)) < 1e-9 and teacher.class_free_shift(
-        head, gap - shift
-    ) == pytest.approx(0)
+    head, means = teacher.Head(draw.normal(size=(9, 3)), np.zeros(3)), draw.normal(size=(3, 9))
+    source = linear.TrainingSet(means, np.arange(3), np.ones(3), 3, 1)
+    skewed = means[[0, 0, 0, 1, 2, 2]]
+    assert teacher.class_free_shift(head, source, skewed) == pytest.approx(0)
+    shift = teacher.class_free_shift(head, source, skewed + draw.normal(size=9))
+    assert np.ptp(head(shift)) < 1e-9 < 1 < np.linalg.norm(shift)
+
+
+def with_few_labels(few, test, classes):
+    """The teacher of an even source of two classes, and its answers."""
+    source = domain([0.5, 0.5], False), domain([0.5, 0.5], False, 200)
+    found = teacher.fit_teacher(*source, Target(test.features[:300], None, few), classes, "none")
+    return found, found.logits(test.features).argmax(1)
+
+
+def test_labels_that_contradict_the_source_outweigh_it_and_others_do_not():
+    few, test = domain([0.5, 0.5], True, 50), domain([0.5, 0.5], True, 2000)
+    assert np.mean(with_few_labels(few, test, 2)[1] == test.labels) > 0.95
+    contrary, answers = with_few_labels(few._replace(labels=1 - few.labels), test, 2)
+    assert np.mean(answers != test.labels) > 0.9 and contrary.source_weight == 0.02
+    noise = few._replace(labels=np.arange(50) % 2)
+    assert np.mean(with_few_labels(noise, test, 2)[1] == test.labels) > 0.8
+
+
+def test_labels_of_one_class_do_not_vote_the_other_away():
+    few, test = domain([1, 0], True, 50), domain([0.5, 0.5], True, 2000)
+    assert np.mean(with_few_labels(few, test, 2)[1] == test.labels) > 0.93
+
+
+def test_labels_can_bring_a_class_that_the_source_lacks():
+    few, test = domain([0.4, 0.3, 0.3], True, 50), domain([0.4, 0.3, 0.3], True, 2000)
+    assert np.mean(with_few_labels(few, test, 3)[1] == test.labels) > 0.85
+
+
+def test_suggestions_are_distinct_varied_and_mostly_unsure():
+    draw = np.random.default_rng(0)
+    features = np.repeat(draw.normal(size=(200, 4)), 2, axis=0)
+    probabilities = softmax(np.c_[3 * features[:, 0], np.zeros(400)], 1)
+    rows = unsure_and_varied(probabilities, features, 20)
+    assert len(np.unique(features[rows], axis=0)) == 20
+    assert probabilities[rows].max(1).mean() < probabilities.max(1).mean() - 0.05
+    assert len(set(unsure_and_varied(probabilities, 0 * features, 20))) == 20
 
 
 def test_left_out_predictions_are_scikit_learns():
     x, y = np.random.default_rng(0).normal(size=(2, 30, 4)).astype(np.float32)
-    weights, model = np.linspace(0.5, 1, 30, dtype=np.float32), Ridge(distillation._FEATURE_PENALTY)
-    head, left_out = distillation.dense_ridge(x + 5, y, weights)
+    weights, model = np.linspace(0.5, 1, 30, dtype=np.float32), Ridge(5)
+    head, left_out = linear.dense_ridge(x + 5, y, weights, 5)
     expected = cross_val_predict(model, x, y, cv=LeaveOneOut(), params={"sample_weight": weights})
     np.testing.assert_allclose(left_out, expected, atol=1e-4)
     np.testing.assert_allclose(head(x + 5), model.fit(x, y, weights).predict(x), atol=1e-4)
@@ -134,7 +172,7 @@ def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_i
         domain(shares, True),
         encoded(domain(shares, True, 3000)),
     )
-    head = teacher.fit_teacher(source, source, target.features, "none")
+    head = teacher.fit_teacher(source, source, Target(target.features), 3, "none")
     params = distillation.fit_exits(head, encoded(source), encoded(target))
     logits = NgramExit(params["ngrams"]).logits(test.tokens) + feature_logits(params, test.features)
     np.testing.assert_allclose(logits[:, -1], head.logits(test.features), atol=1e-3)

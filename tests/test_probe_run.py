@@ -38,10 +38,7 @@ from tests.reference import make
 from tests.test_encoder import rewrite
 from tests.test_run import stored
 
-
-@pytest.fixture(autouse=True)
-def no_charts(probed, monkeypatch):
-    monkeypatch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

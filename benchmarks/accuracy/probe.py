@@ -7,7 +7,7 @@ first fold is the very run that `dadee train` makes. Every domain is encoded onc
 import argparse
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,16 +21,17 @@ import dadee_jax
 from dadee_jax.base.storage import write_json
 from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
-from dadee_jax.data.corpus import Part, in_source_classes, read_inventory
+from dadee_jax.data.dataset import Inventory
+from dadee_jax.data.parts import Part, in_source_classes, read_inventory
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.frozen import frozen_features
 from dadee_jax.evaluation.scores import class_shares, label_scores
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
-from dadee_jax.exits.rules import answers_under
+from dadee_jax.exits.rules import Threshold, answers_under
 from dadee_jax.methods.probe.distillation import Encoded, fit_exits
-from dadee_jax.methods.probe.teacher import Examples, Probe, fit_teacher
+from dadee_jax.methods.probe.teacher import Examples, Probe, Target, fit_teacher
 from dadee_jax.methods.registry import with_method_defaults
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Classifier, compute_dtype
@@ -70,12 +71,20 @@ class Reader:
 
     def __call__(self, path: str, names: list[str] | None = None) -> tuple[Texts, list[str]]:
         found = read_inventory(self._settings, path, Request(labels="required"))
-        rows, names = np.arange(len(found)), names or found.label_names
-        texts = np.array([x.text for x in found.select(rows)], object)
-        tokens, labels = self._tokenizer.encode(texts), in_source_classes(Part(found, rows), names)
-        assert labels is not None
+        names = names or found.label_names
+        return self._encoded(
+            found, in_source_classes(Part(found, np.arange(len(found))), names)
+        ), names
+
+    def unlabelled(self, path: str) -> Texts:
+        found = read_inventory(self._settings, path, Request(labels="ignored"))
+        return self._encoded(found, found.labels)
+
+    def _encoded(self, found: Inventory, labels: Any) -> Texts:
+        texts = np.array([x.text for x in found.select(np.arange(len(found)))], object)
+        tokens = self._tokenizer.encode(texts)
         features = frozen_features(self._classifier, self._encoder, tokens, Devices.local())
-        return Texts(texts, found.hashes, labels, tokens, features), names
+        return Texts(texts, found.hashes, labels, tokens, features)
 
 
 class Source:
@@ -91,18 +100,15 @@ class Source:
             TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
             LogisticRegression(C=10, class_weight="balanced"),
         ).fit(train.texts, train.labels)
-        self._last_layer = self.teacher(train.features[:0], layers=slice(-1, None))
-        self._unadapted = self.teacher(train.features[:0])
+        self._last_layer = self.teacher(layers=slice(-1, None))
+        self._unadapted = self.teacher()
 
-    def teacher(
-        self, target: np.ndarray, shares: np.ndarray | None = None, layers: slice = slice(None)
-    ) -> Probe:
+    def teacher(self, target: Target | None = None, layers: slice = slice(None)) -> Probe:
         train, validation = (
             Examples(x.features[:, layers], x.labels) for x in (self.train, self.validation)
         )
-        return fit_teacher(
-            train, validation, target[:, layers], self.settings.train.class_weights, shares
-        )
+        target, weighting = target or Target(train.features[:0]), self.settings.train.class_weights
+        return fit_teacher(train, validation, target, len(self.names), weighting)
 
     def baselines(self, test: Texts) -> dict[str, np.ndarray]:
         return {
@@ -111,15 +117,17 @@ class Source:
             "unadapted": self._unadapted.logits(test.features).argmax(1),
         }
 
-    def adapted(self, target: Texts, test: Texts, shares: np.ndarray | None) -> np.ndarray:
-        """[3, test texts]: the teacher's answers, the early exits', and the layers that ran."""
+    def adapted(
+        self, target: Texts, shares: np.ndarray | None = None, labelled: Examples | None = None
+    ) -> tuple[Callable[[Texts], np.ndarray], Threshold]:
+        """The model, as a function that gives a full pass, and its rule."""
         exit_settings, seed = self.settings.exit, self.settings.seed
         share, limit = exit_settings.calibration_share, exit_settings.max_calibration_examples
         rows, held_out = splits.hash_split(target.hashes, share, limit, seed, "exit")
         held_out = held_out[~np.isin(target.hashes[held_out], self.hashes)]
         seen = target.take(rows)
         encoded = (Encoded(x.tokens, x.features) for x in (self.train, seen))
-        params = fit_exits(self.teacher(seen.features, shares), *encoded)
+        params = fit_exits(self.teacher(Target(seen.features, shares, labelled)), *encoded)
 
         def probabilities(x: Texts) -> np.ndarray:
             logits = NgramExit(params["ngrams"]).logits(x.tokens) + feature_logits(
@@ -127,9 +135,8 @@ class Source:
             )
             return softmax(logits, axis=-1)
 
-        rule = calibrate(probabilities(target.take(held_out)), self.names, exit_settings, 0)[0]
-        found = probabilities(test)
-        return np.stack([found[:, -1].argmax(1), *answers_under(rule, found, 0)])
+        unlabelled = probabilities(target.take(held_out))
+        return probabilities, calibrate(unlabelled, self.names, exit_settings, 0)[0]
 
 
 def by_folds(
@@ -138,10 +145,11 @@ def by_folds(
     """The scores on the first `folds` fifths of the target."""
     fold_of = (FOLDS * splits.draws(target.hashes, source.settings.seed, "test")).astype(int)
     tests = [np.flatnonzero(fold_of == fold) for fold in range(folds)]
-    parts = [
-        source.adapted(target.take(np.flatnonzero(fold_of != fold)), target.take(rows), shares)
-        for fold, rows in enumerate(tests)
-    ]
+    parts = []
+    for fold, rows in enumerate(tests):
+        model, rule = source.adapted(target.take(np.flatnonzero(fold_of != fold)), shares)
+        found = model(target.take(rows))
+        parts.append([found[:, -1].argmax(1), *answers_under(rule, found, 0)])
     (teacher, early, layers), scored = np.concatenate(parts, 1), target.take(np.concatenate(tests))
     answers = source.baselines(scored) | {"teacher": teacher, "early_exit": early}
     scores = {name: label_scores(x, scored.labels, source.names) for name, x in answers.items()}
@@ -182,6 +190,12 @@ def measure(
         yield skew, pair, by_folds(sources(source_path), skewed(read(target_path)[0], SKEWS[skew]))
 
 
+def auto_settings(data_dir: str, model: str | None = None) -> Settings:
+    config = dadee_jax.load_config("auto:demo")
+    config.data_dir, config.model.name = data_dir, model or config.model.name
+    return with_method_defaults(validate(config))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy.probe", description=__doc__)
     add = parser.add_argument
@@ -192,9 +206,7 @@ def main() -> None:
     add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
-    config = dadee_jax.load_config("auto:demo")
-    config.data_dir, config.model.name = flags.data_dir, flags.model or config.model.name
-    settings = with_method_defaults(validate(config))
+    settings = auto_settings(flags.data_dir, flags.model)
     report: dict[str, Any] = {"backbone": settings.model.name, "seed": settings.seed}
     for setting, name, scores in measure(settings, flags.pairs, flags.skews, flags.jobs):
         report.setdefault(setting, {})[name] = scores

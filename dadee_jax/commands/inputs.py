@@ -1,10 +1,15 @@
 """The file that a command was given, with the flags that say how to read it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Inventory, take_inventory
+from dadee_jax.data.dataset import Columns, Dataset, take_inventory
+from dadee_jax.data.parts import Part
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
 
 
@@ -13,9 +18,31 @@ class InputFile(NamedTuple):
     reading: Reading
     data_dir: str
 
-    def unlabelled(self) -> Inventory:
-        """Reads it once, and warns of the rows that are skipped."""
-        dataset = open_dataset(self.path, Request(self.reading, labels="ignored"), self.data_dir)
-        inventory = take_inventory(dataset, need_labels=False)
-        inventory.skipped.warn(inventory.name)
-        return inventory
+    def open(
+        self, folder: RunFolder, labels: Literal["required", "ignored"] = "ignored"
+    ) -> Dataset:
+        """For that run's classifier. The names of its own columns are the first guess here."""
+        pairs, config = folder.read_model_config().pairs, folder.read_manifest().get("config", {})
+        named = {
+            k: v for side in ("source", "target") for k, v in config.get(side, {}).items() if v
+        }
+        like = Columns(
+            named.get("text_column", "text"),
+            named.get("text_pair_column"),
+            named.get("label_column"),
+        )
+        dataset = open_dataset(self.path, Request(self.reading, "--", labels, like), self.data_dir)
+        if pairs != (dataset.columns.text_pair is not None):
+            wanted = "pairs of texts" if pairs else "single texts"
+            raise InputError(
+                f"The model reads {wanted}, and {dataset.table.name} does not hold those. "
+                "Name the columns with --text-column and --text-pair-column."
+            )
+        return dataset
+
+
+def all_rows(dataset: Dataset, need_labels: bool = False) -> Part:
+    """Reads it once, and warns of the rows that are skipped."""
+    inventory = take_inventory(dataset, need_labels)
+    inventory.skipped.warn(inventory.name)
+    return Part(inventory, np.arange(len(inventory)))

@@ -18,15 +18,12 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.commands.inputs import InputFile
-from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Columns, Dataset, Skipped
+from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
-from dadee_jax.data.reader import open_dataset
-from dadee_jax.data.writing import output_file, write_csv, write_jsonl
+from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv, write_jsonl
 from dadee_jax.engine.loading import predictor, read_saved
-from dadee_jax.exits.predictor import WINDOW, Exit, Predictor
-from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.exits.predictor import WINDOW, Exit, Prediction, Predictor
 from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
@@ -42,20 +39,25 @@ class Job:
     output_format: str | None
     stage: str | None
     exit: Exit
+    probabilities: bool
+    min_confidence: float
 
 
 def predict_file(job: Job) -> None:
     kind = _output_format(job)
     with opened(job.run) as (folder, inside), _spooled(job.file.path) as spec:
-        dataset = _open(job, spec, folder)
+        dataset = job.file._replace(path=spec).open(folder)
         total = sum(1 for _ in _records(dataset.table))
         columns = dataset.table.columns
-        added = [unused_name(name, columns) for name in _ADDED]
+        classes = folder.read_model_config().label_names if job.probabilities else []
+        added: list[str] = []
+        for name in (*_ADDED, *(f"probability_{name}" for name in classes)):
+            added.append(unused_name(name, columns + added))
         with output_file(job.output) as file:
             model = predictor(read_saved(folder, inside, job.stage))
             if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
-                file.write("\ufeff")  # Without it, Excel garbles everything but ASCII.
-            _WRITERS[kind](file, columns + added, _answered(model, dataset, added, job.exit, total))
+                file.write(EXCEL_MARK)
+            _WRITERS[kind](file, columns + added, _answered(model, dataset, added, job, total))
     if job.output:
         _log.info("Wrote %s rows to %s.", f"{total:,}", job.output)
 
@@ -66,21 +68,20 @@ def _records(table: Table) -> Iterator[Row]:
 
 
 def _answered(
-    model: Predictor, dataset: Dataset, added: list[str], exit: Exit, total: int
+    model: Predictor, dataset: Dataset, added: list[str], job: Job, total: int
 ) -> Iterator[dict[str, Any]]:
     unreadable, empty = Skipped(), 0
     with progress_bar("predicting", total, "row") as bar:
         for rows in chunked(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
             empty += sum(not example.text for example in examples)
-            answers = iter(model.predict([example.texts for example in examples], exit))
+            answers = iter(model.predict([example.texts for example in examples], job.exit))
             for row in rows:
                 values: tuple[Any, ...] = (None,) * len(added)
                 if row.fault:
                     unreadable.add(row.fault, row.place)
                 else:
-                    answer = next(answers)
-                    values = answer.label, round(answer.confidence, 6), answer.exit_layer
+                    values = _cells(next(answers), job)
                 yield row.cells | dict(zip(added, values, strict=True))
             bar.update(len(rows))
     for line in unreadable.lines():
@@ -91,20 +92,11 @@ def _answered(
         )
 
 
-def _open(job: Job, spec: str, folder: RunFolder) -> Dataset:
-    pairs, reading = folder.read_model_config().pairs, job.file.reading
-    config = folder.read_manifest().get("config", {})
-    # The names that the run was given are the first guess here.
-    named = {k: v for side in ("source", "target") for k, v in config.get(side, {}).items() if v}
-    like = Columns(named.get("text_column", "text"), named.get("text_pair_column"), None)
-    dataset = open_dataset(spec, Request(reading, "--", "ignored", like), job.file.data_dir)
-    if pairs != (dataset.columns.text_pair is not None):
-        wanted = "pairs of texts" if pairs else "single texts"
-        raise InputError(
-            f"The model reads {wanted}, and {job.file.path} does not hold those. "
-            "Name the columns with --text-column and --text-pair-column."
-        )
-    return dataset
+def _cells(answer: Prediction, job: Job) -> tuple[Any, ...]:
+    confidence = round(answer.confidence, 6)
+    label = answer.label if confidence >= job.min_confidence else None
+    each = answer.probabilities.tolist() if job.probabilities else []
+    return label, confidence, answer.exit_layer, *(round(x, 6) for x in each)
 
 
 def _is_from_spreadsheet(table: Table) -> bool:

@@ -4,7 +4,9 @@ import json
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.tables import format_facts
-from dadee_jax.commands.inputs import InputFile
+from dadee_jax.commands.inputs import InputFile, all_rows
+from dadee_jax.data.columns import Request
+from dadee_jax.data.reader import open_dataset
 from dadee_jax.engine.loading import read_language_model
 from dadee_jax.run_folder.opening import opened
 
@@ -12,7 +14,8 @@ from dadee_jax.run_folder.opening import opened
 def score_file(run: str, file: InputFile, paths: int, as_json: bool) -> str:
     if paths < 1:
         raise InputError(f"--paths must be at least 1, not {paths}.")
-    dataset = file.unlabelled().dataset
+    dataset = open_dataset(file.path, Request(file.reading, labels="ignored"), file.data_dir)
+    all_rows(dataset)
     with opened(run) as (folder, _):
         model = read_language_model(folder)
     texts = [example.text for example in dataset.examples(need_labels=False)]

@@ -1,12 +1,14 @@
 """What `dadee train` and `python -m dadee_jax.main` share: overrides, the run and its summary."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.config import override
+from dadee_jax.reports.outlook import next_step
 from dadee_jax.settings import is_hierarchy, validate, validate_hierarchy
 
 
@@ -47,6 +49,9 @@ def _single_run(
         results = run(config, workdir, restart_from)
         if is_leader():
             print(f"\n{format_summary(results)}\n\nThe model and report.html are in {workdir}")
+            if "source" in results:
+                target = shlex.quote(config["target"]["path"] or "TARGET")
+                print(next_step(results, shlex.quote(workdir), target))
 
 
 def _sweep(

@@ -15,6 +15,7 @@ from typing import IO, Any
 from dadee_jax.base import storage
 from dadee_jax.data.formats.table import cell_text
 
+EXCEL_MARK = "\ufeff"  # Without it, Excel garbles everything but ASCII.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 # Excel splits at semicolons in much of Europe, and then a formula can start inside our cell.
@@ -37,6 +38,14 @@ def inert(value: Any) -> str:
     text = json_line(value) if isinstance(value, list | dict) else cell_text(value)
     text = _INNER_FORMULA.sub("'", text)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def as_typed(cell: Any) -> Any:
+    """The text of which `inert` made this cell, or else the cell."""
+    text = cell and re.sub(
+        r"(?:^|(?<=[;\t\n]))'(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", "", cell
+    )
+    return text if text and inert(text) == cell else cell
 
 
 @contextlib.contextmanager

@@ -28,6 +28,10 @@ class Devices:
     def local(cls) -> "Devices":
         return cls(_mesh(jax.local_devices()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled model runs on the devices of whichever host opens it."""
+        return Devices.local, ()
+
     @property
     def count(self) -> int:
         return int(self.mesh.size)

@@ -63,6 +63,9 @@ class JaxEngine:
         self._widths = bucket_widths(max_length)
         self._ngrams = NgramExit(params["ngrams"]) if classifier.first_exit == 0 else None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _params=state["_devices"].put_state(state["_params"]))
+
     def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
         probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)

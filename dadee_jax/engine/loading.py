@@ -6,10 +6,12 @@ from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
+from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, uncut
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.decoder import Decoder
 from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import ExitOutputs, full_pass
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.engine.language_model import LanguageModel
 from dadee_jax.engine.weights import load_weights
@@ -30,6 +32,15 @@ class SavedModel:
     params: Params
     text_tokenizer: TextTokenizer
     rule: StoredRule
+
+    def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
+        enable_compile_cache()
+        tokens, devices = (
+            self.text_tokenizer.encode(x.texts for x in part.examples()),
+            Devices.local(),
+        )
+        params = devices.put_state(self.params)
+        return full_pass(build_classifier(self.model_config), params, tokens, devices, max_features)
 
 
 def predictor(saved: SavedModel) -> Predictor:

@@ -26,6 +26,13 @@ def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]
     }
 
 
+def confusion(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """How many texts of each label got each answer."""
+    counts = np.bincount(labels * len(names) + predicted, minlength=len(names) ** 2)
+    rows = counts.reshape(len(names), -1).tolist()
+    return {name: dict(zip(names, row, strict=True)) for name, row in zip(names, rows, strict=True)}
+
+
 def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
     """The paper's speed-up (section 4.3). If no text ran any layer, one is counted as run."""
     return float(num_layers / max(exit_layers.mean(), 1 / len(exit_layers)))

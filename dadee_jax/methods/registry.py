@@ -116,6 +116,11 @@ def check_supported(settings: Settings) -> None:
             f"{name} cannot use target.class_shares. probe can, and so can dadee_plus with "
             "method_options.teacher=probe."
         )
+    if target.labelled_path and (method.fit is None or settings.adapt.total_steps(1) == 0):
+        raise InputError(
+            f"{name} cannot learn from target.labelled_path (--labels) here. probe can, when it "
+            "adapts. For another method, add those texts to the source."
+        )
     if not target.path and (method.fit is None or target.class_shares is not None):
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.adapt.guard and method.fit is not None:

@@ -7,9 +7,12 @@ import numpy as np
 
 from dadee_jax.base.tables import Rows
 from dadee_jax.reports.charts import Chart, by_layer, curve, images
+from dadee_jax.reports.outlook import next_step
 from dadee_jax.reports.page import page, paragraphs, table
 from dadee_jax.reports.summary import (
+    CLASS_COLUMNS,
     calibration_table,
+    class_cells,
     guard_table,
     percent,
     score_cells,
@@ -62,7 +65,7 @@ def render_report(
 ) -> str:
     calibration, adaptation = results["calibration"], results["training"]["adapt"]
     sections = {
-        "Scores": table(score_table(results)),
+        "Scores": table(score_table(results)) + paragraphs(*next_step(results).splitlines()),
         "The guard's candidates": table(guard_table(adaptation)) if "guard" in adaptation else "",
         "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
         "Calibration, by the full model's answer": calibration
@@ -135,10 +138,9 @@ def _class_table(results: dict[str, Any]) -> Rows:
     rows = [["class", "% of answers"]]
     rows += [[name, percent(share)] for name, share in early["predicted_shares"].items()]
     if early["per_class"]:
-        rows[0] += ["precision", "recall", "F1", "texts"]
+        rows[0] += CLASS_COLUMNS
         for row, scores in zip(rows[1:], early["per_class"].values(), strict=True):
-            row += [percent(scores[key]) for key in ("precision", "recall", "f1")]
-            row.append(str(scores["support"]))
+            row += class_cells(scores)
     return rows
 
 

@@ -25,7 +25,8 @@ It was trained with dadee_jax from {backbone}, and is the model of the {stage} s
 {layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
 truncation). Its labels are {labels}.
 
-The folder holds weights, settings and label names, and no training text.{ngrams} The backbone's licence \
+The folder holds weights, settings and label names, and no training text.{ngrams} \
+The backbone's licence \
 and the terms of the training data still apply.
 {scores}
 ## With early exit

@@ -50,7 +50,10 @@ def page(title: str, answer: Iterable[str], sections: Mapping[str, str]) -> str:
 
 
 def paragraphs(*lines: str) -> str:
-    return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+    return "".join(
+        f"<p><strong>{x}</strong></p>" if x.startswith("Warning:") else f"<p>{x}</p>"
+        for x in map(html.escape, lines)
+    )
 
 
 def table(rows: Rows) -> str:

@@ -3,9 +3,15 @@
 from typing import Any
 
 from dadee_jax.base.tables import Rows, draw_table
+from dadee_jax.reports.outlook import outlook, warnings_of
 from dadee_jax.reports.perplexity import perplexity_tables, perplexity_verdict
 
 _ROWS = {"unadapted": "unadapted", "final_layer": "final layer", "early_exit": "early exit"}
+CLASS_COLUMNS = ("precision", "recall", "F1", "texts")
+_RULE_ORIGINS = {
+    "ceebert": "was learnt on unlabelled target texts",
+    "pabee": "was set, or chosen on held-out source texts",
+}
 _FAULTS = {
     "forgetting": "accuracy on source validation fell",
     "drift": "the classes' shares of the answers moved too far",
@@ -13,45 +19,61 @@ _FAULTS = {
 
 
 def verdict(results: dict[str, Any]) -> list[str]:
-    """Did adaptation help, how sure is that, and how fast is the model."""
-    target, texts = results["target"], results["data"]["target_test"]["examples"]
-    gain, early = target["adaptation_gain"], target["early_exit"]
+    """How good the model is as far as is known, how fast it is, and what to beware of."""
     adaptation = results["training"]["adapt"]
+    guarded = [guard_verdict(adaptation)] if "guard" in adaptation else []
+    lines = [_adaptation_verdict(results), *guarded, *outlook(results), *_exit_verdict(results)]
+    return lines + warnings_of(results)
+
+
+def _adaptation_verdict(results: dict[str, Any]) -> str:
+    target, data, adaptation = results["target"], results["data"], results["training"]["adapt"]
+    unknown = "Without labels, accuracy is unknown on the target."
     if results.get("test_domain") == "source":
-        first = "There was no target text, so these scores are of held-out source texts."
+        text = f"There was no target text to score, so these scores are of the source. {unknown}"
     elif adaptation["chosen_step"] == 0:
-        first = "The model was not adapted."
-    elif gain is None:
-        first = (
-            f"Adaptation changed {1 - target['unadapted']['agreement']:.1%} of the answers on "
-            f"{texts:,} held-out target texts. Without labels, accuracy is unknown."
-        )
+        text = "The model was not adapted." + ("" if target["adaptation_gain"] else f" {unknown}")
+    elif target["adaptation_gain"] is None:
+        changed, texts = 1 - target["unadapted"]["agreement"], data["target_test"]["examples"]
+        text = f"{unknown} Adaptation changed {round(changed * texts):,} of {texts:,} answers."
     else:
-        unclear = "made no clear difference"
-        outcome = "helped" if gain["low"] > 0 else "hurt" if gain["high"] < 0 else unclear
-        first = (
-            f"Adaptation {outcome}: {100 * gain['mean']:+.1f} points of accuracy on held-out "
-            f"target texts (95% interval {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})."
+        text = gain_verdict(target["adaptation_gain"], "held-out target texts")
+    if "source_weight" in adaptation:
+        text += (
+            f" It learnt from {data['target_labelled']['examples']:,} labelled target texts, "
+            f"beside which the source has a weight of {adaptation['source_weight']:g} in 1."
         )
-    lines = [first, "It has one exit, at the last layer."]
-    if results.get("early_exits", True):  # Format version 1 has neither this nor a calibration.
-        lines[1] = (
-            f"Early exit at {rule_name(results['exit_rule'])} runs "
-            f"{results['num_layers'] / early['speedup']:.1f} of {results['num_layers']} layers "
-            f"on average and keeps {early['agreement']:.1%} of the final layer's answers."
-        )
-    if "guard" in adaptation:
-        lines.insert(1, guard_verdict(adaptation))
-    return lines + ([calibration_verdict(c)] if (c := results.get("calibration")) else [])
+    return text
+
+
+def gain_verdict(gain: dict[str, float], texts: str) -> str:
+    unclear = "made no clear difference"
+    outcome = "helped" if gain["low"] > 0 else "hurt" if gain["high"] < 0 else unclear
+    return (
+        f"Adaptation {outcome}: {100 * gain['mean']:+.1f} points of accuracy on {texts} "
+        f"(95% interval {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})."
+    )
+
+
+def _exit_verdict(results: dict[str, Any]) -> list[str]:
+    if not results.get("early_exits", True):  # Format version 1 lacks this and a calibration.
+        return ["It has one exit, at the last layer."]
+    early, layers = results["target"]["early_exit"], results["num_layers"]
+    speed = (
+        f"Early exit at {rule_name(results['exit_rule'])} runs {layers / early['speedup']:.1f} of "
+        f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the answers."
+    )
+    if record := results.get("calibration"):
+        return [speed, calibration_verdict(record)]
+    origin = _RULE_ORIGINS.get(results["method"], "scored best on held-out source texts")
+    return [f"{speed} That rule {origin}."]
 
 
 def guard_verdict(adaptation: dict[str, Any]) -> str:
     step, rows = adaptation["chosen_step"], adaptation["guard"]
     kept = f"step {step:,} of {adaptation['steps']:,}" if step else "the unadapted model"
-    unadapted, *sound = (row["agreement"] for row in rows if row["rejected_for"] is None)
-    why = "the only one that passed its checks"
-    if sound:
-        why = f"going by agreement: {unadapted:.1%} unadapted, and at best {max(sound):.1%} adapted"
+    sound = sum(row["rejected_for"] is None for row in rows)
+    why = "which is nearest to its teacher" if sound > 1 else "the only one that passed its checks"
     sentences = [f"The guard kept {kept}, {why}."]
     for fault, wording in _FAULTS.items():
         if steps := [f"{row['step']:,}" for row in rows if row["rejected_for"] == fault]:
@@ -61,7 +83,13 @@ def guard_verdict(adaptation: dict[str, Any]) -> str:
 
 
 def guard_table(adaptation: dict[str, Any]) -> Rows:
-    header = ["step", "% right on source validation", "% drift", "% agreement", "verdict"]
+    header = [
+        "step",
+        "% right on source validation",
+        "% drift",
+        "% agreement with the teacher",
+        "verdict",
+    ]
     return [header] + [
         [
             f"{row['step']:,}" if row["step"] else "unadapted",
@@ -86,25 +114,26 @@ def rule_wording(rule: dict[str, Any]) -> str:
 
 
 def calibration_verdict(record: dict[str, Any]) -> str:
-    on_source = record.get("domain") == "source"
-    kind = "held-out source" if on_source else "unlabelled"
-    seen = (
-        f"On {record['texts']:,} {kind} texts it changed {record['disagreement']:.1%} of the "
-        f"full model's answers, in {record['speedup']:.2f}x fewer layers."
-    )
-    if on_source:
-        seen += " No target text calibrated it, so this holds only for text like the source's."
-    if (tolerance := record["tolerance"]) is None:
-        return f"The threshold meets the budget of {record['speedup_wanted']:g}x. {seen}"
-    if record["texts"] < record["texts_needed"]:
+    on_source, tolerance = record.get("domain") == "source", record["tolerance"]
+    texts = f"{record['texts']:,} {'held-out source' if on_source else 'unlabelled'} texts"
+    if tolerance is not None and record["texts"] < record["texts_needed"]:
         return (
             f"A tolerance of {100 * tolerance:g}% needs {record['texts_needed']:,} unlabelled "
             f"texts and there were {record['texts']:,}, so no text leaves early."
         )
-    return (
-        f"With 95% confidence, early exit changes at most {100 * tolerance:g}% of the full model's "
-        f"answers. That bounds disagreement, not error, and no single class. {seen}"
+    text = (
+        f"The threshold comes from {texts}, where it changed {record['disagreement']:.1%} of the "
+        f"full model's answers in {record['speedup']:.2f}x fewer layers. "
     )
+    if tolerance is None:
+        text += f"That meets the budget of {record['speedup_wanted']:g}x."
+    else:
+        text += (
+            f"It should change at most {100 * tolerance:g}% of others, with a risk of 1 in 20. "
+            "That bounds disagreement, not error, and no single class."
+        )
+    caveat = " No target text calibrated it, so this holds only for text like the source's."
+    return text + caveat if on_source else text
 
 
 def calibration_table(record: dict[str, Any]) -> Rows:
@@ -136,6 +165,13 @@ def format_summary(results: dict[str, Any]) -> str:
 
 def score_cells(scores: dict[str, Any]) -> list[str]:
     return [percent(scores["accuracy"]), percent(scores["macro_f1"]), f"{scores['speedup']:.2f}x"]
+
+
+def class_cells(scores: dict[str, Any]) -> list[str]:
+    return [
+        *(percent(scores[key]) for key in ("precision", "recall", "f1")),
+        str(scores["support"]),
+    ]
 
 
 def percent(share: float | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from dadee_jax.base import storage
@@ -35,6 +36,7 @@ class RunFolder:
         self.calibration = self.path / "calibration.json"
         self.router = self.path / "router.safetensors"
         self.seen_texts = self.path / "seen_texts.bin"
+        self.labelled_texts = self.path / "labelled_texts.bin"
         self.prepared = self.path / "checkpoints/prepare/finished.json"
         self.candidates = self.path / "checkpoints/adapt/candidates"
         self.cache = self.path / "cache"
@@ -50,7 +52,12 @@ class RunFolder:
         written = {
             "evaluate": [self.results, self.report, self.tensorboard],
             "exit": [self.exit_rule],
-            "adapt": [self.prepared, self.prepared.parent, self.weights("adapt").parent],
+            "adapt": [
+                self.labelled_texts,
+                self.prepared,
+                self.prepared.parent,
+                self.weights("adapt").parent,
+            ],
             **{stage: [self.weights(stage).parent] for stage in ("source", *HIERARCHY_STAGES[:-1])},
         }
         return [path for stage, paths in written.items() if stage in stages for path in paths]
@@ -80,6 +87,14 @@ class RunFolder:
 
     def read_tree_config(self) -> TreeConfig:
         return self._read_model_json(TreeConfig, architecture=Architecture, tree=Tree)
+
+    def read_hashes(self, path: storage.Path) -> np.ndarray | None:
+        """Of `seen_texts` or `labelled_texts`. None if the folder has no such record."""
+        if not path.exists():
+            return None
+        if len(content := path.read_bytes()) % 8 or not content:
+            raise InputError(f"{path} is damaged.")
+        return np.frombuffer(content, "<u8")
 
     def read_router(self) -> Router:
         try:

@@ -21,6 +21,8 @@ _FIRST_STAGE: dict[str, str | None] = {
     **dict.fromkeys(
         ("the share kept for calibration", "method", "adapt.", "target.", "data.target"), "adapt"
     ),
+    "data.labelled": "adapt",
+    "target.labelled_path": None,
     "exit.": "exit",
     "data.test": "evaluate",
     **_NO_STAGE,

@@ -10,7 +10,8 @@ import numpy as np
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
-from dadee_jax.data.corpus import Corpus, Part, in_source_classes, read_inventory
+from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.parts import Part, in_source_classes, read_inventory
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices

@@ -33,7 +33,7 @@ class Teacher(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """Target labels have no way in: `target` is a table of token ids and nothing else."""
+    """The labels of the target and test files have no way in: `target` is only token ids."""
 
     settings: Settings
     classifier: Classifier
@@ -43,6 +43,7 @@ class Context:
     validation: Labelled  # Held-out source texts.
     mask_id: int | None = None
     target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
+    target_labelled: Labelled | None = None  # From `target.labelled_path` alone.
     teacher: Teacher | None = None  # In adaptation, for a method that asks for one.
 
     def shuffles(self, schedule: Schedule) -> tuple[Shuffle, Shuffle]:

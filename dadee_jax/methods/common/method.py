@@ -60,7 +60,7 @@ class Method:
     # From the source model. Adaptation finds its result in `Context.teacher`.
     teacher: Callable[[Context, Params, Any], Teacher] | None = None
     # In place of both stages' tasks, for a method that takes no training steps.
-    fit: Callable[[Context, Params, bool], tuple[Params, int]] | None = None
+    fit: Callable[[Context, Params, bool], tuple[Params, dict[str, Any]]] | None = None
     uses_class_shares: Callable[[Any], bool] = lambda options: False
     defaults: Callable[[Any], Defaults] = lambda options: Defaults()
     anneals: bool = False  # If so, only the last step of adaptation is a finished model.

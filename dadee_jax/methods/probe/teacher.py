@@ -1,30 +1,26 @@
 """A logistic head on the deep layers, adapted to the target by self-training."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from dadee_jax.methods.common.source import class_weights
+from dadee_jax.methods.probe.few_labels import with_labels
+from dadee_jax.methods.probe.linear import (
+    Head,
+    TrainingSet,
+    deviation,
+    inverse_temperature,
+    logistic_penalty,
+)
 
-_INVERSE_PENALTY = 1.0  # For inputs whose variances add up to 1.
-_LEAST_WEIGHT_A_CLASS = 800  # Fewer texts weigh this much, or the penalty would drown them.
+_SHIFT_REMOVED = 0.75  # The rest lets self-training move the head towards the target's shares.
+_SOURCE_WEIGHT = 0.5  # In self-training, beside 1 for the whole target.
 _MOST_TARGET_WEIGHT = 2.5  # Of one text, so that a handful cannot outvote the source.
 _SUREST = 0.8  # The share of the target that a round trains on.
 _ROUNDS, _ROUNDS_WITH_SHARES = 3, 6
 _SHARPNESS = 5  # The spread of logits at which mean probabilities are near the shares of answers.
-
-
-class Head(NamedTuple):
-    kernel: np.ndarray  # [inputs, classes]
-    bias: np.ndarray
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs @ self.kernel + self.bias
-
-    def scaled(self, factor: float) -> "Head":
-        return Head(factor * self.kernel, factor * self.bias)
 
 
 class Views(NamedTuple):
@@ -62,6 +58,7 @@ class Views(NamedTuple):
 class Probe(NamedTuple):
     views: Views
     head: Head
+    source_weight: float | None = None  # The source's share beside labelled target texts.
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return self.head(self.views(features))
@@ -72,24 +69,48 @@ class Examples(NamedTuple):
     labels: np.ndarray
 
 
+class Target(NamedTuple):
+    """All that is known of the target. Any part may be empty."""
+
+    features: np.ndarray  # Of its unlabelled texts.
+    shares: np.ndarray | None = None
+    labelled: Examples | None = None
+
+
 def fit_teacher(
-    source: Examples,
-    validation: Examples,
-    target: np.ndarray,
-    weighting: str,
-    shares: np.ndarray | None = None,
+    source: Examples, validation: Examples, target: Target, classes: int, weighting: str
 ) -> Probe:
-    """From the target's features alone. If there are none, it is the unadapted head."""
-    views, classes = Views.of(source.features), int(source.labels.max()) + 1
-    inputs, weights = views(source.features), class_weights(source.labels, classes, weighting)
-    head = fit_head(inputs, source.labels, weights[source.labels], len(inputs))
+    """With nothing known of the target, it is the unadapted head."""
+    views = Views.of(source.features)
+    weights = class_weights(source.labels, source.labels.max() + 1, weighting)[source.labels]
+    training = TrainingSet(
+        views(source.features),
+        source.labels,
+        weights,
+        classes,
+        logistic_penalty(classes, len(weights)),
+    )
+    head, unlabelled = training.fit(), views(target.features)
     scale = inverse_temperature(head(views(validation.features)), validation.labels)
-    if len(target):
-        adapted = self_train(head, inputs, source.labels, weights, views(target), shares)
-        # Pseudo-labels make a head surer, and give it no more reason to be.
-        scale *= _spread(head(views(target))) / _spread(adapted(views(target)))
-        head = adapted
-    return Probe(views, head.scaled(scale))
+    known = unlabelled[:0] if target.labelled is None else views(target.labelled.features)
+    if len(everything := np.r_[unlabelled, known]) == 0:
+        return Probe(views, head.scaled(scale))
+    shift = _SHIFT_REMOVED * class_free_shift(head, training, everything)
+    start, source_weight = head, None
+    if target.labelled is not None:
+        answers = head(everything).argmax(1)
+        training, source_weight = with_labels(
+            training, known - shift, target.labelled.labels, answers
+        )
+        start = training.fit()
+    else:
+        training = training._replace(weights=_SOURCE_WEIGHT * weights)
+    adapted = self_train(start, training, unlabelled - shift, target.shares, len(weights))
+    adapted = Head(adapted.kernel, adapted(-shift))
+    # Pseudo-labels make a head surer, and give it no more reason to be.
+    seen = slice(source.labels.max() + 1)
+    scale *= _spread(head(everything)[:, seen]) / _spread(adapted(everything)[:, seen])
+    return Probe(views, adapted.scaled(scale), source_weight)
 
 
 def rounds(shares: np.ndarray | None) -> int:
@@ -98,34 +119,32 @@ def rounds(shares: np.ndarray | None) -> int:
 
 def self_train(
     head: Head,
-    source: np.ndarray,
-    labels: np.ndarray,
-    by_class: np.ndarray,
+    labelled: TrainingSet,
     target: np.ndarray,
     shares: np.ndarray | None,
+    source_size: int,
 ) -> Head:
     """Rounds of training on the head's surest answers. It assumes no class shares but `shares`."""
-    shift = class_free_shift(head, target.mean(0) - source.mean(0))
-    moved = target - shift
-    # The two domains weigh the same. A lighter source gains more, and loses more where it loses.
-    target_weight = min(len(source) / len(target), _MOST_TARGET_WEIGHT)
+    if len(target) == 0:
+        return head
+    weight = min(source_size / len(target), _MOST_TARGET_WEIGHT)
     for _ in range(rounds(shares)):
-        logits = with_shares(head, moved, shares)(moved)
+        logits = with_shares(head, target, shares)(target)
         sure = surest(logits, by_class=shares is not None)
-        inputs, answers = np.r_[source, moved[sure]], np.r_[labels, logits[sure].argmax(1)]
-        weights = np.r_[by_class[labels], np.full(sure.sum(), target_weight)]
-        head = fit_head(inputs, answers, weights, len(source))
-    head = with_shares(head, moved, shares)
-    return Head(head.kernel, head(-shift))
+        head = labelled.joined(target[sure], logits[sure].argmax(1), weight).fit()
+    return with_shares(head, target, shares)
 
 
-def class_free_shift(head: Head, gap: np.ndarray) -> np.ndarray:
-    """The part of the gap between the domains' means that changes none of the head's answers.
+def class_free_shift(head: Head, source: TrainingSet, target: np.ndarray) -> np.ndarray:
+    """The gap between the domains' means, less what a change of class shares could explain.
 
-    The rest may be a change of class shares, and removing it would undo that change.
+    That change is taken to be as large as the head sees it, so the rest alters none of its answers.
     """
-    directions = head.kernel[:, 1:] - head.kernel[:, :1]
-    return gap - directions @ np.linalg.lstsq(directions, gap)[0]
+    present = np.unique(source.labels)
+    means = np.stack([source.inputs[source.labels == label].mean(0) for label in present], 1)
+    steps, directions = (x[:, 1:] - x[:, :1] for x in (means, head.kernel[:, present]))
+    gap = target.mean(0) - source.inputs.mean(0)
+    return gap - steps @ np.linalg.lstsq(directions.T @ steps, directions.T @ gap)[0]
 
 
 def surest(logits: np.ndarray, by_class: bool) -> np.ndarray:
@@ -151,39 +170,6 @@ def with_shares(head: Head, inputs: np.ndarray, shares: np.ndarray | None) -> He
         found = softmax(sharpness * logits + biases, axis=1).mean(0)
         biases += np.log((shares + 1e-6) / (found + 1e-12))
     return Head(head.kernel, head.bias + (biases / sharpness).astype(np.float32))
-
-
-def fit_head(inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, source_size: int) -> Head:
-    from sklearn.exceptions import ConvergenceWarning  # Late, because it takes a second.
-    from sklearn.linear_model import LogisticRegression
-
-    classes = int(labels.max()) + 1
-    inverse_penalty = _INVERSE_PENALTY * max(1, _LEAST_WEIGHT_A_CLASS * classes / source_size)
-    # For two classes it fits only the difference of their weights, which doubles the penalty.
-    model = LogisticRegression(C=inverse_penalty * (2 if classes == 2 else 1), tol=1e-5)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(inputs, labels, weights)
-    both = np.r_[model.coef_.T, [model.intercept_]].astype(np.float32)
-    if classes == 2:
-        both = both * np.array([-0.5, 0.5], np.float32)
-    return Head(both[:-1], both[-1])
-
-
-def inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The factor that makes the labels most likely. A prior keeps it finite if all are right."""
-    from scipy.optimize import minimize_scalar  # Slow to import.
-
-    def loss(log_scale: float) -> float:
-        log_p = log_softmax(np.exp(log_scale) * logits.astype(np.float64), axis=1)
-        return float(log_scale**2 / 2 - log_p[np.arange(len(labels)), labels].sum())
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
-
-
-def deviation(features: np.ndarray) -> float:
-    """Of a typical unit of [texts, size]."""
-    return max(float(features.astype(np.float32).std(0).mean()), 1e-6)
 
 
 def _spread(logits: np.ndarray) -> float:

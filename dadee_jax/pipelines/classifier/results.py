@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import share_of_host, sum_over_hosts, to_host
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.evaluation.intervals import paired_gain
-from dadee_jax.evaluation.scores import score
-from dadee_jax.exits.rules import StoredRule, answers_under
-from dadee_jax.exits.selection import tradeoffs
+from dadee_jax.evaluation.scores import class_shares, score
+from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under
+from dadee_jax.exits.selection import score_rule, tradeoffs
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.reports.classifier_report import TargetAnswers
 from dadee_jax.run_folder.configs import ModelConfig
@@ -74,3 +75,15 @@ def target_scores(
         both = {"unadapted": before, "adapted": after}
         results["accuracy_by_layer"] = {name: by_layer(x, "accuracy") for name, x in both.items()}
     return results
+
+
+def source_scores(on_validation: np.ndarray, corpus: Corpus, on_test: np.ndarray) -> dict[str, Any]:
+    """What the unadapted model's full passes show without target labels."""
+    labels, names = corpus.source_validation.labels, corpus.label_names
+    scores = score_rule(FULL_DEPTH, on_validation, labels, names)
+    doubts = (float(1 - x[:, -1].max(-1).mean()) for x in (on_validation, on_test))
+    return {
+        **{key: scores[key] for key in ("accuracy", "macro_f1")},
+        "class_shares": dict(zip(names, class_shares(labels, len(names)).tolist(), strict=True)),
+        **dict(zip(("doubt", "doubt_on_target"), doubts, strict=True)),
+    }

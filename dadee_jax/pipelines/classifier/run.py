@@ -82,6 +82,8 @@ def _opened(
             folder.tokenizer_config: backbone.tokenizer_config,
             folder.seen_texts: corpus.seen_hashes.astype("<u8").tobytes(),
         }
+        if corpus.few_labels:
+            files[folder.labelled_texts] = corpus.few_labels.hashes.astype("<u8").tobytes()
         log = work.begin(files, settings.log.tensorboard)
         with work.token_cache() as cache:
             yield Stages(settings, corpus, backbone, work, devices, log, cache)

@@ -27,7 +27,12 @@ from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.methods.registry import find_method, method_options
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.pipelines.classifier.backbone import Backbone
-from dadee_jax.pipelines.classifier.results import collect_answers, early_answers, target_scores
+from dadee_jax.pipelines.classifier.results import (
+    collect_answers,
+    early_answers,
+    source_scores,
+    target_scores,
+)
 from dadee_jax.pipelines.workdir import Workdir, on_leader
 from dadee_jax.reports import classifier_report as report
 from dadee_jax.run_folder.layout import FORMAT_VERSION
@@ -69,6 +74,7 @@ class Stages:
             f"Cut to {settings.model.max_length} tokens: {source.truncated_share:.0%} of the "
             f"source texts and {target.truncated_share:.0%} of the target texts."
         )
+        few = corpus.few_labels
         self._context = Context(
             settings=settings,
             classifier=build_classifier(self._model_config, settings.model.remat),
@@ -78,6 +84,7 @@ class Stages:
             validation=validation,
             mask_id=backbone.special_id("mask_token"),
             target_shares=corpus.target_shares,
+            target_labelled=Labelled(self._tokens["target_labelled"], few.labels) if few else None,
         )
 
     def run(self) -> dict[str, Any]:
@@ -112,7 +119,8 @@ class Stages:
         if self._work.is_finished("adapt"):
             return
         steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
-        if steps and len(self._context.target) and self._method.fit is not None:
+        has_target = len(self._context.target) or self._context.target_labelled
+        if steps and has_target and self._method.fit is not None:
             self._fit("adapt", self._weights("source")["encoder"])
             return
         if steps == 0 or (make_task := self._method.adaptation_task) is None:
@@ -132,9 +140,8 @@ class Stages:
     def _fit(self, stage: str, encoder: Params) -> None:
         assert self._method.fit is not None
         started = time.monotonic()
-        weights, rounds = self._method.fit(self._context, encoder, stage == "adapt")
-        seconds = time.monotonic() - started
-        self._keep(stage, weights, {"steps": rounds, "chosen_step": rounds, "seconds": seconds})
+        weights, summary = self._method.fit(self._context, encoder, stage == "adapt")
+        self._keep(stage, weights, summary | {"seconds": time.monotonic() - started})
 
     def _prepare(self) -> str:
         """Runs the method's preparation, if any, and names the weights to adapt."""
@@ -225,6 +232,9 @@ class Stages:
             "exit_rule": rule,
             "calibration": done["exit"].get("calibration"),
             "source_validation": done["exit"]["source_validation"],
+            "source": source_scores(
+                self._pass("source", "source_validation").probabilities, corpus, before
+            ),
             "target": target_scores(model_config, answers, before, after),
             "a_distance": self._a_distances(),
         }

@@ -1,0 +1,101 @@
+"""`dadee evaluate`: a model's scores on a labelled file."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.commands.inputs import InputFile, all_rows
+from dadee_jax.data.parts import Part, in_source_classes
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
+from dadee_jax.evaluation.scores import confusion
+from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices
+from dadee_jax.exits.selection import score_rule
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.opening import opened
+
+_log = logging.getLogger(__name__)
+_MISTAKES_SHOWN = 10
+_BRIEFLY = ("accuracy", "macro_f1", "speedup")
+
+
+def evaluate_run(
+    run: str, stage: str | None, file: InputFile, threshold: float | None
+) -> dict[str, Any]:
+    with opened(run) as (folder, inside):
+        whole, config = all_rows(file.open(folder, "required"), True), folder.read_model_config()
+        test, seen = _without_learnt_labels(folder, whole), folder.read_hashes(folder.seen_texts)
+        labels = in_source_classes(
+            test, names := config.label_names, "Rename them, or remove those rows."
+        )
+        assert labels is not None
+        if threshold not in (None, 1) and not config.early_exits:
+            raise InputError(
+                "This model's method trains only the last exit, so no text can leave early."
+            )
+        saved = read_saved(folder, inside, stage)
+        adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
+        has_both = saved.stage == "adapt" and adaptation.get("chosen_step")
+        before = (
+            read_saved(folder, (), "source").full_pass(test).probabilities if has_both else None
+        )
+    after, rule = (
+        saved.full_pass(test).probabilities,
+        saved.rule if threshold is None else Threshold(threshold),
+    )
+
+    def briefly(probabilities: np.ndarray) -> dict[str, float]:
+        scores = score_rule(FULL_DEPTH, probabilities, labels, names, config.first_exit)
+        return {key: scores[key] for key in _BRIEFLY}
+
+    scores = score_rule(rule, after, labels, names, config.first_exit)
+    at_exit = after[np.arange(len(after)), exit_indices(rule, after)]
+    low, high = wilson_interval(scores["accuracy"], len(labels))
+    return {
+        "texts": len(labels),
+        "accuracy": scores["accuracy"],
+        "accuracy_low": low,
+        "accuracy_high": high,
+        **{key: scores[key] for key in ("macro_f1", "per_class", "speedup")},
+        "confusion": confusion(at_exit.argmax(1), labels, names),
+        "full_depth": briefly(after),
+        "unadapted": None if before is None else briefly(before),
+        "adaptation_gain": None
+        if before is None
+        else paired_gain(*(x[:, -1].argmax(1) == labels for x in (before, after))),
+        "texts_seen_in_training": None if seen is None else int(np.isin(test.hashes, seen).sum()),
+        "mistakes": _surest_mistakes(test, at_exit, labels, names),
+    }
+
+
+def _without_learnt_labels(folder: RunFolder, whole: Part) -> Part:
+    if (learnt := folder.read_hashes(folder.labelled_texts)) is None:
+        return whole
+    test = whole.without(learnt)
+    if len(test.rows) == 0:
+        raise InputError(
+            f"The model learnt the label of every text in {whole.inventory.name}. Give it others."
+        )
+    if left_out := len(whole.rows) - len(test.rows):
+        _log.warning("Left out %d texts whose labels the model learnt from --labels.", left_out)
+    return test
+
+
+def _surest_mistakes(
+    test: Part, probabilities: np.ndarray, labels: np.ndarray, names: list[str]
+) -> list[dict[str, Any]]:
+    answers, confidences = probabilities.argmax(1), probabilities.max(1)
+    surest = np.argsort(-confidences, kind="stable")
+    rows = np.sort(surest[(answers != labels)[surest]][:_MISTAKES_SHOWN])
+    mistakes = [
+        {
+            "text": " | ".join(filter(None, example[:2])),
+            "label": names[labels[row]],
+            "predicted_label": names[answers[row]],
+            "confidence": float(confidences[row]),
+        }
+        for row, example in zip(rows, test._replace(rows=test.rows[rows]).examples(), strict=True)
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake["confidence"])

@@ -1,0 +1,87 @@
+"""Some rows of a file, and how a file is read for a run."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.progress import progress_bar
+from dadee_jax.data.columns import Request
+from dadee_jax.data.dataset import Inventory, take_inventory
+from dadee_jax.data.examples import Example
+from dadee_jax.data.labels import label_key
+from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.settings import Settings
+
+_log = logging.getLogger(__name__)
+_NAMES_SHOWN = 8
+_IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
+
+
+class Part(NamedTuple):
+    """Some rows of a data set."""
+
+    inventory: Inventory
+    rows: np.ndarray
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return self.inventory.hashes[self.rows]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.inventory.labels[self.rows]
+
+    def without(self, hashes: np.ndarray) -> "Part":
+        return Part(self.inventory, self.rows[~np.isin(self.hashes, hashes)])
+
+    def examples(self) -> Iterator[Example]:
+        return self.inventory.select(self.rows) if len(self.rows) else iter(())
+
+    def tokenize(self, tokenizer: TextTokenizer, cache: Path) -> Tokens:
+        def texts() -> Any:
+            with progress_bar("tokenising", len(self.rows), "text") as bar:
+                for example in self.examples():
+                    bar.update()
+                    yield example.texts
+
+        identity = self.inventory.text_fingerprint + short_digest(self.rows.tobytes())
+        return tokenizer.encode_cached(texts(), cache, identity)
+
+
+def read_inventory(settings: Settings, path: str, request: Request) -> Inventory:
+    dataset = open_dataset(path, request, settings.data_dir)
+    inventory = take_inventory(dataset, need_labels=request.labels == "required")
+    name = inventory.name
+    chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
+    _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
+    inventory.skipped.warn(name)
+    return inventory
+
+
+def in_source_classes(
+    test: Part, source_names: list[str], advice: str = _IGNORE
+) -> np.ndarray | None:
+    index_of = {label_key(name): index for index, name in enumerate(source_names)}
+    names = test.inventory.label_names
+    if unseen := [name for name in names if label_key(name) not in index_of]:
+        raise InputError(
+            f"{test.inventory.name} has labels that the source lacks: {listed(unseen)}. "
+            f"The source has {listed(source_names)}. {advice}"
+        )
+    labels = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)[test.labels]
+    return labels if (labels >= 0).any() else None
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(f"{name!r:.60}" for name in names[:_NAMES_SHOWN]) + more
+
+
+def short_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,28 @@
+"""Which unlabelled texts are most worth labelling."""
+
+import warnings
+
+import numpy as np
+
+
+def unsure_and_varied(probabilities: np.ndarray, features: np.ndarray, count: int) -> np.ndarray:
+    """A typical text of each of `count` clusters, which lie densest where the model is unsure.
+
+    The least sure texts alone are alike and often ambiguous, and can ruin a head.
+    """
+    from sklearn.cluster import KMeans  # Late, because it takes a second.
+    from sklearn.exceptions import ConvergenceWarning
+
+    if count >= len(features):
+        return np.arange(len(features))
+    margins = np.diff(np.sort(probabilities)[:, -2:])[:, 0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Fewer distinct points than clusters.
+        clusters = KMeans(count, n_init=1, random_state=0).fit(
+            features, sample_weight=1.001 - margins
+        )
+    distances, chosen = clusters.transform(features), []
+    for cluster in range(count):
+        chosen.append(distances[:, cluster].argmin())
+        distances[chosen[-1]] = np.inf
+    return np.array(chosen)
