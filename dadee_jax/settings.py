@@ -22,8 +22,18 @@ DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
 Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review"]
 
 
+class _Pinned:
+    name: str
+    revision: str | None
+
+    @property
+    def reference(self) -> str:
+        """The name, with any revision after an @."""
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+
 @dataclasses.dataclass(frozen=True)
-class ModelSettings:
+class ModelSettings(_Pinned):
     name: str = "google-bert/bert-base-uncased"
     max_length: Count = 128
     pooling: Literal["first", "mean", "auto"] = "first"
@@ -31,6 +41,7 @@ class ModelSettings:
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
     prefix: str | None = ""  # None is the backbone's own.
+    revision: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,11 +159,12 @@ class Settings:
 
 
 @dataclasses.dataclass(frozen=True)
-class DecoderSettings:
+class DecoderSettings(_Pinned):
     name: str = "openai-community/gpt2"
     max_length: Count = 800
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
+    revision: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

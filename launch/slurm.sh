@@ -18,4 +18,5 @@ export DADEE_PYTHON
 if ((${SLURM_NTASKS:-1} > 1)); then
   set -- --distributed auto "$@"
 fi
-exec srun --kill-on-bad-exit launch/run.sh "$@"
+# In Slurm 22.05 and 23.02, srun does not inherit the CPUs of a task.
+exec srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" launch/run.sh "$@"

@@ -13,7 +13,8 @@ os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
 os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = os.environ.get("DADEE_TEST_PLATFORM", "cpu")
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+if os.environ["JAX_PLATFORMS"] != "cpu":  # For the tests' own products. Ours set it themselves.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 # Tiny models spend their time compiling. XLA aborts on a flag that its version lacks.
 if os.environ["JAX_PLATFORMS"] == "cpu" and importlib.metadata.version("jaxlib") == "0.10.2":
     _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"

@@ -190,3 +190,10 @@ def changed(config, changes):
 
 def hierarchy_config(folder, changes=None):
     return changed(dadee_jax.load_config("hierarchy"), hierarchy_settings(folder, changes))
+
+
+def notebook_code(**settings):
+    """Every cell in order, with other values for the settings of the first."""
+    cells = json.loads((ROOT / "launch/colab.ipynb").read_text())["cells"]
+    first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return "\n".join([first, *(f"{name} = {x!r}" for name, x in settings.items()), *rest])

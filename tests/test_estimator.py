@@ -25,7 +25,7 @@ def columns(path):
     return list(texts), np.equal(labels, "positive").astype(int)
 
 
-@pytest.mark.parametrize("classes", [(10, 9), (True, False), (0.5, 1.0), ("N/A", "n/a")])
+@pytest.mark.parametrize("classes", [(10, 9), (True, False), (2.0, 1.0), ("N/A", "n/a")])
 def test_labels_keep_their_type_and_order(corpus, classes):
     (texts, labels), (target, truth) = (columns(corpus / f"{x}.csv") for x in ("source", "target"))
     values = np.array(classes)

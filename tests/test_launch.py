@@ -44,7 +44,8 @@ def launch(tmp_path):
     programs = {
         "gcloud": GCLOUD,
         "echo-python": "import json, sys; print(json.dumps(sys.argv[1:]))",
-        "srun": "import os, sys; os.execv(sys.argv[2], sys.argv[2:])",
+        "srun": "import os, sys; assert sys.argv[2] == '--cpus-per-task=6'; "
+        "os.execv(sys.argv[3], sys.argv[3:])",
         "sleep": "import sys; open(sys.argv[0] + '.seconds', 'w').write(sys.argv[1])",
     }
     for name, code in programs.items():
@@ -151,6 +152,10 @@ def test_a_dry_run_and_a_mistake_call_nothing(launch, tmp_path):
 @pytest.mark.parametrize(("tasks", "cluster"), [("1", []), ("8", ["--distributed", "auto"])])
 def test_slurm_asks_for_a_cluster_only_with_several_tasks(launch, tasks, cluster):
     output = launch(
-        *AWKWARD, script=ROOT / "launch/slurm.sh", SLURM_SUBMIT_DIR=str(ROOT), SLURM_NTASKS=tasks
+        *AWKWARD,
+        script=ROOT / "launch/slurm.sh",
+        SLURM_SUBMIT_DIR=str(ROOT),
+        SLURM_NTASKS=tasks,
+        SLURM_CPUS_PER_TASK="6",
     )
     assert json.loads(output) == ["-m", "dadee_jax.main", *cluster, *AWKWARD]

@@ -3,15 +3,20 @@
 import os
 import resource
 import signal
+import time
+from contextlib import nullcontext
 
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
+from gcsfs.retry import HttpError
 
 from dadee_jax import InputError
 from dadee_jax.base import lock, storage
 from dadee_jax.engine.devices import Devices
 from dadee_jax.settings import CheckpointSettings, Settings
+from dadee_jax.training import checkpoints
 from dadee_jax.training.loop import Loop, Task
 from dadee_jax.training.metrics import MetricsLog
 from dadee_jax.training.signals import Stopped
@@ -83,7 +88,9 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path):
     assert count(tmp_path) == (8, [4, 5, 6, 7])
 
 
-def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(checkpoints, "RETRY_SECONDS", (0, 0))
+
     def damage(step):
         for path in (tmp_path / f"source/progress/{step}").rglob("d/*"):
             path.write_bytes(path.read_bytes()[:100])
@@ -91,7 +98,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(tmp_path, capl
     count(tmp_path)
     damage(7)
     assert count(tmp_path) == (8, [6, 7])
-    assert "is damaged" in caplog.text
+    assert "is damaged" in caplog.text and len([*tmp_path.glob("source/progress/unread-*-7")]) == 1
     for step in saved_steps(tmp_path):
         damage(step)
     with pytest.raises(InputError, match="--restart-from source"):
@@ -121,3 +128,54 @@ def test_a_live_run_keeps_others_out_and_a_dead_one_does_not(tmp_path, monkeypat
     (folder / lock.LOCK_NAME).write_text("left by a dead run")
     with hold(folder), pytest.raises(InputError, match="Another run"), hold(folder):
         pass
+
+
+OUTAGE = HttpError({"code": 503, "message": "Backend error"})
+
+
+def failing(function, times):
+    """`function`, after an outage that lasts for the first item of the list `times`."""
+
+    def call(*args, **options):
+        times[0] -= 1
+        if times[0] >= 0:
+            raise OUTAGE
+        return function(*args, **options)
+
+    return call
+
+
+def test_an_outage_costs_no_checkpoint(tmp_path, monkeypatch):
+    count(tmp_path)
+    before, left = saved_steps(tmp_path), [99]
+    monkeypatch.setattr(checkpoints, "RETRY_SECONDS", (0, 0))
+    restore = failing(ocp.CheckpointManager.restore, left)
+    monkeypatch.setattr(ocp.CheckpointManager, "restore", restore)
+    with pytest.raises(InputError, match=r"503.*same command later"):
+        count(tmp_path)
+    left[0] = 1
+    assert saved_steps(tmp_path) == before and count(tmp_path) == (8, [7])
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_lease_outlives_an_outage_and_writes_nothing_once_lost(
+    tmp_path, monkeypatch, caplog, is_taken
+):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.01)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.03)
+    folder, left = storage.resolve(tmp_path), [0]
+    monkeypatch.setattr(lock._Lease, "_read", failing(lock._Lease._read, left))
+    with lock.lease(folder):
+        left[0] = 10**6
+        while caplog.text.count("Could not renew") < 4:
+            time.sleep(0.01)
+        with pytest.raises(InputError, match=r"Cannot write.*503"):
+            storage.write_text(folder / "run.json", "")
+        if is_taken:
+            (folder / lock.LOCK_NAME).write_text("another's")
+        left[0] = 0
+        while left[0] > -3:  # The thread is alive.
+            time.sleep(0.01)
+        with pytest.raises(InputError, match="Another run") if is_taken else nullcontext():
+            storage.write_text(folder / "run.json", "")
+    assert [x.name for x in folder.iterdir()] == [lock.LOCK_NAME if is_taken else "run.json"]

@@ -205,3 +205,8 @@ def test_tfrecord_files_are_read_without_tensorflow(tfds, tmp_path):
 def test_an_unprepared_set_names_the_extra(tfds, tmp_path, name):
     with pytest.raises(InputError, match=r"\[prepare\]"):
         read(f"tfds:{name}", data_dir=tmp_path)
+
+
+def test_c4_is_not_prepared_here_but_downloaded(tfds, tmp_path):
+    with pytest.raises(InputError, match=r"Apache Beam.*shards"):
+        read("tfds:c4/en", data_dir=tmp_path)

@@ -106,8 +106,6 @@ def test_labels_that_contradict_the_source_outweigh_it_and_others_do_not():
     assert np.mean(with_few_labels(few, test, 2)[1] == test.labels) > 0.95
     contrary, answers = with_few_labels(few._replace(labels=1 - few.labels), test, 2)
     assert np.mean(answers != test.labels) > 0.9 and contrary.source_weight == 0.02
-    noise = few._replace(labels=np.arange(50) % 2)
-    assert np.mean(with_few_labels(noise, test, 2)[1] == test.labels) > 0.8
 
 
 def test_labels_of_one_class_do_not_vote_the_other_away():

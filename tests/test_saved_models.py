@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import dadee_jax
 from dadee_jax import InputError
 from dadee_jax.cli import main
-from tests.helpers import REFERENCE, ROOT, TINY, tiny_config
+from tests.helpers import REFERENCE, ROOT, TINY, notebook_code, tiny_config
 from tests.reference import make
 
 STORED = REFERENCE / "run-v1.zip"
@@ -135,12 +135,9 @@ def test_the_docs_restore_weights_with_orbax_alone(run):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "(16, 2)"
 
 
-def test_the_notebook_runs(capsys, monkeypatch):
+def test_the_notebook_restores_a_run(run, capsys, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    cells = json.loads((ROOT / "launch/colab.ipynb").read_text())["cells"]
-    settings, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    names = {}
-    for code in (settings, f"PACKAGE, RUN = {str(ROOT)!r}, {str(STORED)!r}", *rest):
-        exec(code, names)
-    assert len(re.findall(r"tive +\d\.\d\d +layer", capsys.readouterr().out)) == 4
+    exec(notebook_code(PACKAGE=str(ROOT), RUN=str(run)), names := {})
+    out = capsys.readouterr().out
+    assert len(re.findall(r"tive +\d\.\d\d +layer", out)) == 4 and "Orbax restored" in out
     assert sum(bar.get_height() for bar in names["axes"].patches) == 3 * 4

@@ -95,6 +95,9 @@ class Training:
     def compile_seconds(self) -> float:
         return self._compile_seconds
 
+    def close(self) -> None:
+        jax.monitoring.unregister_event_duration_listener(self._note)
+
     def _note(self, event: str, duration_secs: float, **_: Any) -> None:
         if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
             self._compile_seconds += duration_secs

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.base.storage import is_failure
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,7 +43,9 @@ def run_command(command: Callable[[], None]) -> int:
         return int(getattr(stop, "exit_status", 130))
     except BrokenPipeError:  # `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:  # A path that is too long, or a folder that may not be listed.
+    except Exception as error:
+        if not is_failure(error):  # Such as a path that is too long, or a bucket that is down.
+            raise
         print(f"error: {error}", file=sys.stderr)
         return 2
     finally:

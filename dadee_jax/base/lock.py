@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import logging
+import math
 import threading
 import time
 import uuid
@@ -12,6 +14,7 @@ import filelock
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 
+_log = logging.getLogger(__name__)
 LOCK_NAME = ".lock"
 RENEW_SECONDS = 10.0
 LEASE_SECONDS = 45.0
@@ -37,41 +40,73 @@ def _file_lock(workdir: storage.Path) -> Iterator[None]:
         lock.release()
 
 
+class _Lease:
+    """Buckets have no locks. A live run keeps rewriting a file, and a newcomer watches it."""
+
+    def __init__(self, workdir: storage.Path) -> None:
+        self._workdir, self.path = workdir, workdir / LOCK_NAME
+        self._owner, self._renewed = uuid.uuid4().hex, -math.inf
+
+    def acquire(self) -> None:
+        if found := self._read():
+            # Watching for a change needs no agreement between two machines' clocks.
+            deadline = time.monotonic() + LEASE_SECONDS
+            while time.monotonic() < deadline and self._read() == found:
+                time.sleep(RENEW_SECONDS / 10)
+            if self._read() not in (found, ""):
+                raise _busy(self._workdir)
+        self._write()
+        time.sleep(RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
+        self.renew()
+
+    def is_held(self) -> bool:
+        return self._owner in self._read()
+
+    def renew(self) -> None:
+        if not self.is_held():
+            self._renewed = -math.inf
+            raise _busy(self._workdir)
+        self._write()
+
+    def check(self, written: str) -> None:
+        """After an outage another run may have come in, so nothing is written unasked."""
+        is_stale = time.monotonic() - self._renewed > LEASE_SECONDS - RENEW_SECONDS
+        if is_stale and written != str(self.path):
+            self.renew()
+
+    def _read(self) -> str:
+        return self.path.read_text() if self.path.exists() else ""
+
+    def _write(self) -> None:
+        began = time.monotonic()
+        storage.write_text(self.path, json.dumps({"owner": self._owner, "time": time.time()}))
+        self._renewed = began
+
+
 @contextlib.contextmanager
 def lease(workdir: storage.Path) -> Iterator[None]:
-    """Buckets have no locks. A live run keeps rewriting a file, and a newcomer watches it."""
-    path, owner, done = workdir / LOCK_NAME, uuid.uuid4().hex, threading.Event()
-
-    def read() -> str:
-        return path.read_text() if path.exists() else ""
-
-    def renew() -> None:
-        storage.write_text(path, json.dumps({"owner": owner, "time": time.time()}))
+    held, done = _Lease(workdir), threading.Event()
 
     def keep_renewing() -> None:
         while not done.wait(RENEW_SECONDS):
-            with contextlib.suppress(InputError):  # The next try comes within the lease.
-                renew()
+            try:
+                held.renew()
+            except Exception as error:  # Whatever it was, the next try may work.
+                _log.warning("Could not renew the lock on %s: %s", workdir, error)
 
-    if found := read():
-        # Watching for a change needs no agreement between two machines' clocks.
-        deadline = time.monotonic() + LEASE_SECONDS
-        while time.monotonic() < deadline and read() == found:
-            time.sleep(RENEW_SECONDS / 10)
-        if read() not in (found, ""):
-            raise _busy(workdir)
-    renew()
-    time.sleep(RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
-    if owner not in read():
-        raise _busy(workdir)
+    held.acquire()
     renewer = threading.Thread(target=keep_renewing, daemon=True)
     renewer.start()
+    storage.fences[str(workdir)] = held.check
     try:
         yield
     finally:
+        del storage.fences[str(workdir)]
         done.set()
         renewer.join()
-        storage.remove(path)
+        with contextlib.suppress(Exception):  # A lease that is left behind runs out.
+            if held.is_held():
+                storage.remove(held.path)
 
 
 def _busy(workdir: storage.Path) -> InputError:

@@ -5,7 +5,7 @@ import errno
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from etils import epath
@@ -16,6 +16,10 @@ Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BUCKET_PACKAGES = ("gcsfs", "aiohttp", "google")  # Their errors are no OSError.
+
+# By folder, what must pass before anything in it is written. It gets the path.
+fences: dict[str, Callable[[str], None]] = {}
 
 
 def resolve(path: PathLike) -> Path:
@@ -28,6 +32,11 @@ def resolve(path: PathLike) -> Path:
 
 def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether a disk or a bucket raised this."""
+    return isinstance(error, OSError) or type(error).__module__.split(".")[0] in _BUCKET_PACKAGES
 
 
 def write_text(path: Path, text: str) -> None:
@@ -68,10 +77,11 @@ def read_json(path: Path) -> Any:
 
 def remove(path: Path) -> None:
     """Removes a file or a folder, if it is there."""
-    if path.is_dir():
-        path.rmtree()
-    else:
-        path.unlink(missing_ok=True)
+    with writing(path):
+        if path.is_dir():
+            path.rmtree()
+        else:
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -91,14 +101,20 @@ def replacing(path: PathLike) -> Iterator[str]:
 def writing(path: PathLike) -> Iterator[None]:
     """Turns a full disk or a refused write into a message."""
     try:
+        for folder, check in list(fences.items()):
+            if os.fspath(path).startswith(f"{folder}/"):
+                check(os.fspath(path))
         yield
-    except (OSError, ValueError) as error:
+    except InputError:
+        raise
+    except Exception as error:
         # TensorStore reports system errors as ValueError, with the cause only in the text.
         if any(os.strerror(code) in str(error) for code in _FULL):
             raise InputError(
                 f"No space left to write {path}. What was written before is intact: "
                 "free some space and run the same command again."
             ) from error
-        if isinstance(error, OSError):
-            raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        if is_failure(error):
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot write {path}: {reason}.") from error
         raise

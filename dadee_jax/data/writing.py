@@ -20,6 +20,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 # Excel splits at semicolons in much of Europe, and then a formula can start inside our cell.
 _INNER_FORMULA = re.compile(r'(?<=[;\t\n])(?="*(?:[=@]|[+-][^\s;]*[(|!]))')
+_ADDED_QUOTE = re.compile(rf"^'(?={_FORMULA.pattern})|(?<=[;\t\n])'(?=\"*[=+\-@])")
 
 
 def write_csv(file: IO[str], columns: list[str], rows: Iterable[dict[str, Any]]) -> None:
@@ -42,9 +43,7 @@ def inert(value: Any) -> str:
 
 def as_typed(cell: Any) -> Any:
     """The text of which `inert` made this cell, or else the cell."""
-    text = cell and re.sub(
-        r"(?:^|(?<=[;\t\n]))'(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", "", cell
-    )
+    text = cell and _ADDED_QUOTE.sub("", cell)
     return text if text and inert(text) == cell else cell
 
 

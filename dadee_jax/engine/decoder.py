@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from dadee_jax.data.blocks import Blocks
-from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.devices import Devices, precise_jit
 from dadee_jax.models.classifier import Params, apply
 from dadee_jax.models.gpt2 import Gpt2
 from dadee_jax.models.next_token import token_losses
@@ -104,4 +104,6 @@ def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
 
 @functools.cache
 def _compiled(decoder: Decoder, function: Callable[..., Array]) -> Callable[..., Array]:
-    return jax.jit(functools.partial(function, decoder), out_shardings=decoder.devices.replicated)
+    return precise_jit(
+        functools.partial(function, decoder), out_shardings=decoder.devices.replicated
+    )

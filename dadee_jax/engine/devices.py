@@ -1,8 +1,9 @@
 """Where arrays live: one data-parallel mesh over the devices of every host."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from dadee_jax.data.packing import Packed
 
+T = TypeVar("T")
 AXIS = "data"
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 16_384  # In one batch, on each device.
 
@@ -88,7 +90,7 @@ class Devices:
             shardings = self.state_shardings(state), self.replicated
             return jax.lax.with_sharding_constraint((state, outputs), shardings)
 
-        return jax.jit(placed, donate_argnums=0)
+        return precise_jit(placed, donate_argnums=0)
 
     def jit_init(self, init: Callable[..., Any], *args: Any) -> Any:
         """Runs `init` so that its result is born in place, never whole on one device."""
@@ -97,6 +99,23 @@ class Devices:
 
     def describe(self) -> str:
         return f"{self.count} x {self.mesh.devices.flat[0].device_kind}"
+
+
+def precise_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with float32 products in float32. A TPU would use bfloat16, and an A100 TF32."""
+
+    def precise(*args: Any) -> Any:
+        chosen = jax.config.values["jax_default_matmul_precision"]
+        with jax.default_matmul_precision(chosen or "highest"):
+            return function(*args)
+
+    return jax.jit(precise, **options)
+
+
+def one_ahead(launched: Iterable[T]) -> Iterator[T]:
+    """Holds each item back until the next is launched, so the device never waits for the host."""
+    items: Iterable[Any] = itertools.chain(launched, [None])
+    return (item for item, _ in itertools.pairwise(items))
 
 
 def is_leader() -> bool:

@@ -13,7 +13,7 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.feature_cache import FeatureCache
 from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices, sum_over_hosts, to_host
+from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, sum_over_hosts, to_host
 from dadee_jax.models.classifier import Classifier, Params
 
 _WINDOW = 512  # Texts between two writes to the cache, which is what an interruption can lose.
@@ -41,7 +41,7 @@ def feature_windows(
     # Few layouts exist, so that the parts of a run share one compiled program.
     width = max(_NARROWEST, 1 << int(tokens.lengths.max() - 1).bit_length())
     layout = Layout(width, width // _TOKENS_A_SLOT)
-    batch_rows = devices.rows_in_a_pass(width)
+    batch_rows, forward = devices.rows_in_a_pass(width), _forward(classifier, devices)
     size, a = max(_WINDOW, batch_rows * layout.slots), classifier.architecture
     with progress_bar("encoding", len(tokens), "text") as bar:
         bar.leave = False
@@ -54,11 +54,12 @@ def feature_windows(
             missing = list(itertools.compress(row_of, lacking))
             bar.update(len(rows) - len(missing))
             new = tokens.subset(np.array([row_of[key] for key in missing], int))
-            for texts, batch in cover(new, layout, batch_rows):
-                values = np.asarray(
-                    _forward(classifier, devices)(encoder, devices.put_batch(batch))
-                )
-                found |= {missing[i]: x.tobytes() for i, x in zip(texts, values, strict=False)}
+            for texts, values in one_ahead(
+                (texts, forward(encoder, devices.put_batch(batch)))
+                for texts, batch in cover(new, layout, batch_rows)
+            ):
+                for text, x in zip(texts, np.asarray(values), strict=False):
+                    found[missing[text]] = x.tobytes()
                 bar.update(len(texts))
             cache.put({key: found[key] for key in missing})
             flat = np.frombuffer(b"".join(found[key] for key in keys), np.float16)
@@ -85,4 +86,4 @@ def _forward(classifier: Classifier, devices: Devices) -> Callable[..., jax.Arra
     def forward(encoder: Params, batch: Packed) -> jax.Array:
         return classifier.features(encoder, batch).swapaxes(0, 1).astype(np.float16)
 
-    return jax.jit(forward, out_shardings=devices.replicated)
+    return precise_jit(forward, out_shardings=devices.replicated)

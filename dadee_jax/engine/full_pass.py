@@ -12,7 +12,7 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices, to_host
+from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
 from dadee_jax.engine.frozen import feature_windows
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
 from dadee_jax.models.classifier import Classifier, Params
@@ -42,7 +42,7 @@ def full_pass(
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))
     batches = _through_encoder if classifier.first_exit else _from_frozen_features
-    for texts, logits, features in batches(classifier, params, tokens, devices):
+    for texts, logits, features in one_ahead(batches(classifier, params, tokens, devices)):
         outputs.logits[texts] = np.asarray(logits)[: len(texts)]
         if len(kept := np.flatnonzero(places[texts] >= 0)):
             outputs.features[places[texts[kept]]] = np.asarray(features)[kept]
@@ -75,4 +75,4 @@ def _forward(classifier: Classifier, devices: Devices) -> Callable[..., Any]:
         features = classifier.features(params["encoder"], batch)
         return classifier.logits(params["exits"], features).swapaxes(0, 1), features.swapaxes(0, 1)
 
-    return jax.jit(forward, out_shardings=devices.replicated)
+    return precise_jit(forward, out_shardings=devices.replicated)

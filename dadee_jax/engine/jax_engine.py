@@ -1,6 +1,5 @@
 """Runs the early-exit loop on tokenised texts, in a small fixed set of shapes."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import AXIS, Devices
+from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
 from dadee_jax.engine.early_exit import Chunk, early_exit
 from dadee_jax.exits.linear_exits import NgramExit
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold
@@ -20,7 +19,7 @@ from dadee_jax.models.classifier import Classifier, Params
 
 # A tile is just large enough to fill the device, since a layer's last tile is partly empty.
 CPU_TILE_TOKENS, CPU_CHUNK_TOKENS = 384, 32_768
-ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS = 8_192, 131_072
+ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS = 16_384, 262_144
 _MOST_RUN_SINGLY = 3  # Fewer texts than this in a bucket do not pay for a tile.
 
 
@@ -34,11 +33,14 @@ class Shape(NamedTuple):
     capacity: int  # Rows on each device.
 
 
-def bucket_widths(max_length: int) -> list[int]:
-    """16, 32, ... 128, then four steps to each doubling."""
-    widths = [16]
-    while widths[-1] < max_length:
-        widths.append(widths[-1] + max(16, 2 ** widths[-1].bit_length() // 8))
+def bucket_widths(max_length: int, is_cpu: bool = True) -> list[int]:
+    """16, 32, ... 128, then four steps to each doubling.
+
+    On an accelerator, compiling costs more than padding does, so each width doubles the last.
+    """
+    widths = [16 if is_cpu else 32]
+    while (last := widths[-1]) < max_length:
+        widths.append(last + max(16, 2 ** last.bit_length() // 8) if is_cpu else 2 * last)
     return [*widths[:-1], max_length]
 
 
@@ -60,7 +62,7 @@ class JaxEngine:
         self._classifier = classifier
         self._devices = Devices.local()
         self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
-        self._widths = bucket_widths(max_length)
+        self._widths = bucket_widths(max_length, self._devices.is_cpu)
         self._ngrams = NgramExit(params["ngrams"]) if classifier.first_exit == 0 else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -70,36 +72,34 @@ class JaxEngine:
         """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
         probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
         exit_layers = np.zeros(len(tokens), np.int32)
-        in_flight: collections.deque[tuple[np.ndarray, np.ndarray, Any]] = collections.deque()
 
-        def collect() -> None:
-            texts, rows, results = in_flight.popleft()
+        def launched() -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+            for shape, texts in self._plan(tokens.lengths):
+                rows, chunk = self._fill(shape, tokens, texts)
+                yield texts, rows, self._launch(shape, rule, chunk)
+
+        for texts, rows, results in one_ahead(launched()):
             probabilities[texts], exit_layers[texts] = (np.asarray(x)[rows] for x in results)
-
-        for shape, texts in self._plan(tokens.lengths):
-            rows, chunk = self._fill(shape, tokens, texts)
-            in_flight.append((texts, rows, self._launch(shape, rule, chunk)))
-            if len(in_flight) > 1:  # The host fills one chunk while the device runs another.
-                collect()
-        while in_flight:
-            collect()
         return probabilities, exit_layers
 
     def warmup(self, rule: ExitRule) -> None:
         """Compiles every shape that `run` can use with this kind of rule."""
-        for width in self._widths:
-            for shape in (Shape(width, 1, 1), self._bulk_shape(width)):
-                jax.block_until_ready(self._launch(shape, rule, self._empty(shape)))
+        for shape in {f(x) for x in self._widths for f in (self._single_shape, self._bulk_shape)}:
+            jax.block_until_ready(self._launch(shape, rule, self._empty(shape)))
 
     def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
         buckets = np.searchsorted(self._widths, lengths)
         for bucket in np.unique(buckets):
             texts, width = np.flatnonzero(buckets == bucket), self._widths[bucket]
             few = len(texts) <= _MOST_RUN_SINGLY * self._devices.count
-            shape = Shape(width, 1, 1) if few else self._bulk_shape(width)
+            shape = self._single_shape(width) if few else self._bulk_shape(width)
             room = shape.capacity * self._devices.count
             for start in range(0, len(texts), room):
                 yield shape, texts[start : start + room]
+
+    def _single_shape(self, width: int) -> Shape:
+        """One text leaves an accelerator idle at any width, so one program serves them all."""
+        return Shape(width if self._devices.is_cpu else self._widths[-1], 1, 1)
 
     def _bulk_shape(self, width: int) -> Shape:
         if self._devices.is_cpu:
@@ -140,7 +140,9 @@ def compiled_loop(classifier: Classifier, tile: int, mesh: Mesh) -> Callable[...
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     loop = functools.partial(early_exit, classifier, tile)
     specs = (whole, whole, whole, split)
-    return jax.jit(jax.shard_map(loop, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
+    return precise_jit(
+        jax.shard_map(loop, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    )
 
 
 def _for_inference(params: Params, dtype: str) -> Params:

@@ -24,7 +24,9 @@ def load_weights(path: storage.Path, devices: Devices) -> Any:
             shapes = abstract_tree(reader.metadata(path).item_metadata.tree, devices)
             return reader.restore(path, args=ocp.args.StandardRestore(shapes))
     except Exception as error:  # Orbax and TensorStore have no error type of their own.
-        raise InputError(f"The weights at {path} are damaged: {short_reason(error)}") from error
+        raise InputError(
+            f"The weights at {path} are damaged or cannot be read: {short_reason(error)}"
+        ) from error
 
 
 def abstract_tree(tree: Any, devices: Devices) -> Any:

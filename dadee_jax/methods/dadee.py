@@ -18,6 +18,7 @@ from jax import Array
 from dadee_jax.base.schema import Positive
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.packing import Packed
+from dadee_jax.engine.devices import precise_jit
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.methods.common.context import (
     DROPOUT,
@@ -223,7 +224,7 @@ def _frozen_features(context: Context, model: Params, sources: Shuffle) -> Calla
         cache = full_pass(classifier, model, tokens, devices, len(tokens)).features
         return lambda step: micro_batched(cache[sources.epoch_batch(step)[0]], adapt)
 
-    @partial(jax.jit, out_shardings=devices.replicated)
+    @partial(precise_jit, out_shardings=devices.replicated)
     def encode(encoder: Params, batches: Packed) -> Array:
         return jax.lax.map(
             lambda batch: classifier.features(encoder, batch).swapaxes(0, 1), batches

@@ -12,7 +12,7 @@ from jax import Array
 
 from dadee_jax.data.packing import Packed
 from dadee_jax.models.encoder import Encoder
-from dadee_jax.models.layers import Linear
+from dadee_jax.models.layers import Linear, cuda_capability
 from dadee_jax.run_folder.configs import Architecture, ModelConfig, has_additions
 
 Params = dict[str, Any]
@@ -86,7 +86,8 @@ def apply(module: nn.Module, params: Params, *args: Any, method: str | None = No
 
 
 def compute_dtype(setting: str) -> str:
-    """Resolves "auto": bfloat16 on accelerators, and float32 on a CPU, where it is faster."""
+    """Resolves "auto": bfloat16 where the device multiplies in it, which a T4 or V100 does not."""
     if setting != "auto":
         return setting
-    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    is_slow = jax.default_backend() == "cpu" or (cuda_capability() or 8) < 8
+    return "float32" if is_slow else "bfloat16"

@@ -36,7 +36,7 @@ class Block(nn.Module):
         a, width = self.architecture, hidden.shape[1]
         first, second, third = [None] * 3 if seeds is None else seeds
         attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout, name="attention")
-        causal = jnp.broadcast_to(jnp.tri(width, dtype=bool), (len(hidden), width, width))
+        causal = jnp.tri(width, dtype=bool)[None]  # One for all rows, however they are sharded.
         normed = layer_norm(a.norm_epsilon, self.dtype, "attention_norm")(hidden)
         hidden += dropout(attention(normed, causal, first), a.hidden_dropout, second)
         normed = layer_norm(a.norm_epsilon, self.dtype, "mlp_norm")(hidden)
@@ -93,7 +93,7 @@ def load_architecture(name: str) -> tuple[Architecture, int]:
 
 
 def load_backbone(name: str, a: Architecture) -> Params:
-    wanted = _tensor_names(a)
+    wanted = tensor_names(a)
     flat = pretrained.checked_tensors(
         pretrained.read_tensors(name, wanted, "transformer."), wanted, name
     )
@@ -104,7 +104,7 @@ def load_backbone(name: str, a: Architecture) -> Params:
     return traverse_util.unflatten_dict(flat, sep="/")
 
 
-def _tensor_names(a: Architecture) -> dict[str, tuple[str, tuple[int, ...]]]:
+def tensor_names(a: Architecture) -> dict[str, tuple[str, tuple[int, ...]]]:
     """Our path and the shape, by transformers' name. Its kernels already lie as ours do."""
     size = a.hidden_size
     modules: dict[str, tuple[str, tuple[int, ...]]] = {"ln_f": ("norm", (size,))}

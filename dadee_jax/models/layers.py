@@ -156,14 +156,18 @@ def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.
     return nn.LayerNorm(epsilon, dtype=dtype, use_fast_variance=False, name=name)
 
 
+def cuda_capability() -> float | None:
+    """None for anything but an NVIDIA card."""
+    capability = getattr(jax.devices()[0], "compute_capability", "")
+    return float(capability) if capability.replace(".", "").isdigit() else None  # AMD gives a name.
+
+
 def _can_fuse(query: Array) -> bool:
     """Whether cuDNN's attention takes this input. It raises instead of falling back."""
     _, width, _, head_size = query.shape
-    capability = getattr(jax.devices()[0], "compute_capability", "")
     return (
         query.dtype == jnp.bfloat16
-        and capability.replace(".", "").isdigit()  # AMD cards give a name here.
-        and float(capability) >= 8
+        and (cuda_capability() or 0) >= 8
         and head_size % 8 == 0
         and head_size <= 128
         and width % 2 == 0

@@ -18,14 +18,20 @@ from tokenizers import Tokenizer
 from dadee_jax.base.errors import InputError
 from dadee_jax.models.classifier import Params
 from dadee_jax.models.families import FAMILIES
+from dadee_jax.models.hub import folder_with
 from dadee_jax.models.layers import ACTIVATIONS
 from dadee_jax.run_folder.configs import Architecture
+
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("config.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"),
+)
 
 
 def read_config(name: str, families: Collection[str]) -> Any:
     """transformers' config object, with its defaults for what the file leaves out."""
     with _explained(name, "config"):
-        if not (path := _folder(name, "config.json") / "config.json").is_file():
+        if not (path := folder_with(name, "config.json") / "config.json").is_file():
             raise InputError(f"The backbone {name} has no config.json.")
         stated = json.loads(path.read_text(encoding="utf-8"))
         if (family := stated.get("model_type")) not in families:
@@ -59,10 +65,10 @@ def load_architecture(name: str) -> Architecture:
 def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, dict[str, Any]]:
     """The tokenizer, and the tokenizer_config.json with which transformers reopens it."""
     with _explained(name, "tokenizer"):
-        loaded = _transformers().AutoTokenizer.from_pretrained(name)
+        loaded = _open_tokenizer(name, folder_with(name, *_TOKENIZER_FILES))
     # Given a folder without a vocabulary, transformers builds one of special tokens alone.
     if len(loaded) <= len(loaded.all_special_tokens) or not hasattr(loaded, "backend_tokenizer"):
-        raise InputError(f"The backbone {name} has no tokenizer.json or vocabulary file.")
+        raise InputError(f"The backbone {name} has no tokenizer.json, nor files that make one.")
     if len(loaded) > architecture.vocab_size:
         raise InputError(
             f"The tokenizer of {name} has {len(loaded)} tokens, "
@@ -74,10 +80,27 @@ def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, di
     return loaded.backend_tokenizer, config
 
 
+def _open_tokenizer(name: str, folder: Path) -> Any:
+    try:
+        return _transformers().AutoTokenizer.from_pretrained(folder)
+    except (ImportError, ValueError) as error:
+        if not (folder / "tokenizer.json").is_file() and any(folder.glob("*.model")):
+            raise InputError(
+                f"The backbone {name} has only a SentencePiece vocabulary. To convert it: "
+                "pip install sentencepiece protobuf."
+            ) from error
+        if isinstance(error, ImportError):
+            raise InputError(
+                f"The tokenizer of {name} splits words with another program, such as MeCab. "
+                "Only tokenizers that a tokenizer.json can hold are supported."
+            ) from error
+        raise
+
+
 def usual_pooling(name: str) -> str:
     """A sentence encoder says which token it was trained to pool. For others the mean is better."""
     with _explained(name, "pooling"):
-        path = _folder(name, "1_Pooling/config.json") / "1_Pooling/config.json"
+        path = folder_with(name, "1_Pooling/config.json") / "1_Pooling/config.json"
         stated = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
     is_first = stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls"
     return "first" if is_first else "mean"
@@ -138,7 +161,7 @@ def checked_tensors(
 
 
 def _weight_files(name: str) -> list[Path]:
-    folder = _folder(name, "model.safetensors", "model.safetensors.index.json")
+    folder = folder_with(name, "model.safetensors", "model.safetensors.index.json")
     if (whole := folder / "model.safetensors").is_file():
         return [whole]
     if not (index := folder / "model.safetensors.index.json").is_file():
@@ -147,27 +170,10 @@ def _weight_files(name: str) -> list[Path]:
             "open them with transformers and call save_pretrained."
         )
     shards = sorted(set(json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()))
-    folder = _folder(name, *shards)
+    folder = folder_with(name, *shards)
     if missing := [shard for shard in shards if not (folder / shard).is_file()]:
         raise InputError(f"The backbone {name} lacks its weight file {missing[0]}.")
     return [folder / shard for shard in shards]
-
-
-def _folder(name: str, *files: str) -> Path:
-    """A local folder that holds those of `files` which the backbone has."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
-
-    if Path(name).is_dir():
-        return Path(name)
-    if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
-        raise InputError(f"model.name is {name!r}, which is neither a folder nor a hub name.")
-
-    class Delayed(tqdm):  # Files that are already cached need no progress bar.
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"delay": 1})
-
-    return Path(snapshot_download(name, allow_patterns=list(files), tqdm_class=Delayed))
 
 
 def _transformers() -> Any:

@@ -53,7 +53,7 @@ def _check_workdir(root: storage.Path, ours: set[str]) -> None:
 
 def _check_inputs(sweep: Sweep, cells: list[Cell]) -> None:
     """A wrong path or backbone should stop the sweep now, not fail its cells hours later."""
-    for name in {cell.settings.model.name for cell in cells}:
+    for name in {cell.settings.model.reference for cell in cells}:
         load_architecture(name)
     for cell in {cell.row[:2]: cell for cell in cells}.values():
         scored_sets(cell, corpus_for(cell.settings), sweep.scored_on)

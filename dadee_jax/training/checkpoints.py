@@ -1,16 +1,20 @@
 """The training states from which a stage resumes."""
 
+import itertools
 import logging
+import time
+import uuid
 from typing import Any
 
 import orbax.checkpoint as ocp
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.devices import Devices, is_leader, wait_for_hosts
 from dadee_jax.engine.weights import abstract_tree, short_reason
 
 _log = logging.getLogger(__name__)
+RETRY_SECONDS = (0, 1, 5)  # Before each try at a checkpoint.
 _KEPT = 2  # The one before the newest is the way back from a damaged checkpoint.
 
 
@@ -42,24 +46,36 @@ class Checkpoints:
             state=ocp.args.StandardRestore(abstract_tree(like, self._devices)),
             note=ocp.args.JsonRestore(),
         )
-        damaged: dict[int, str] = {}
-        for step in reversed(self.steps()):
+        unread: dict[int, str] = {}
+        for step, pause in itertools.product(reversed(self.steps()), RETRY_SECONDS):
+            time.sleep(pause)
             try:
                 restored = self._manager.restore(step, args=items)
-            except Exception as error:
-                damaged[step] = short_reason(error)
+            except Exception as error:  # Damage and an outage cannot be told apart by their type.
+                unread[step] = short_reason(error)
                 continue
-            for newer, reason in damaged.items():
-                _log.warning(
-                    "The checkpoint %s is damaged (%s). Going on from step %d.",
-                    *(self._folder / str(newer), reason, step),
-                )
-                self._manager.delete(newer)
+            for newer in sorted(unread.keys() - {step}):
+                self._set_aside(newer, unread[newer])
             return restored["state"], restored["note"]
         raise InputError(
-            f"Every checkpoint in {self._folder} is damaged ({damaged[max(damaged)]}). "
-            f"Redo the stage with --restart-from {self._folder.parent.name}."
+            f"No checkpoint in {self._folder} can be read ({unread[max(unread)]}). If the storage "
+            "is failing, run the same command later. If they are damaged, redo the stage with "
+            f"--restart-from {self._folder.parent.name}."
         )
+
+    def _set_aside(self, step: int, reason: str) -> None:
+        old, new = self._folder / str(step), self._folder / f"unread-{uuid.uuid4().hex[:6]}-{step}"
+        _log.warning(
+            "The checkpoint %s is damaged or cannot be read (%s). It is kept as %s, and training "
+            "goes on from the one before.",
+            *(old, reason, new.name),
+        )
+        wait_for_hosts()
+        if is_leader():
+            with storage.writing(old):
+                old.rename(new)
+        wait_for_hosts()
+        self._manager.reload()
 
     def close(self) -> None:
         self._manager.close()

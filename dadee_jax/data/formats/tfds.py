@@ -123,6 +123,12 @@ def _prepare(name: str, root: Path) -> Path:
             f"tfds:{name} is not prepared in {root}, and TFDS does not know it."
         ) from error
     is_built_in = builder_class.__module__.startswith("tensorflow_datasets")
+    if re.match(r"c4\b", name):
+        raise InputError(
+            f"tfds:{name} is not prepared in {root} or TFDS_DATA_DIR, and preparing it takes "
+            "Apache Beam and a cluster. Download shards of huggingface.co/datasets/allenai/c4 "
+            "instead, and set corpus.path to their folder."
+        )
     if is_built_in and importlib.util.find_spec("tensorflow") is None:
         raise InputError(
             f"tfds:{name} is not prepared in {root} or TFDS_DATA_DIR. Preparing it needs "

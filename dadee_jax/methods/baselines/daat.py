@@ -107,7 +107,11 @@ def post_training_step(
 
 def post_training_task(context: Context, _source_model: Params, _options: Any) -> Task:
     classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
-    a, name, size = classifier.architecture, context.settings.model.name, len(context.source.tokens)
+    a, name, size = (
+        classifier.architecture,
+        context.settings.model.reference,
+        len(context.source.tokens),
+    )
     optimizer = optax.adam(adapt.learning_rate)
     update = devices.jit_update(partial(post_training_step, classifier, optimizer))
 

@@ -35,7 +35,7 @@ def fit(context: Context, encoder: Params, adapts: bool) -> tuple[Params, dict[s
 
 def teacher_probabilities(context: Context) -> np.ndarray:
     """For the target's texts, from the backbone as it was pretrained."""
-    encoder = load_encoder(context.settings.model.name, context.classifier.architecture)
+    encoder = load_encoder(context.settings.model.reference, context.classifier.architecture)
     teacher, _, target = _teacher(context, context.devices.put_state(encoder))
     return softmax(teacher.logits(target).astype(np.float64), axis=1)
 

@@ -49,8 +49,8 @@ def prepare_backbone(
     model, plan = settings.model, model_spec(settings)
     stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
     if stored is None:
-        architecture = pretrained.load_architecture(model.name)
-        tokenizer, tokenizer_config = pretrained.load_tokenizer(model.name, architecture)
+        architecture = pretrained.load_architecture(model.reference)
+        tokenizer, tokenizer_config = pretrained.load_tokenizer(model.reference, architecture)
         pooling, prefix = conventions(settings)
     else:  # So a resume after the source stage needs no network.
         earlier = stored.read_model_config()
@@ -76,7 +76,7 @@ def prepare_backbone(
     )
     _check(settings, corpus, backbone)
     if stored is None:
-        weights.append(pretrained.load_encoder(model.name, architecture))
+        weights.append(pretrained.load_encoder(model.reference, architecture))
     else:
         weights.append(load_weights(stored.weights("source"), devices))
     return backbone
@@ -86,7 +86,7 @@ def conventions(settings: Settings) -> tuple[str, str]:
     """The pooling and the prefix, with the backbone's own where the config leaves them open."""
     model = settings.model
     if (pooling := model_spec(settings).pooling or model.pooling) == "auto":
-        pooling = pretrained.usual_pooling(model.name)
+        pooling = pretrained.usual_pooling(model.reference)
     return pooling, pretrained.usual_prefix(model.name) if model.prefix is None else model.prefix
 
 

@@ -99,14 +99,14 @@ def _frozen(settings: HierarchySettings, work: Workdir) -> FrozenGpt2:
         a, separator = tree_config.architecture, tree_config.separator
         backbone = load_weights(folder.weights("tree"), devices)
     else:
-        a, separator = gpt2.load_architecture(model.name)
+        a, separator = gpt2.load_architecture(model.reference)
         if not 2 <= model.max_length <= a.max_length:
             raise InputError(
                 f"model.max_length must be from 2 to {a.max_length} for {model.name}, "
                 f"not {model.max_length}."
             )
-        tokenizer = pretrained.load_tokenizer(model.name, a)[0]
-        backbone = devices.put_state(gpt2.load_backbone(model.name, a))
+        tokenizer = pretrained.load_tokenizer(model.reference, a)[0]
+        backbone = devices.put_state(gpt2.load_backbone(model.reference, a))
     return FrozenGpt2(
         Decoder(a, devices, compute_dtype(model.dtype), model.remat), backbone, tokenizer, separator
     )

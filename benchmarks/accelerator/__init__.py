@@ -1,0 +1,1 @@
+"""Checks an accelerator in one command, with random weights and no network."""
