@@ -1,7 +1,11 @@
 """The labelled texts that benchmarks score, and their result files."""
 
 import json
+import os
+import platform
 import random
+import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -41,3 +45,22 @@ def shuffled(in_order: Iterable[Example]) -> tuple[list[str], list[str]]:
 def write_json(path: Path, report: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(report, indent=1) + "\n")
+
+
+def processor() -> str:
+    described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    found = re.search(r"model name\s*: (.*)", described)
+    vnni = ", with VNNI" if "vnni" in described else ""
+    return f"{os.cpu_count()} cores of {found[1] if found else platform.processor()}{vnni}"
+
+
+def tfidf_model() -> Any:
+    """The simplest baseline."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    return make_pipeline(
+        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
+        LogisticRegression(C=10, class_weight="balanced"),
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
+from dadee_jax.exits.predictor import Predictor, SavedClassifier
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.settings import as_mapping, is_hierarchy, validate, validate_hierarchy
@@ -62,11 +63,23 @@ def load(path: storage.PathLike, stage: str | None = None) -> Any:
         >>> labels = dadee_jax.load("runs/demo").predict(["Works well."]).labels
     """
     with opened(path) as (folder, inside):
-        is_classifier = folder.read_manifest().get("task") != "hierarchy"
-        from dadee_jax.engine import loading
-
-        if is_classifier:
-            return loading.predictor(loading.read_saved(folder, inside, stage))
+        if folder.read_manifest().get("task") != "hierarchy":
+            return Predictor.of(read_classifier(folder, inside, stage))
         if stage is not None:
             raise InputError(f"{folder.path} is a hierarchy run, which has no stage to choose.")
-        return loading.read_language_model(folder)
+        from dadee_jax.engine.loading import read_language_model
+
+        return read_language_model(folder)
+
+
+def read_classifier(
+    folder: RunFolder, inside: tuple[str, ...], stage: str | None
+) -> SavedClassifier:
+    """An ONNX export needs no JAX, and any other model no ONNX Runtime."""
+    if "onnx" in folder.read_manifest():
+        from dadee_jax.deploy.engine import read_onnx
+
+        return read_onnx(folder, stage)
+    from dadee_jax.engine.loading import read_saved
+
+    return read_saved(folder, inside, stage)

@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 import typing
 from collections.abc import Sequence
 
 from dadee_jax.base.console import Parser, run_command
+from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import build
 from dadee_jax.base.tables import format_facts
 from dadee_jax.commands.inputs import InputFile
@@ -30,6 +32,11 @@ _TRAIN_KEYS = {
     "text_column": "source.text_column",
     "text_pair_column": "source.text_pair_column",
     "label_column": "source.label_column",
+}
+_LIMITS = {
+    "max_concurrent_requests": (512, "texts that may wait or run"),
+    "max_client_batch_size": (32, "texts in one request"),
+    "payload_limit": (2_000_000, "bytes in one request"),
 }
 
 
@@ -90,8 +97,18 @@ def _perplexity(flags: argparse.Namespace) -> None:
 def _export(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.export_run import export
 
-    export(flags.run, flags.dir, flags.stage)
+    if flags.dtype and flags.format != "onnx":
+        raise InputError("--dtype is for --format onnx.")
+    export(flags.run, flags.dir, flags.stage, flags.dtype or {"onnx": "int8"}.get(flags.format))
     print(f"Exported to {flags.dir}")
+
+
+def _serve(flags: argparse.Namespace) -> None:
+    from dadee_jax.serving.server import Limits, serve
+
+    limits = build(Limits, {key: getattr(flags, key) for key in _LIMITS}, "--")
+    key = os.environ.get("DADEE_API_KEY") if flags.api_key is None else flags.api_key
+    serve(flags.run, flags.stage, flags.threshold, (flags.host, flags.port), key, limits)
 
 
 def _info(flags: argparse.Namespace) -> None:
@@ -170,10 +187,6 @@ def _parser() -> Parser:
     evaluate.add_argument("file")
     evaluate.add_argument("--label-column", metavar="NAME")
     evaluate.add_argument("--json", action="store_true")
-    for exits_early in (predict, evaluate):
-        exits_early.add_argument(
-            "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
-        )
 
     suggest = command("suggest", _suggest, "choose texts to label, for train's --labels")
     suggest.add_argument("run", help=_RUN)
@@ -198,14 +211,31 @@ def _parser() -> Parser:
     perplexity.add_argument("--paths", type=int, default=2, help="how many to use (default: 2)")
     perplexity.add_argument("--json", action="store_true")
 
-    export = command("export", _export, "write a folder to share, which transformers opens too")
+    export = command("export", _export, "write a folder to share or deploy")
     export.add_argument("run", help=_RUN)
     export.add_argument("dir")
+    export.add_argument(
+        "--format", choices=("transformers", "onnx"), help="onnx is fastest on a CPU, without JAX"
+    )
+    export.add_argument("--dtype", choices=("int8", "float32"), help="for onnx (default: int8)")
+
+    serve = command("serve", _serve, "answer over HTTP, as text-embeddings-inference does")
+    serve.add_argument("run", help=_RUN)
+    serve.add_argument("--host", "--hostname", default="127.0.0.1", help="default: 127.0.0.1")
+    serve.add_argument("--port", type=int, default=3000, help="0 is any (default: 3000)")
+    serve.add_argument("--api-key", help="default: DADEE_API_KEY, or none")
+    for key, (default, meaning) in _LIMITS.items():
+        flag = f"--{key.replace('_', '-')}"
+        serve.add_argument(flag, type=int, default=default, help=f"{meaning} (default: {default})")
+    for exits_early in (predict, evaluate, serve):
+        exits_early.add_argument(
+            "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
+        )
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
     for reads_files in (inspect, predict, evaluate, suggest, calibrate, perplexity):
         _add_reading_flags(reads_files)
-    for loads_model in (predict, evaluate, calibrate, export):
+    for loads_model in (predict, evaluate, calibrate, export, serve):
         loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")
     return parser
 

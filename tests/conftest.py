@@ -12,6 +12,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share their parent's comp
 os.environ["TFDS_DATA_DIR"] = f"{_CACHE.name}/tfds"
 os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = os.environ.get("DADEE_TEST_PLATFORM", "cpu")
 if os.environ["JAX_PLATFORMS"] != "cpu":  # For the tests' own products. Ours set it themselves.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
@@ -24,6 +25,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 import dadee_jax  # noqa: E402
+from dadee_jax.cli import main  # noqa: E402
 from tests.helpers import probe_config, tiny_config, write_corpus  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -81,6 +83,14 @@ def probed(corpus, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("probed") / "run"
     dadee_jax.run(probe_config(corpus), workdir)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def quantized(probed, tmp_path_factory):
+    """Its ONNX export."""
+    folder = tmp_path_factory.mktemp("quantized")
+    assert main(["export", str(probed), str(folder), "--format", "onnx"]) == 0
+    return folder
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from dadee_jax.models.classifier import Classifier, apply
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.exported import exported_files, transformers_config
 from dadee_jax.models.layers import PositionBias
+from dadee_jax.run_folder.configs import ModelConfig
 from tests.helpers import REFERENCE, TINY, same, tiny_model
 from tests.reference import make
 
@@ -174,10 +175,14 @@ def test_an_unsupported_architecture_lists_the_supported(backbone):
 def test_an_export_names_tensors_and_settings_as_transformers_does(family):
     classifier, params, _ = tiny_model(family=family)
     folder, a = REFERENCE / f"tiny-{family}", classifier.architecture
-    ours = load(exported_files(params, a)["model.safetensors"])
+    model_config = ModelConfig("", a, [*"abc"], False, "mean", 16, "head", "float32")
+    ours = load(exported_files(params, model_config)["model.safetensors"])
     assert same(ours, load_file(folder / "model.safetensors"))
-    config, theirs = transformers_config(a, []), json.loads((folder / "config.json").read_text())
-    assert {key for key in config if config[key] != theirs.get(key)} == {"id2label", "label2id"}
+    config, theirs = (
+        transformers_config(model_config),
+        json.loads((folder / "config.json").read_text()),
+    )
+    assert {key for key in config if config[key] != theirs.get(key)} == set()
 
 
 @pytest.mark.pretrained

@@ -45,9 +45,9 @@ BASE, SMALL = Size(12, 768, 30_522, 128, 8192, 800), Size(3, 64, 500, 32, 320, 3
 
 def random_texts(size: Size) -> list[str]:
     """Like reviews, half of them are cut at the limit, and the rest have any length."""
-    draw = np.random.default_rng(0)
+    draw, words = np.random.default_rng(0), np.arange(4, size.words)
     lengths = draw.integers(4, 2 * size.tokens, size.texts).clip(max=size.tokens)
-    return [" ".join(f"w{x}" for x in draw.integers(4, size.words, n)) for n in lengths]
+    return [" ".join(f"w{x}" for x in draw.choice(words, n)) for n in lengths.tolist()]
 
 
 def write_classifier(folder: Path, size: Size, texts: list[str]) -> SavedModel:

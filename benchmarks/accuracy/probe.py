@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 
 import dadee_jax
+from benchmarks.common import tfidf_model
 from dadee_jax.base.storage import write_json
 from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
@@ -96,10 +94,7 @@ class Source:
             domain.hashes, domain.labels, settings.source.validation_share, settings.seed
         )
         self.train, self.validation = train, _ = [domain.take(rows) for rows in parts]
-        self._tfidf = make_pipeline(
-            TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
-            LogisticRegression(C=10, class_weight="balanced"),
-        ).fit(train.texts, train.labels)
+        self._tfidf = tfidf_model().fit(train.texts, train.labels)
         self._last_layer = self.teacher(layers=slice(-1, None))
         self._unadapted = self.teacher()
 

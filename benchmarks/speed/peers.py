@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from more_itertools import chunked
 from safetensors.numpy import load_file
-from transformers import AutoTokenizer
+
+from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.layout import RunFolder
 
 _BATCH_SIZES = (2, 4, 8, 16, 32, 128)
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -18,14 +21,14 @@ class Peer:
     """Length-sorted batches with dynamic padding, of whichever size is fastest here."""
 
     def __init__(self, export: str) -> None:
-        model_config = json.loads(Path(export, "model.json").read_text())
+        self._config = config = (folder := RunFolder(export)).read_model_config()
+        self._tokenizer, self._batch_size = folder.read_text_tokenizer(config), 1
         exits = load_file(f"{export}/exits.safetensors")
-        self._tokenizer = AutoTokenizer.from_pretrained(export)
-        self._head = (exits["weight"][-1].T, exits["bias"][-1])
-        self._names = model_config["label_names"]
-        self._layers, self._batch_size = model_config["architecture"]["num_layers"], 1
+        self._head, self._bias = exits.get("carry", 0 * exits["weight"][-1:]), exits["bias"][-1]
+        self._head[-1] += exits["weight"][-1]
 
-    def first_tokens(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+    def features(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+        """[texts, layers that the last exit reads, size]."""
         raise NotImplementedError
 
     def prepare(self, texts: list[str]) -> int:
@@ -39,15 +42,15 @@ class Peer:
         return self._batch_size
 
     def bulk(self, texts: list[str]) -> list[tuple[str, int]]:
-        encoded = self._tokenizer(texts, truncation=True, return_token_type_ids=True)
-        order = np.argsort([len(ids) for ids in encoded["input_ids"]])
-        answers = np.empty(len(texts), int)
-        for start in range(0, len(texts), self._batch_size):
-            rows = order[start : start + self._batch_size]
-            batch = {name: [encoded[name][row] for row in rows] for name in _INPUTS}
-            features = self.first_tokens(dict(self._tokenizer.pad(batch, return_tensors="np")))
-            answers[rows] = (features @ self._head[0] + self._head[1]).argmax(-1)
-        return [(self._names[answer], self._layers) for answer in answers]
+        tokens, answers = self._tokenizer.encode(texts), np.empty(len(texts), int)
+        for rows in chunked(np.argsort(tokens.lengths), self._batch_size):
+            mask = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
+            ids = np.zeros(mask.shape, np.int64)
+            ids[mask] = np.concatenate([tokens[row] for row in rows])
+            batch = dict(zip(_INPUTS, (ids, mask.astype(np.int64), 0 * ids), strict=True))
+            logits = np.einsum("tls,lcs->tc", self.features(batch), self._head) + self._bias
+            answers[rows] = logits.argmax(-1)
+        return [(self._config.label_names[answer], self._config.num_layers) for answer in answers]
 
     def single(self, texts: list[str]) -> list[tuple[str, int]]:
         return [self.bulk([text])[0] for text in texts]
@@ -62,12 +65,12 @@ class Torch(Peer):
         if torch.cuda.is_available():
             self._model.to("cuda", torch.bfloat16)
 
-    def first_tokens(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+    def features(self, batch: dict[str, np.ndarray]) -> np.ndarray:
         import torch
 
         with torch.inference_mode():
             inputs = {name: torch.from_numpy(x).to(self._model.device) for name, x in batch.items()}
-            return np.asarray(self._model(**inputs).last_hidden_state[:, 0].float().cpu())
+            return np.asarray(_pooled(self._model, self._config, inputs).float().cpu())
 
 
 class Onnx(Peer):
@@ -81,10 +84,22 @@ class Onnx(Peer):
         providers = [name for name in local if name in onnxruntime.get_available_providers()]
         self._session = onnxruntime.InferenceSession(f"{export}/{file}", options, providers)
 
-    def first_tokens(self, batch: dict[str, np.ndarray]) -> np.ndarray:
+    def features(self, batch: dict[str, np.ndarray]) -> np.ndarray:
         wide = {x.name: "int64" in x.type for x in self._session.get_inputs()}
         feed = {name: batch[name].astype(np.int64 if w else np.int32) for name, w in wide.items()}
-        return np.asarray(self._session.run(None, feed)[0][:, 0])
+        return np.asarray(self._session.run(None, feed)[0])
+
+
+def _pooled(model: Any, config: ModelConfig, inputs: dict[str, Any]) -> Any:
+    import torch
+
+    layers = model(**inputs, output_hidden_states=True).hidden_states[
+        -1 if config.first_exit else 1 :
+    ]
+    if config.pooling == "first":
+        return torch.stack([x[:, 0] for x in layers], 1)
+    mask = inputs["attention_mask"][:, None].to(layers[0].dtype)
+    return torch.cat([mask @ x for x in layers], 1) / mask.sum(2, keepdim=True)
 
 
 def torch_encoder(export: str, **options: Any) -> Any:
@@ -100,13 +115,15 @@ def write_onnx(export: str) -> None:
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
+    model_config = RunFolder(export).read_model_config()
+
     class Graph(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.model = torch_encoder(export, attn_implementation="eager")
 
         def forward(self, *inputs: Any) -> Any:
-            return self.model(**dict(zip(_INPUTS, inputs, strict=True))).last_hidden_state
+            return _pooled(self.model, model_config, dict(zip(_INPUTS, inputs, strict=True)))
 
     ids = torch.ones((2, 8), dtype=torch.int64)
     torch.onnx.export(
@@ -119,7 +136,12 @@ def write_onnx(export: str) -> None:
     )
     config = json.loads(Path(export, "config.json").read_text())
     sizes = config["num_attention_heads"], config["hidden_size"]
-    optimize_model(plain, "bert", *sizes).save_model_to_file(fused := f"{export}/float32.onnx")
+    optimized = optimize_model(plain, "bert", *sizes)
+    print(
+        "ONNX Runtime fused",
+        {k: n for k, n in optimized.get_fused_operator_statistics().items() if n},
+    )
+    optimized.save_model_to_file(fused := f"{export}/float32.onnx")
     types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantize_dynamic(
         fused, f"{export}/int8.onnx", per_channel=True, reduce_range=True, extra_options=types

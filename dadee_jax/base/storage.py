@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -95,6 +96,11 @@ def replacing(path: PathLike) -> Iterator[str]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(partial)
+
+
+def finished_name(name: str) -> str:
+    """The name that a partial file was to get. Any other stays as it is."""
+    return re.sub(r"^\.(.+)\.[0-9a-f]{8}\.partial$", r"\1", name)
 
 
 @contextlib.contextmanager

@@ -1,19 +1,18 @@
 """`dadee calibrate`: an export whose threshold comes from new unlabelled text."""
 
-import dataclasses
 import logging
 
 import numpy as np
 
+from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.tables import draw_table
-from dadee_jax.commands.export_run import empty_destination, write_export
+from dadee_jax.commands.export_run import empty_destination, with_rule, write_export
 from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data import splits
 from dadee_jax.data.dataset import Inventory
 from dadee_jax.data.parts import Part
-from dadee_jax.engine.loading import read_saved
 from dadee_jax.exits.calibration import calibrate, check_exit_settings
 from dadee_jax.reports.summary import calibration_table, calibration_verdict
 from dadee_jax.run_folder.layout import RunFolder
@@ -30,7 +29,7 @@ def calibrate_run(
     out = empty_destination(output)
     with opened(run) as (folder, inside):
         texts = all_rows(file.open(folder)).inventory
-        saved = read_saved(folder, inside, stage)
+        saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
         unseen = _unseen(folder, texts)
     config = saved.model_config
@@ -38,7 +37,7 @@ def calibrate_run(
     rows = splits.sample(unseen, texts.hashes, exit_settings.max_calibration_examples, seed=0)
     probabilities = saved.full_pass(Part(texts, rows)).probabilities
     rule, record = calibrate(probabilities, config.label_names, exit_settings, config.first_exit)
-    write_export(out, dataclasses.replace(saved, rule=rule), tokenizer_config, None, record)
+    write_export(out, with_rule(saved, rule), tokenizer_config, None, record)
     saved_as = f"The model, with threshold {rule.confidence:g}, is in {output}"
     return f"{draw_table(calibration_table(record))}\n\n{calibration_verdict(record)}\n\n{saved_as}"
 

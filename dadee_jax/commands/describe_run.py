@@ -15,7 +15,8 @@ def describe_run(path: str) -> str:
     with opened(path) as (folder, _):
         manifest, is_finished = folder.read_manifest(), folder.results.exists()
         if stage := manifest.get("exported_stage"):
-            kind = f"export of the {stage} stage"
+            in_onnx = f", as ONNX in {manifest['onnx']}" if "onnx" in manifest else ""
+            kind = f"export of the {stage} stage{in_onnx}"
         elif is_finished:
             kind = "finished run"
         else:

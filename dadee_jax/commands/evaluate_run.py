@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data.parts import Part, in_source_classes
-from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion
 from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices
@@ -35,11 +35,13 @@ def evaluate_run(
             raise InputError(
                 "This model's method trains only the last exit, so no text can leave early."
             )
-        saved = read_saved(folder, inside, stage)
+        saved = read_classifier(folder, inside, stage)
         adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
         has_both = saved.stage == "adapt" and adaptation.get("chosen_step")
         before = (
-            read_saved(folder, (), "source").full_pass(test).probabilities if has_both else None
+            read_classifier(folder, (), "source").full_pass(test).probabilities
+            if has_both
+            else None
         )
     after, rule = (
         saved.full_pass(test).probabilities,

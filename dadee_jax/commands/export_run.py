@@ -1,63 +1,124 @@
-"""A folder to share or deploy: one model, for transformers and for `load`, with no user's text."""
+"""A folder to share or deploy: one model, for transformers or ONNX Runtime, with no user's text."""
 
+import contextlib
 import dataclasses
+import logging
 import os
 import re
 from typing import Any
 
 import jax
 
+from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.engine.loading import SavedModel, read_saved
-from dadee_jax.exits.rules import rule_to_json
+from dadee_jax.deploy.classifier import with_threshold
+from dadee_jax.deploy.conversion import to_onnx
+from dadee_jax.deploy.engine import OnnxModel
+from dadee_jax.engine.loading import SavedModel
+from dadee_jax.exits.predictor import SavedClassifier
+from dadee_jax.exits.rules import Threshold, rule_to_json
 from dadee_jax.models.exported import exported_files, transformers_config
-from dadee_jax.reports.model_card import model_card
+from dadee_jax.reports.model_card import WITHDRAWN, model_card
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.run_folder.provenance import new_manifest
 
+_log = logging.getLogger(__name__)
+_UNFINISHED = ".unfinished-export"  # Lists the files that an export is writing.
 
-def export(path: storage.PathLike, destination: storage.PathLike, stage: str | None = None) -> None:
+
+def export(
+    path: storage.PathLike,
+    destination: storage.PathLike,
+    stage: str | None = None,
+    onnx_dtype: str | None = None,
+) -> None:
     out = empty_destination(destination)
     with opened(path) as (folder, inside):
-        saved = read_saved(folder, inside, stage)
+        saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
         scored = saved.stage == "adapt" and not inside and folder.results.exists()
         results = storage.read_json(folder.results) if scored else None
         calibration = storage.read_json(folder.calibration) if folder.calibration.exists() else None
+    if not isinstance(saved, SavedModel):
+        raise InputError(f"{folder.path} is an ONNX export already. Export from its run.")
+    calibration = calibration or (results or {}).get("calibration")
+    if onnx_dtype:
+        saved = to_onnx(saved, onnx_dtype)
+    if onnx_dtype == "int8" and calibration:
+        _log.warning(WITHDRAWN)
+        calibration = None
     write_export(out, saved, tokenizer_config, results, calibration)
 
 
 def empty_destination(destination: storage.PathLike) -> RunFolder:
+    """What an export that was killed left behind does not count."""
     out = RunFolder(destination)
-    if out.path.exists() and not (out.path.is_dir() and not any(out.path.iterdir())):
+    if out.path.exists() and not (out.path.is_dir() and _leftovers(out) is not None):
         raise InputError(f"{out.path} exists and is not an empty folder. Choose another name.")
     return out
 
 
+def with_rule(saved: Any, rule: Threshold) -> SavedClassifier:
+    if isinstance(saved, OnnxModel):
+        saved = dataclasses.replace(saved, content=with_threshold(saved.content, rule.confidence))
+    return dataclasses.replace(saved, rule=rule)
+
+
 def write_export(
     out: RunFolder,
-    saved: SavedModel,
+    saved: SavedClassifier,
     tokenizer_config: dict[str, Any],
     results: dict[str, Any] | None,
     calibration: dict[str, Any] | None,
 ) -> None:
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", backbone := saved.model_config.backbone):
         backbone = os.path.basename(backbone.rstrip("/"))  # A local path is private.
-    model_config = dataclasses.replace(saved.model_config, backbone=backbone)
-    weights = exported_files(jax.device_get(saved.params), model_config.architecture)
+    config = dataclasses.replace(saved.model_config, backbone=backbone)
     shared = {k: v for k, v in tokenizer_config.items() if not k.endswith(("_path", "_file"))}
-    files: dict[storage.Path, Any] = {
-        **{out.path / name: content for name, content in weights.items()},
-        out.tokenizer_config: shared | {"model_max_length": model_config.max_length},
+    manifest = new_manifest("classification") | {"exported_stage": saved.stage}
+    files: dict[storage.Path, Any]
+    if isinstance(saved, OnnxModel):
+        files, manifest["onnx"] = {out.onnx: saved.content}, saved.dtype
+    else:
+        assert isinstance(saved, SavedModel)
+        weights = exported_files(jax.device_get(saved.params), config)
+        files = {out.path / name: content for name, content in weights.items()}
+        files[out.config] = transformers_config(config)
+    card = model_card(config, saved.stage, saved.rule, results, calibration, manifest.get("onnx"))
+    files |= {
+        out.tokenizer_config: shared | {"model_max_length": config.max_length},
         out.tokenizer: saved.text_tokenizer.backend.to_str().encode(),
-        out.config: transformers_config(model_config.architecture, model_config.label_names),
-        out.model: dataclasses.asdict(model_config),
+        out.model: dataclasses.asdict(config),
         out.exit_rule: {saved.stage: rule_to_json(saved.rule)},
-        out.path / "README.md": model_card(model_config, saved.stage, saved.rule, results).encode(),
+        out.path / "README.md": card.encode(),
+        **({out.calibration: calibration} if calibration else {}),
     }
-    if calibration := calibration or (results or {}).get("calibration"):
-        files[out.calibration] = calibration
-    files[out.manifest] = new_manifest("classification") | {"exported_stage": saved.stage}
-    storage.write_files(files)  # The manifest comes last: it marks a whole export.
+    _write_whole(out, files, manifest)
+
+
+def _write_whole(out: RunFolder, files: dict[storage.Path, Any], manifest: dict[str, Any]) -> None:
+    def clear() -> None:
+        for path in _leftovers(out) or []:
+            storage.remove(path)
+
+    clear()
+    try:
+        storage.write_json(out.path / _UNFINISHED, [path.name for path in (*files, out.manifest)])
+        storage.write_files(files)
+        storage.write_json(out.manifest, manifest)  # Last: it marks a whole export.
+    except BaseException:
+        with contextlib.suppress(Exception):
+            clear()
+        raise
+    storage.remove(out.path / _UNFINISHED)
+
+
+def _leftovers(out: RunFolder) -> list[storage.Path] | None:
+    """The files of an unfinished export, with its list last. None if the folder has others."""
+    found, mark = list(out.path.iterdir()) if out.path.is_dir() else [], out.path / _UNFINISHED
+    ours = {_UNFINISHED, *(storage.read_json(mark) if mark.exists() else ())}
+    if any(storage.finished_name(path.name) not in ours for path in found):
+        return None
+    return sorted(found, key=lambda path: path.name == _UNFINISHED)

@@ -14,6 +14,7 @@ from typing import Any
 
 from more_itertools import chunked
 
+from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
@@ -22,7 +23,6 @@ from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv, write_jsonl
-from dadee_jax.engine.loading import predictor, read_saved
 from dadee_jax.exits.predictor import WINDOW, Exit, Prediction, Predictor
 from dadee_jax.run_folder.opening import opened
 
@@ -54,7 +54,7 @@ def predict_file(job: Job) -> None:
         for name in (*_ADDED, *(f"probability_{name}" for name in classes)):
             added.append(unused_name(name, columns + added))
         with output_file(job.output) as file:
-            model = predictor(read_saved(folder, inside, job.stage))
+            model = Predictor.of(read_classifier(folder, inside, job.stage))
             if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
                 file.write(EXCEL_MARK)
             _WRITERS[kind](file, columns + added, _answered(model, dataset, added, job, total))

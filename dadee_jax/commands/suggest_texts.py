@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
+from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data import splits
 from dadee_jax.data.parts import Part, listed
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv
-from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.run_folder.opening import opened
 
@@ -35,7 +35,7 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
             pool.rows, found.hashes, count if strategy == "random" else max(_POOL, count), 0
         )
         if strategy == "unsure":
-            outputs = read_saved(folder, inside, None).full_pass(Part(found, rows), len(rows))
+            outputs = read_classifier(folder, inside, None).full_pass(Part(found, rows), len(rows))
             picks = unsure_and_varied(outputs.probabilities[:, -1], outputs.features[:, -1], count)
             rows = np.sort(rows[picks])
         # No hint of the model's answer, which a tired reader would copy. Files are often sorted

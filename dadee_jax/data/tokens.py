@@ -13,7 +13,8 @@ from tokenizers import Tokenizer
 from dadee_jax.base import storage
 from dadee_jax.data.examples import Text
 
-HEAD_SHARE = 3 / 8  # Of what head-and-tail truncation keeps, the share taken from the start.
+HEAD_SHARES = {"head": 1, "head_tail": 3 / 8, "tail": 0}  # Of what is kept, from the start.
+_CHARACTERS_A_TOKEN = (16, 128, 1024)  # How far into each end of a long text to look, in turn.
 _CHUNK = 512
 
 
@@ -82,7 +83,10 @@ class TextTokenizer:
     def _encode_chunk(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray]:
         rows, facts = [], []
         inputs = [
-            self.prefix + x if isinstance(x, str) else (self.prefix + x[0], x[1]) for x in texts
+            self._ends(self.prefix + x)
+            if isinstance(x, str)
+            else (self._ends(self.prefix + x[0]), self._ends(x[1]))
+            for x in texts
         ]
         for encoding in self.backend.encode_batch_fast(inputs):
             ids, types = encoding.ids, encoding.type_ids
@@ -94,6 +98,17 @@ class TextTokenizer:
         flat = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
         return flat, np.array(facts, np.int32)
 
+    def _ends(self, text: str) -> str:
+        """Without a middle that truncation would drop. Tokenising takes 150 bytes a letter."""
+        for reach in (self.max_length * factor for factor in _CHARACTERS_A_TOKEN):
+            if len(text) <= 2 * reach:
+                return text
+            ends = [text[:reach], text[-reach:]]
+            # With tokens to spare, so that the words which were cut in two are not kept.
+            if min(map(len, self.backend.encode_batch_fast(ends))) > 2 * self.max_length:
+                break
+        return " ".join(ends)
+
     def _kept(self, is_special: list[int]) -> Iterator[int]:
         """The positions that survive truncation. Special tokens always do."""
         groups = itertools.groupby(range(len(is_special)), is_special.__getitem__)
@@ -102,7 +117,7 @@ class TextTokenizer:
         allowed = iter(share_budget(lengths, self.max_length - sum(is_special)))
         for special, positions in runs:
             count = len(positions) if special else next(allowed)
-            head = count if self.truncation == "head" else round(count * HEAD_SHARE)
+            head = round(count * HEAD_SHARES[self.truncation])
             yield from positions[:head]
             yield from positions[len(positions) - (count - head) :]
 

@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import softmax
 
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.packing import Layout, Packed, cover
@@ -15,18 +14,10 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
 from dadee_jax.engine.frozen import feature_windows
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.models.classifier import Classifier, Params
 
 ANALYSED_TEXTS = 1000  # Those whose features an analysis reads. BERT-base needs 36 KB for each.
-
-
-class ExitOutputs(NamedTuple):
-    logits: np.ndarray  # [texts, exits, classes]
-    features: np.ndarray  # [sampled texts, layers, size]
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        return softmax(self.logits, axis=-1)
 
 
 def full_pass(

@@ -11,11 +11,11 @@ from dadee_jax.data.tokens import TextTokenizer, uncut
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.decoder import Decoder
 from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import ExitOutputs, full_pass
+from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.engine.language_model import LanguageModel
 from dadee_jax.engine.weights import load_weights
-from dadee_jax.exits.predictor import Predictor
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
 from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
 from dadee_jax.models.exported import read_exported
@@ -33,6 +33,15 @@ class SavedModel:
     text_tokenizer: TextTokenizer
     rule: StoredRule
 
+    @property
+    def dtype(self) -> str:
+        return compute_dtype(self.model_config.dtype)
+
+    def engine(self) -> JaxEngine:
+        enable_compile_cache()
+        config = self.model_config
+        return JaxEngine(build_classifier(config), self.params, config.max_length)
+
     def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
         enable_compile_cache()
         tokens, devices = (
@@ -41,13 +50,6 @@ class SavedModel:
         )
         params = devices.put_state(self.params)
         return full_pass(build_classifier(self.model_config), params, tokens, devices, max_features)
-
-
-def predictor(saved: SavedModel) -> Predictor:
-    enable_compile_cache()
-    model_config = saved.model_config
-    engine = JaxEngine(build_classifier(model_config), saved.params, model_config.max_length)
-    return Predictor(engine, saved.text_tokenizer, model_config, saved.rule)
 
 
 def read_language_model(folder: RunFolder) -> LanguageModel:

@@ -9,7 +9,7 @@ from scipy import sparse
 from dadee_jax.data.tokens import Tokens
 
 _MOST_NGRAMS = 100_000
-_SHIFT = 32  # A pair's key has its first token, plus one, above its second.
+SHIFT = 32  # A pair's key has its first token, plus one, above its second.
 
 
 class Vocabulary(NamedTuple):
@@ -31,11 +31,11 @@ class Vocabulary(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> "Vocabulary":
         first, second = np.asarray(arrays["tokens"], np.int64).T
-        return cls((first + 1) << _SHIFT | second, np.asarray(arrays["idf"]))
+        return cls((first + 1) << SHIFT | second, np.asarray(arrays["idf"]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         """For a checkpoint, which has no 64-bit numbers. A single token's first id is -1."""
-        first, second = np.divmod(self.keys, 1 << _SHIFT)
+        first, second = np.divmod(self.keys, 1 << SHIFT)
         return {"tokens": np.stack([first - 1, second], 1).astype(np.int32), "idf": self.idf}
 
     def vectors(self, tokens: Tokens) -> sparse.csr_matrix:
@@ -53,4 +53,4 @@ class Vocabulary(NamedTuple):
 def _keys_by_text(tokens: Tokens) -> Iterator[np.ndarray]:
     for index in range(len(tokens)):
         ids = tokens[index].astype(np.int64)
-        yield np.concatenate([ids, (ids[:-1] + 1) << _SHIFT | ids[1:]])
+        yield np.concatenate([ids, (ids[:-1] + 1) << SHIFT | ids[1:]])

@@ -10,8 +10,10 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Text, valid_unicode
+from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, Tokens
-from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, as_rule
+from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, as_rule
 from dadee_jax.run_folder.configs import ModelConfig
 
 WINDOW = 2048  # Texts that are read ahead, to be grouped by length.
@@ -52,6 +54,23 @@ class Engine(Protocol):
         """Prepares whatever `run` can need for this kind of rule."""
 
 
+class SavedClassifier(Protocol):
+    """What was read from a run or an export, whichever library runs it."""
+
+    @property
+    def model_config(self) -> ModelConfig: ...
+    @property
+    def stage(self) -> str: ...
+    @property
+    def text_tokenizer(self) -> TextTokenizer: ...
+    @property
+    def rule(self) -> StoredRule: ...
+    @property
+    def dtype(self) -> str: ...
+    def engine(self) -> Engine: ...
+    def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs: ...
+
+
 class Predictor:
     """An early-exit text classifier. It never changes, so threads can share it."""
 
@@ -67,6 +86,10 @@ class Predictor:
         self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
         self.num_layers, self.first_exit = model_config.num_layers, model_config.first_exit
         self.exit_rule = exit_rule
+
+    @classmethod
+    def of(cls, saved: SavedClassifier) -> "Predictor":
+        return cls(saved.engine(), saved.text_tokenizer, saved.model_config, saved.rule)
 
     @property
     def label_names(self) -> list[str]:

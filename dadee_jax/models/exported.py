@@ -9,25 +9,32 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.models.families import FAMILIES
+from dadee_jax.models.families.family import Family
 from dadee_jax.models.pretrained import encoder_from_tensors
-from dadee_jax.run_folder.configs import Architecture, has_additions
+from dadee_jax.run_folder.configs import ModelConfig, has_additions
 from dadee_jax.run_folder.tensors import read_tensor_file, tensor_bytes
 
 ENCODER_FILE, EXITS_FILE = "model.safetensors", "exits.safetensors"
 ADDITIONS_FILE, NGRAMS_FILE = "additions.safetensors", "ngrams.safetensors"
+# The scale and the offset under which an activation leaves a logit as it is.
+_LINEAR_WHERE = {"tanh": (2.0**-11, 0.0), "relu": (1.0, 64.0)}
 
 
-def exported_files(params: Params, architecture: Architecture) -> dict[str, bytes]:
+def exported_files(params: Params, config: ModelConfig) -> dict[str, bytes]:
+    architecture, family = config.architecture, FAMILIES[config.architecture.family]
     flat = traverse_util.flatten_dict(params["encoder"], sep="/")
     encoder = {
         theirs: flat.pop(ours).T if ours.endswith("kernel") else flat.pop(ours)
-        for ours, theirs, _ in FAMILIES[architecture.family].tensor_names(architecture)
+        for ours, theirs, _ in family.tensor_names(architecture)
     }
     heads = [params["exits"][f"layers_{index}"] for index in range(architecture.num_layers)]
     exits = {
         "weight": np.stack([head["kernel"].T for head in heads]),
         "bias": np.stack([head["bias"] for head in heads]),
     }
+    if config.fits_transformers:
+        encoder = {family.prefix + name: x for name, x in encoder.items()}
+        encoder |= _head(family, exits["weight"][-1], exits["bias"][-1])
     files = {ENCODER_FILE: encoder, EXITS_FILE: exits, ADDITIONS_FILE: flat}
     if "ngrams" in params:
         exits["carry"], files[NGRAMS_FILE] = params["carry"].swapaxes(1, 2), params["ngrams"]
@@ -42,7 +49,9 @@ def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
     )
     if {name: x.shape for name, x in exits.items()} != wanted:
         raise InputError(f"{folder / EXITS_FILE} should hold tensors of the shapes {wanted}.")
-    encoder = encoder_from_tensors(read_tensor_file(folder / ENCODER_FILE), str(folder), a)
+    prefix, stored = FAMILIES[a.family].prefix, read_tensor_file(folder / ENCODER_FILE)
+    stored = {name.removeprefix(prefix): x for name, x in stored.items()}
+    encoder = encoder_from_tensors(stored, str(folder), a)
     if has_additions(a, classifier.pooling):
         flat = traverse_util.flatten_dict(encoder, sep="/") | read_tensor_file(
             folder / ADDITIONS_FILE
@@ -61,13 +70,32 @@ def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
     return params
 
 
-def transformers_config(a: Architecture, label_names: list[str]) -> dict[str, Any]:
-    family = FAMILIES[a.family]
-    return {
+def transformers_config(config: ModelConfig) -> dict[str, Any]:
+    """It has labels only if transformers' classifier would give this model's answers."""
+    a, names, family = config.architecture, config.label_names, FAMILIES[config.architecture.family]
+    encoder = {
         "architectures": [family.model_class],
         "model_type": a.family,
         **{theirs: getattr(a, ours) for ours, theirs in family.config_keys.items()},
         "pad_token_id": max(a.first_position - 1, 0),
-        "id2label": dict(enumerate(label_names)),
-        "label2id": {name: index for index, name in enumerate(label_names)},
+    }
+    if not config.fits_transformers:
+        return encoder
+    return encoder | {
+        "architectures": [family.model_class.replace("Model", "ForSequenceClassification")],
+        "id2label": dict(enumerate(names)),
+        "label2id": {name: index for index, name in enumerate(names)},
+    }
+
+
+def _head(family: Family, weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+    """The last exit, as transformers' two dense layers with an activation between them."""
+    first, activation, second = family.head
+    (classes, size), (scale, offset) = weight.shape, _LINEAR_WHERE[activation]
+    into = np.eye(size, classes, dtype=np.float32)
+    return {
+        f"{first}.weight": scale * into @ weight,
+        f"{first}.bias": np.full(size, offset, np.float32),
+        f"{second}.weight": into.T / scale,
+        f"{second}.bias": bias - offset,
     }

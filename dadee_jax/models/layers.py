@@ -143,13 +143,18 @@ class PositionBias(nn.Module):
 
     @nn.compact
     def __call__(self, width: int) -> Array:
-        """[heads, width, width]. Each direction has half the buckets, which widen with distance."""
+        """[heads, width, width]."""
         table = self.param("table", nn.initializers.normal(0.02), (self.buckets, self.num_heads))
-        offsets = np.arange(width) - np.arange(width)[:, None]
-        half, exact, distances = self.buckets // 2, self.buckets // 4, np.abs(offsets)
-        steps = np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST / exact)
-        far = np.minimum(exact + (steps * (half - exact)).astype(int), half - 1)
-        return table.T[:, half * (offsets > 0) + np.where(distances < exact, distances, far)]
+        return table.T[:, position_buckets(self.buckets, width)]
+
+
+def position_buckets(buckets: int, width: int) -> np.ndarray:
+    """[queries, keys]. Each direction has half the buckets, which widen with distance."""
+    offsets = np.arange(width) - np.arange(width)[:, None]
+    half, exact, distances = buckets // 2, buckets // 4, np.abs(offsets)
+    steps = np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST / exact)
+    far = np.minimum(exact + (steps * (half - exact)).astype(int), half - 1)
+    return half * (offsets > 0) + np.where(distances < exact, distances, far)
 
 
 def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.LayerNorm:

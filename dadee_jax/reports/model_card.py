@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from dadee_jax.base.tables import draw_table
+from dadee_jax.data.tokens import HEAD_SHARES
 from dadee_jax.exits.rules import StoredRule, rule_to_json
-from dadee_jax.reports.summary import rule_wording, score_table
+from dadee_jax.reports.summary import calibration_verdict, rule_wording, score_table
 from dadee_jax.run_folder.configs import ModelConfig, has_additions
 
 _POOLING = {
@@ -16,7 +17,7 @@ _POOLING = {
 
 _CARD = """\
 ---
-library_name: transformers
+library_name: {library}
 tags: [dadee, early-exit, domain-adaptation]
 ---
 # An early-exit text classifier
@@ -38,11 +39,37 @@ model = dadee_jax.load(folder)
 print(model.predict(texts).labels)
 ```
 
-## With transformers, at full depth
-
-{with_transformers}"""
+{without_us}"""
 
 
+WITHDRAWN = (
+    "The threshold was calibrated before quantising, so no guarantee on disagreement holds for "
+    "this export. dadee calibrate sets one on the export itself."
+)
+_WITH_ONNX = """\
+## With ONNX Runtime and tokenizers alone
+
+model.onnx is in {dtype}. It takes one text without padding, and runs only the layers that the text
+needs. Its optional input `threshold` replaces its own. Threads can share a session. Set
+`ORT_DISABLE_TELEMETRY=1`, or ONNX Runtime reports its use to Microsoft.
+
+```python
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+labels = {labels}
+tokenizer = Tokenizer.from_file(f"{{folder}}/tokenizer.json")
+session = onnxruntime.InferenceSession(f"{{folder}}/model.onnx"){truncation}
+
+
+def classify({arguments}):
+    tokens = tokenizer.encode({prefix}{arguments})
+    inputs = {inputs}
+    probabilities, exit_layer, _ = session.run(None, inputs)
+    return labels[probabilities.argmax()], probabilities.max(), int(exit_layer)
+```
+"""
 _NGRAMS = " It does list the tokens, and pairs of tokens, that two or more training texts held."
 _ADDITIONS = """\
 transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
@@ -51,7 +78,7 @@ model's answers.
 
 
 _WITH_TRANSFORMERS = """\
-transformers keeps the head of a text that is too long, and warns of a pooler that is not used here.
+{opening} transformers keeps the head of a text that is too long.
 
 ```python
 import torch
@@ -64,6 +91,11 @@ batch = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")
 {last_exit}
 ```
 """
+_IS_CLASSIFIER = "`AutoModelForSequenceClassification` gives the last exit's answers, as this does."
+_IS_ENCODER = (
+    "`AutoModelForSequenceClassification` cannot hold these exits, and would add a random head. "
+    "Use this code instead."
+)
 _LAST_LAYER = """\
 hidden = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
 features = {pooling}
@@ -78,10 +110,22 @@ probabilities = torch.softmax(logits + features @ exits["weight"][-1].T, -1)"""
 
 
 def model_card(
-    model_config: ModelConfig, stage: str, rule: StoredRule, results: dict[str, Any] | None
+    model_config: ModelConfig,
+    stage: str,
+    rule: StoredRule,
+    results: dict[str, Any] | None,
+    calibration: dict[str, Any] | None,
+    onnx_dtype: str | None,
 ) -> str:
-    scores = f"\n## Scores\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
+    title = "Scores of the run, before quantising" if onnx_dtype == "int8" else "Scores"
+    scores = f"\n## {title}\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
+    if calibration:
+        scores += f"\n{calibration_verdict(calibration)}\n"
+    elif onnx_dtype == "int8" and results and results.get("calibration"):
+        scores += f"\n{WITHDRAWN}\n"
+    with_transformers = f"## With transformers, at full depth\n\n{_with_transformers(model_config)}"
     return _CARD.format(
+        library="onnx" if onnx_dtype else "transformers",
         backbone=_code(model_config.backbone),
         stage=stage,
         layers=model_config.num_layers,
@@ -92,7 +136,27 @@ def model_card(
         labels=", ".join(map(_code, model_config.label_names)),
         ngrams="" if model_config.first_exit else _NGRAMS,
         scores=scores,
-        with_transformers=_with_transformers(model_config),
+        without_us=_with_onnx(model_config, onnx_dtype) if onnx_dtype else with_transformers,
+    )
+
+
+def _with_onnx(config: ModelConfig, dtype: str) -> str:
+    length, ids = config.max_length, "tokens.ids"
+    truncation = f"\ntokenizer.enable_truncation({length})"
+    if config.truncation == "head_tail" and config.pairs:
+        truncation += "  # Of a longer pair, dadee_jax also keeps the tails."
+    elif config.truncation == "head_tail":
+        head = 1 + round((length - 2) * HEAD_SHARES["head_tail"])
+        truncation, ids = "", f"tokens.ids[:{head}] + tokens.ids[{head}:][-{length - head}:]"
+    has_types = config.pairs and config.architecture.type_vocab_size > 1
+    types = ', "token_type_ids": np.array(tokens.type_ids)' if has_types else ""
+    return _WITH_ONNX.format(
+        dtype=dtype,
+        labels=repr(config.label_names),
+        truncation=truncation,
+        arguments="text, text_pair" if config.pairs else "text",
+        prefix=f"{config.prefix!r} + " if config.prefix else "",
+        inputs=f'{{"input_ids": np.array({ids}){types}}}',
     )
 
 
@@ -105,7 +169,9 @@ def _with_transformers(model_config: ModelConfig) -> str:
         texts = f"[{each} in texts]"
     last_exit = _LAST_LAYER if model_config.first_exit else _EVERY_LAYER
     return _WITH_TRANSFORMERS.format(
-        texts=texts, last_exit=last_exit.format(pooling=_POOLING[model_config.pooling])
+        opening=_IS_CLASSIFIER if model_config.fits_transformers else _IS_ENCODER,
+        texts=texts,
+        last_exit=last_exit.format(pooling=_POOLING[model_config.pooling]),
     )
 
 

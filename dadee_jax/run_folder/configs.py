@@ -54,6 +54,13 @@ class ModelConfig:
     def num_layers(self) -> int:
         return self.architecture.num_layers
 
+    @property
+    def fits_transformers(self) -> bool:
+        """Whether its ...ForSequenceClassification can give the answers of the last exit."""
+        a = self.architecture
+        is_plain = self.first_exit == 1 and not self.prefix and not a.adapter_width
+        return is_plain and self.pooling == "first" and len(self.label_names) <= a.hidden_size
+
 
 @dataclasses.dataclass(frozen=True)
 class TreeConfig:

@@ -15,10 +15,11 @@ from dadee_jax.data.parts import Part, in_source_classes, read_inventory
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import ExitOutputs, full_pass
+from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.distance import plane
 from dadee_jax.evaluation.scores import layer_flops, layer_speedup
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import answers_under
 from dadee_jax.exits.selection import tradeoffs
 from dadee_jax.models.classifier import build_classifier

@@ -30,6 +30,7 @@ BERT = Family(
         "mlp/contract": "output.dense",
         "mlp_norm": "output.LayerNorm",
     },
+    head=("bert.pooler.dense", "tanh", "classifier"),
     masked_lm=(
         "cls.predictions.transform.dense",
         "cls.predictions.transform.LayerNorm",

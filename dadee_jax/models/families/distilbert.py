@@ -28,5 +28,6 @@ DISTILBERT = Family(
         "mlp/contract": "ffn.lin2",
         "mlp_norm": "output_layer_norm",
     },
+    head=("pre_classifier", "relu", "classifier"),
     masked_lm=("vocab_transform", "vocab_layer_norm", "vocab_projector.bias"),
 )

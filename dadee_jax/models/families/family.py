@@ -16,6 +16,7 @@ class Family:
     layer: str  # Before a layer's number.
     modules: Mapping[str, str]  # Of a layer, by our name.
     masked_lm: tuple[str, str, str]  # The head's dense layer, its norm and its bias.
+    head: tuple[str, str, str]  # The classifier's dense layer, its activation and its output.
 
     def tensor_names(self, a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
         """Our path, transformers' name and transformers' shape, for each encoder weight."""

@@ -9,6 +9,7 @@ ROBERTA = dataclasses.replace(
     model_class="RobertaModel",
     prefix="roberta.",
     implied=lambda config: {"first_position": config.pad_token_id + 1},
+    head=("classifier.dense", "tanh", "classifier.out_proj"),
     masked_lm=("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, model_class="XLMRobertaModel")

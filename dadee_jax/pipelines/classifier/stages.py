@@ -15,10 +15,11 @@ from dadee_jax.base.tables import Rows
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import ANALYSED_TEXTS, ExitOutputs, full_pass
+from dadee_jax.engine.full_pass import ANALYSED_TEXTS, full_pass
 from dadee_jax.engine.weights import load_weights, save_weights
 from dadee_jax.evaluation import distance
 from dadee_jax.exits.calibration import calibrate
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import StoredRule, Threshold, rule_from_json, rule_to_json
 from dadee_jax.exits.selection import best_rule, score_rule
 from dadee_jax.methods import guard

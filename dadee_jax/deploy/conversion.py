@@ -1,0 +1,31 @@
+"""From a saved model to the bytes of model.onnx."""
+
+import jax
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.deploy.classifier import classifier_model
+from dadee_jax.deploy.encoder import Encoder, float_product
+from dadee_jax.deploy.engine import OnnxModel
+from dadee_jax.deploy.quantization import int8_product
+from dadee_jax.engine.loading import SavedModel
+from dadee_jax.exits.rules import Threshold
+from dadee_jax.run_folder.configs import has_additions
+
+_INSTEAD = "Export it without --format onnx: dadee predict and dadee serve open that too."
+
+
+def to_onnx(saved: SavedModel, dtype: str) -> OnnxModel:
+    config, rule, params = saved.model_config, saved.rule, jax.device_get(saved.params)
+    if not isinstance(rule, Threshold):
+        raise InputError(f"An ONNX export leaves by a threshold, and pabee by patience. {_INSTEAD}")
+    if has_additions(config.architecture, config.pooling):
+        raise InputError(f"An ONNX export lacks the modules of udapter and iatn. {_INSTEAD}")
+    weights, tokenizer = params["encoder"], saved.text_tokenizer
+    if dtype == "int8":
+        weights["embeddings"]["words"] = weights["embeddings"]["words"].astype(np.float16)
+    if sum(x.nbytes for x in jax.tree.leaves(weights)) > 0.98 * 2**31:
+        raise InputError(f"One ONNX file holds at most 2 GB, and this model has more. {_INSTEAD}")
+    product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
+    model = classifier_model(config, Encoder(config, weights, product), params, rule.confidence)
+    return OnnxModel(config, saved.stage, model.SerializeToString(), tokenizer, rule, dtype)

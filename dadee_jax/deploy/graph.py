@@ -1,0 +1,68 @@
+"""A few helpers for writing ONNX graphs as expressions."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+Value = str  # The name of a node's output.
+
+_FUSED = {  # ONNX Runtime's own operators.
+    *("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention", "SkipLayerNormalization")
+}
+_DOMAINS = dict.fromkeys(_FUSED, "com.microsoft") | {"LabelEncoder": "ai.onnx.ml"}
+_OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 2}
+
+
+class Graph:
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self._numbers = numbers or itertools.count()
+        self._nodes: list[Any] = []
+        self._tensors: list[TensorProto] = []
+
+    def __call__(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> Value:
+        """Adds a node. An input that is no name becomes a constant."""
+        name = name or self._name(kind)
+        self._add(kind, inputs, [name], attributes)
+        return name
+
+    def split(self, x: Value, parts: int) -> list[Value]:
+        names = [self._name("part") for _ in range(parts)]
+        self._add("Split", (x,), names, {"axis": -1, "num_outputs": parts})
+        return names
+
+    def constant(self, value: Any, name: str = "") -> Value:
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        self._tensors.append(numpy_helper.from_array(array, name or self._name("constant")))
+        return str(self._tensors[-1].name)
+
+    def branch(self) -> "Graph":
+        """For an `If`. It sees this graph's values."""
+        return Graph(self._numbers)
+
+    def giving(self, *outputs: Value) -> GraphProto:
+        return self._proto([], [typed(name) for name in outputs])
+
+    def model(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
+        opsets = [helper.make_opsetid(*item) for item in _OPSETS.items()]
+        graph = self._proto(inputs, outputs)
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=9, producer_name="dadee_jax"
+        )
+
+    def _proto(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
+        return helper.make_graph(self._nodes, self._name("graph"), inputs, outputs, self._tensors)
+
+    def _add(self, kind: str, inputs: tuple[Any, ...], names: list[str], attributes: Any) -> None:
+        given = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+        domain = _DOMAINS.get(kind)
+        self._nodes.append(helper.make_node(kind, given, names, domain=domain, **attributes))
+
+    def _name(self, kind: str) -> str:
+        return f"{kind}_{next(self._numbers)}"
+
+
+def typed(name: str, kind: int = TensorProto.FLOAT, shape: Any = None) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, shape)

@@ -1,0 +1,1 @@
+"""`dadee serve`: the HTTP protocol of text-embeddings-inference, for any classifier."""

@@ -1,0 +1,115 @@
+"""Runs all the requests that are waiting together. None is ever held back for company."""
+
+import asyncio
+import collections
+import dataclasses
+import logging
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.exits.predictor import SavedClassifier
+from dadee_jax.exits.rules import FULL_DEPTH, Threshold
+from dadee_jax.serving.metrics import Metrics
+from dadee_jax.serving.protocol import Query, RefusedError
+
+_log = logging.getLogger(__name__)
+BATCH_TOKENS = 16_384
+WORKERS = 2  # One tokenises or finishes its slowest text while the other keeps the device busy.
+
+
+class Answer(NamedTuple):
+    probabilities: np.ndarray
+    exit_layers: np.ndarray
+    lengths: np.ndarray
+    seconds: tuple[float, float, float]  # Tokenising, queueing and running.
+
+
+@dataclasses.dataclass(eq=False)
+class _Job:
+    query: Query
+    future: "asyncio.Future[Answer | RefusedError]"
+    queued: float = dataclasses.field(default_factory=time.perf_counter)
+
+
+class Batcher:
+    def __init__(self, saved: SavedClassifier, threshold: float | None, metrics: Metrics) -> None:
+        self._rule, own = (
+            saved.rule if threshold is None else Threshold(threshold),
+            saved.text_tokenizer,
+        )
+        if not saved.model_config.early_exits and self._rule != FULL_DEPTH:
+            raise InputError(
+                "This model's method trains only the last exit, so no text can leave early."
+            )
+        self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
+        self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
+        self._jobs: collections.deque[_Job] = collections.deque()
+        self._has_jobs = asyncio.Event()
+        metrics.queue.set_function(lambda: len(self._jobs))
+
+    def warmup(self) -> None:
+        self._engine.warmup(self._rule)
+
+    async def answer(self, query: Query) -> Answer:
+        self._jobs.append(job := _Job(query, asyncio.get_running_loop().create_future()))
+        self._has_jobs.set()
+        try:
+            answer = await job.future
+        except asyncio.CancelledError:  # The client has gone.
+            if job in self._jobs:
+                self._jobs.remove(job)
+            raise
+        if isinstance(answer, RefusedError):
+            raise answer
+        return answer
+
+    async def work(self) -> None:
+        while await self._has_jobs.wait():
+            if not (jobs := self._take()):
+                self._has_jobs.clear()
+                continue
+            try:
+                answers = await asyncio.to_thread(self._run, jobs)
+            except Exception as error:  # Its message could quote a text.
+                _log.warning("The model failed with %s.", type(error).__name__)
+                answers = [RefusedError("Backend", "The model failed.") for _ in jobs]
+            for job, answer in zip(jobs, answers, strict=True):
+                if not job.future.done():
+                    job.future.set_result(answer)
+
+    def _take(self) -> list[_Job]:
+        """The oldest jobs that are truncated alike."""
+        jobs: list[_Job] = []
+        room = BATCH_TOKENS
+        while self._jobs and room > 0:
+            if jobs and self._jobs[0].query.keeps_tail != jobs[0].query.keeps_tail:
+                break
+            jobs.append(self._jobs.popleft())
+            room -= self._most_tokens * len(jobs[-1].query.texts)
+        return jobs
+
+    def _run(self, jobs: list[_Job]) -> list[Answer | RefusedError]:
+        start, tokenizer = time.perf_counter(), self._tokenizers[jobs[0].query.keeps_tail]
+        tokens = tokenizer.encode(text for job in jobs for text in job.query.texts)
+        tokenised = time.perf_counter()
+        probabilities, exits = self._engine.run(tokens, self._rule)
+        running = time.perf_counter() - tokenised
+        self._metrics.batch_sizes.observe(len(tokens))
+        self._metrics.batch_tokens.observe(int(tokens.lengths.sum()))
+
+        def answer(job: _Job, end: int) -> Answer | RefusedError:
+            rows = slice(end - len(job.query.texts), end)
+            if not job.query.truncate and tokens.truncated[rows].any():
+                return RefusedError(
+                    "Validation", f"`inputs` must have at most {self._most_tokens} tokens."
+                )
+            if not np.isfinite(probabilities[rows]).all():
+                return RefusedError("Backend", "score is NaN")
+            seconds = tokenised - start, start - job.queued, running
+            return Answer(probabilities[rows], exits[rows], tokens.lengths[rows], seconds)
+
+        return [*map(answer, jobs, np.cumsum([len(job.query.texts) for job in jobs]))]

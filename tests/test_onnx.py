@@ -1,0 +1,192 @@
+"""ONNX exports, against the JAX engine on the same weights."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import dadee_jax
+from dadee_jax import InputError
+from dadee_jax.deploy.conversion import to_onnx
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.loading import SavedModel
+from dadee_jax.exits.rules import FULL_DEPTH, Patience
+from dadee_jax.run_folder.configs import ModelConfig
+from tests.helpers import REFERENCE, ROOT, read, same, tiny_model, toy_rows, write_csv
+from tests.reference import make
+from tests.test_labels import dadee, evaluated
+from tests.test_run import stored
+
+TEXTS = [x for x, _ in toy_rows(60, "the it for on my with", 4)] + ["", "cable", "it is not " * 9]
+
+
+def nodes(graph):
+    for node in graph.node:
+        yield graph, node
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+
+
+@pytest.mark.parametrize(
+    ("family", "pooling", "pairs"),
+    [
+        ("bert", "first", True),
+        ("roberta", "mean", True),
+        ("distilbert", "mean", False),
+        ("mpnet", "first", False),
+    ],
+)
+def test_every_family_gives_jaxs_logits_at_every_exit(family, pooling, pairs):
+    classifier, params, tokenizer = tiny_model(pooling, family)
+    config = ModelConfig(
+        "", classifier.architecture, [*"abc"], pairs, pooling, 48, "head", "float32"
+    )
+    tokens = tokenizer.encode(make.PAIRS if pairs else make.SINGLES)
+    expected = full_pass(classifier, params, tokens, Devices.local()).logits
+    for dtype, tolerance in (("float32", 1e-4), ("int8", 0.1)):
+        model = to_onnx(SavedModel(config, "adapt", params, tokenizer, FULL_DEPTH), dtype)
+        found = np.concatenate(model.engine().outputs(["logits"], tokens, FULL_DEPTH))
+        assert np.abs(found - expected).max() < tolerance * np.abs(expected).max()
+
+
+def test_float32_leaves_where_the_run_does_and_keeps_its_guarantee(probed, tmp_path):
+    assert dadee("export", probed, tmp_path, "--format", "onnx", "--dtype", "float32") == 0
+    run, exported, seen = dadee_jax.load(probed), dadee_jax.load(tmp_path), set()
+    for rule in (None, 0, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, False):
+        ours, theirs = exported.predict(TEXTS, rule), run.predict(TEXTS, rule)
+        assert ours.exit_layers.tolist() == theirs.exit_layers.tolist()
+        np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+        seen |= set(ours.exit_layers)
+    assert seen >= {0, 1, 3} and len(exported.predict([])) == 0
+    assert stored(tmp_path, "calibration.json") == stored(probed)["calibration"]
+    with pytest.raises(InputError, match="threshold alone"):
+        exported.predict("it", Patience(1))
+
+
+def test_an_exit_really_skips_the_later_layers(quantized, tmp_path):
+    def layers_run(threshold):
+        options = onnxruntime.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / str(threshold))
+        session = onnxruntime.InferenceSession(quantized / "model.onnx", options)
+        session.run(None, {"input_ids": np.arange(5), "threshold": np.array(threshold, np.float32)})
+        events = stored(tmp_path, session.end_profiling())
+        return sum(x.get("args", {}).get("op_name") == "MultiHeadAttention" for x in events)
+
+    assert [layers_run(0), layers_run(1)] == [0, 3]
+
+
+def test_int8_cannot_overflow_and_no_answer_depends_on_its_neighbours(probed, quantized):
+    weights = [
+        numpy_helper.to_array(x)
+        for graph, node in nodes(onnx.load(quantized / "model.onnx").graph)
+        for x in graph.initializer
+        if node.op_type == "DynamicQuantizeMatMul" and x.name == node.input[1]
+    ]
+    assert len(weights) == 12 and 2 * 255 * max(int(np.abs(x).max()) for x in weights) < 2**15
+    model = pickle.loads(pickle.dumps(dadee_jax.load(quantized)))
+    bulk = model.predict(TEXTS, False)
+    assert same(
+        bulk.probabilities, np.stack([model.predict(x, False).probabilities[0] for x in TEXTS])
+    )
+    assert (
+        np.mean(np.equal(bulk.labels, dadee_jax.load(probed).predict(TEXTS, False).labels)) > 0.95
+    )
+
+
+def test_the_cards_code_needs_only_onnxruntime_and_tokenizers(quantized):
+    code = f"folder = {str(quantized)!r}\n{make.transformers_code(quantized)}"
+    code += f"import json, sys; print(json.dumps([classify(x) for x in {TEXTS}], default=float))"
+    code += "; assert not {'dadee_jax', 'jax', 'onnx', 'transformers'} & set(sys.modules)"
+    found = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    ours = dadee_jax.load(quantized).predict(TEXTS)
+    assert found == [[x.label, pytest.approx(x.confidence, abs=1e-4), x.exit_layer] for x in ours]
+
+
+def test_int8_withdraws_the_guarantee_until_it_is_calibrated(quantized, tmp_path, capsys):
+    assert not (quantized / "calibration.json").exists()
+    assert "no guarantee" in (quantized / "README.md").read_text()
+    file, new = write_csv(tmp_path / "new.csv", toy_rows(200, "was but so", 3)), tmp_path / "new"
+    assert dadee("calibrate", quantized, file, "-o", new, "--tolerance", 0.03) == 0
+    assert "at most 3%" in (new / "README.md").read_text()
+    model, texts = dadee_jax.load(new), [text for text, _ in read(file)]
+    out, record = model.predict(texts), stored(new, "calibration.json")
+    changed = np.not_equal(out.labels, model.predict(texts, False).labels).mean()
+    assert record["disagreement"] == pytest.approx(changed)
+    assert model.exit_rule != dadee_jax.load(quantized).exit_rule
+    exec(
+        make.transformers_code(new), names := {"folder": new}
+    )  # It uses the graph's own threshold.
+    assert [names["classify"](text)[2] for text in texts] == out.exit_layers.tolist()
+    assert evaluated(capsys, new, file)["speedup"] == pytest.approx(record["speedup"])
+
+
+def test_commands_open_it_without_jax(quantized, corpus, tmp_path):
+    model, file = str(quantized), str(corpus / "target.csv")
+    commands = [["predict", model, file], ["evaluate", model, file], ["info", model]]
+    commands.append(["suggest", model, file, "-o", str(tmp_path / "out.csv")])
+    code = "import sys, dadee_jax.serving.server; from dadee_jax.cli import main; "
+    code += f"assert not any(map(main, {commands})) and 'jax' not in sys.modules"
+    assert b"as ONNX in int8" in subprocess.check_output([sys.executable, "-c", code])
+
+
+@pytest.mark.parametrize("method", ["pabee", "udapter", "iatn"])
+def test_other_methods_are_refused(tmp_path, capsys, method):
+    assert dadee("export", REFERENCE / f"run-v2-{method}.zip", tmp_path / "x", "--format=onnx") == 2
+    assert method in capsys.readouterr().err and not (tmp_path / "x").exists()
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("family", make.BASE_MODELS)
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_transformers_classifier_is_right_or_has_no_labels(tmp_path, family, pooling):
+    pytest.importorskip("torch")
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    from dadee_jax.commands.export_run import write_export
+    from dadee_jax.run_folder.layout import RunFolder
+
+    (classifier, params, tokenizer), backbone = (
+        tiny_model(pooling, family),
+        REFERENCE / f"tiny-{family}",
+    )
+    config = ModelConfig(
+        "", classifier.architecture, [*"abc"], False, pooling, 48, "head", "float32"
+    )
+    saved = SavedModel(config, "adapt", params, tokenizer, FULL_DEPTH)
+    write_export(RunFolder(tmp_path), saved, stored(backbone, "tokenizer_config.json"), None, None)
+    theirs = AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    assert ("a" in theirs.config.label2id) == (pooling == "first")
+    ours = dadee_jax.load(tmp_path).predict(make.RUN_TEXTS).probabilities
+    np.testing.assert_allclose(
+        ours, make.torch_export_probabilities(tmp_path, make.RUN_TEXTS), atol=1e-4
+    )
+    if pooling == "first":
+        batch = AutoTokenizer.from_pretrained(tmp_path)(
+            make.RUN_TEXTS, padding=True, truncation=True, return_tensors="pt"
+        )
+        np.testing.assert_allclose(ours, theirs(**batch).logits.softmax(-1).detach(), atol=1e-4)
+
+
+@pytest.mark.thorough
+def test_the_docs_recipe_runs_on_two_workers(quantized, tmp_path, monkeypatch):
+    distributed, pandas = pytest.importorskip("distributed"), pytest.importorskip("pandas")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(quantized, "deploy")
+    (tmp_path / "texts").mkdir()
+    for part in range(4):
+        pandas.DataFrame({"text": TEXTS[part::4]}).to_parquet(f"texts/{part}.parquet")
+    code = (ROOT / "docs/deploying.md").read_text().split("```python\n")[-1].partition("```")[0]
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **options) as cluster:
+        exec(code, {"SCHEDULER": cluster.scheduler_address, "__name__": "__main__"})
+    found = pandas.read_parquet("answers")
+    assert sorted(found.text) == sorted(TEXTS)
+    assert found.label.tolist() == dadee_jax.load(quantized).predict(found.text).labels
