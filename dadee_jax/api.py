@@ -1,14 +1,18 @@
 """`run` and `load`. Each imports JAX only once it knows that the work needs it."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.exits.predictor import Predictor, SavedClassifier
+from dadee_jax.run_folder.integrity import faults_of_json
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.settings import as_mapping, is_hierarchy, validate, validate_hierarchy
+
+_log = logging.getLogger(__name__)
 
 
 def run(config: Any, workdir: storage.PathLike, restart_from: str | None = None) -> dict[str, Any]:
@@ -76,6 +80,8 @@ def read_classifier(
     folder: RunFolder, inside: tuple[str, ...], stage: str | None
 ) -> SavedClassifier:
     """An ONNX export needs no JAX, and any other model no ONNX Runtime."""
+    for fault in faults_of_json(folder):  # One that a prediction needs is an error below.
+        _log.warning("In %s, %s.", folder.path, fault)
     if "onnx" in folder.read_manifest():
         from dadee_jax.deploy.engine import read_onnx
 

@@ -1,13 +1,14 @@
 """The `dadee` command: flags only. Each subcommand imports what it needs, so `inspect` is quick."""
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import sys
 import typing
 from collections.abc import Sequence
 
-from dadee_jax.base.console import Parser, run_command
+from dadee_jax.base.console import Parser, run_command, tidy_on_sigterm
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import build
 from dadee_jax.base.tables import format_facts
@@ -32,6 +33,8 @@ _TRAIN_KEYS = {
     "text_column": "source.text_column",
     "text_pair_column": "source.text_pair_column",
     "label_column": "source.label_column",
+    "delimiter": "source.delimiter",
+    "encoding": "source.encoding",
 }
 _LIMITS = {
     "max_concurrent_requests": (512, "texts that may wait or run"),
@@ -137,6 +140,7 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add("--text-pair-column", metavar="NAME")
     add("--format", choices=typing.get_args(Format))
     add("--encoding", help="for example cp1251")
+    add("--delimiter", help="between columns, or between a text and its label")
     add("--sheet", help="of a workbook")
     add("--data-dir", default=DEFAULT_DATA_DIR, help="holds the named data sets")
 
@@ -165,6 +169,8 @@ def _parser() -> Parser:
     add("--class-shares", metavar="A=0.3,B=0.7", help="what you know of the target's classes")
     for role in ("text", "text-pair", "label"):
         add(f"--{role}-column", metavar="NAME", help="of the source (default: worked out)")
+    for flag in ("--delimiter", "--encoding"):
+        add(flag, help="of the source (default: worked out)")
     add("--restart-from", metavar="STAGE", help="redo this stage and those after it")
 
     inspect = command("inspect", _inspect, "show what was understood of a file")
@@ -194,7 +200,10 @@ def _parser() -> Parser:
     suggest.add_argument("-n", "--count", type=int, default=50, help="how many (default: 50)")
     suggest.add_argument("-o", "--output", required=True, help="a new .csv file")
     suggest.add_argument(
-        "--strategy", choices=("random", "unsure"), default="random", help="default: random"
+        "--strategy",
+        choices=("random", "unsure"),
+        default="unsure",
+        help="unsure (default) teaches more, and random also gives a fair score",
     )
 
     calibrate = command("calibrate", _calibrate, "set a new threshold from unlabelled text")
@@ -245,7 +254,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = list(sys.argv[1:] if argv is None else argv)
         overrides, words = split_overrides(words) if words[:1] == ["train"] else ([], words)
         flags = _parser().parse_args(words, argparse.Namespace(overrides=overrides))
-        flags.action(flags)
+        # These two have their own ways of ending.
+        with contextlib.nullcontext() if flags.action in (_train, _serve) else tidy_on_sigterm():
+            flags.action(flags)
 
     return run_command(dispatch)
 

@@ -19,7 +19,7 @@ from dadee_jax.base.schema import (
 
 DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
 
-Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review"]
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review", "fasttext"]
 
 
 class _Pinned:
@@ -54,6 +54,7 @@ class Reading:
     format: Format | None = None
     encoding: str | None = None
     sheet: str | None = None
+    delimiter: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

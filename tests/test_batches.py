@@ -120,3 +120,15 @@ def test_threshold_ties_go_to_the_faster():
     rows = [(0.8, 0.89, 3), (0.85, 0.9, 2), (0.9, 0.9, 1.5), (1.0, 0.9, 1)]
     scored = {Threshold(t): {"accuracy": right, "speedup": fewer} for t, right, fewer in rows}
     assert best_rule(scored, "accuracy").confidence == 0.85
+
+
+@pytest.mark.parametrize("truncation", ["head", "head_tail"])
+@pytest.mark.parametrize("gap", [" ", " " * 50, ","])
+def test_a_long_text_is_tokenised_only_at_its_ends(monkeypatch, truncation, gap):
+    backend = tiny_model()[2].backend
+    text = gap.join(np.random.default_rng(0).choice(["the", "cable", "not", "of"], 9000))
+    tokenizer = TextTokenizer(backend, 16, truncation, "a ")
+    short = tokenizer.encode([text, (text, "it is")])
+    assert len(tokenizer._ends(text)) < len(text) / 10 and short.truncated.all()
+    monkeypatch.setattr(tokenizer, "_ends", lambda text: text)
+    assert short.ids.tolist() == tokenizer.encode([text, (text, "it is")]).ids.tolist()

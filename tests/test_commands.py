@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import signal
 import subprocess
 import sys
 
@@ -106,12 +107,20 @@ def test_the_input_is_never_overwritten(file, tmp_path, capsys):
         assert "is the input" in capsys.readouterr().err
 
 
-def test_an_interrupted_prediction_leaves_the_old_output(file, tmp_path, monkeypatch):
+def test_an_output_keeps_its_permissions(file, tmp_path):
+    (out := tmp_path / "out.csv").touch()
+    out.chmod(0o640)
+    assert main(["predict", RUN, file, "-o", str(out)]) == 0
+    assert out.stat().st_size and out.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_prediction_leaves_the_old_output(file, tmp_path, monkeypatch, number):
     def interrupt(*_):
-        raise KeyboardInterrupt
+        signal.raise_signal(number)
 
     monkeypatch.setattr(Predictor, "predict", interrupt)
     (tmp_path / "out.csv").write_text("old")
-    assert main(["predict", RUN, file, "-o", str(tmp_path / "out.csv")]) == 130
+    assert main(["predict", RUN, file, "-o", str(tmp_path / "out.csv")]) == 128 + number
     assert (tmp_path / "out.csv").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]

@@ -76,7 +76,13 @@ def test_bad_flags(refused, flags, message):
         ),
         ("source.path", [(text, text) for text, _ in ROWS], "free text"),
         ("target.path", [*ROWS, ("it", "neutral")], "labels that the source lacks: 'neutral'"),
-        ("target.test_path", [("it", "neutral")], "labels that the source lacks: 'neutral'"),
+        ("target.test_path", [("it", "neutral")], "or remove those rows"),
+        ("source.path", [*ROWS, *[("it", "negative,positive")] * 2], "several labels"),
+        (
+            "source.path",
+            [(x, f"[0, {len(y) % 2}, {i % 2}]") for i, (x, y) in enumerate(ROWS)],
+            "several labels",
+        ),
         ("target.path", [], "no usable rows"),
     ],
 )
@@ -92,6 +98,11 @@ def test_column_names_for_the_test_file_do_not_trouble_a_plain_target(refused, t
         "target.text_column": "said",
     }
     assert "model.name" in refused(changes | {"model.name": "./none"})
+
+
+def test_fine_tuning_refuses_texts_that_are_all_unknown_tokens(refused, tmp_path):
+    path = write_csv(tmp_path / "thai.csv", [(f"อร่อยมาก {n}", "ab"[n % 2]) for n in range(20)])
+    assert "100% are in unknown tokens" in refused({"source.path": path, "target.path": path})
 
 
 def test_pairs_beside_single_texts(refused, tmp_path):

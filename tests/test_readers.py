@@ -12,7 +12,9 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, take_inventory
 from dadee_jax.data.formats import decoding
 from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS
+from dadee_jax.data.parts import read_inventory
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.settings import Settings
 from tests.files import HEADER, ROWS, write, write_xlsx
 from tests.helpers import dataset, read, write_csv
 
@@ -127,11 +129,32 @@ def test_sheets(tmp_path):
     assert read(path, sheet="June") == [("a\nb", "1")]
 
 
-def test_another_encoding_is_asked_for_and_can_be_named(tmp_path):
-    rows = [("Очень хороший товар", "да")]
-    with pytest.raises(InputError, match="encoding"):
-        read(write_csv(tmp_path / "a.csv", rows, encoding="cp1251"))
-    assert read(tmp_path / "a.csv", encoding="cp1251") == rows
+@pytest.mark.parametrize(
+    ("encoding", "text", "label"),
+    [
+        ("cp1250", "Słaba jakość, odsyłam", "zła"),
+        ("cp1251", "Очень хороший товар", "да"),
+        ("cp1252", "È già rotto, però così è", "male"),
+        ("cp1254", "Hiç beğenmedim, ışığı bozuk", "kötü"),
+        ("shift_jis", "とても良い商品でした", "良"),
+        ("gbk", "这个产品非常好用", "好"),
+        ("cp949", "정말 좋은 제품입니다", "좋음"),
+    ],
+)
+def test_other_encodings_need_no_flag_and_are_named(tmp_path, caplog, encoding, text, label):
+    path = write_csv(tmp_path / "a.csv", [(text, label)], encoding=encoding)
+    with caplog.at_level("INFO", "dadee_jax"):
+        found = read_inventory(Settings(), str(path), Request())
+    assert [*found.select([0])] == [(text, None, label)] and ", in " in caplog.text
+    assert read(path, encoding="latin-1")[0][0] == text.encode(encoding).decode("latin-1").strip()
+    with pytest.raises(InputError, match="not valid utf-8"):
+        read(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("first", ["It is fine", "It’s “très” bien"])
+def test_a_late_accent_of_another_encoding(tmp_path, first):
+    path = write(tmp_path / "a.txt", f"{first}\n".encode() * 60_000 + b"A caf\xe9 for \xa320")
+    assert set(read(path)) == {(first, None), ("A café for £20", None)}
 
 
 @pytest.mark.parametrize(
@@ -142,10 +165,10 @@ def test_another_encoding_is_asked_for_and_can_be_named(tmp_path):
         ("a.csv", b"text,label\n", "no usable rows"),
         ("a.csv", b'text,label\n"a, b",x\n"open,x\n"c, d",y\n', "line 3: a quote"),
         ("a.csv.gz", gzip.compress(b"text\n" * 99, mtime=0)[:-9], "cut-off gzip"),
-        ("a.csv", bytes(range(30)) * 9, "not a text file"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "not a text file"),
         ("a.json", b'[{"text": "a"},\n{"text"}]', "line 2"),
         ("a.jsonl", b'{"text": "a", "label": ["x", "y"]}', "only one label"),
-        ("a.jsonl", b'{"text": {"en": "a"}}', "only one text"),
+        ("a.jsonl", b'{"text": ["a", "b"]}', "only one text"),
         ("a.parquet", b"PAR1 cut", "not a readable Parquet"),
         ("a.xlsx", b"PK\x03\x04 cut", "not a readable Excel"),
         ("a.xls", b"\xd0\xcf\x11\xe0 old", "Save it as .xlsx"),

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import dadee_jax
 from dadee_jax import InputError
 from dadee_jax.cli import main
-from tests.helpers import REFERENCE, ROOT, TINY, notebook_code, tiny_config
+from tests.helpers import REFERENCE, ROOT, TINY, notebook_code, same, tiny_config
 from tests.reference import make
 
 STORED = REFERENCE / "run-v1.zip"
@@ -121,6 +121,47 @@ def test_damage_is_named(run, name, content, message):
     (run / name).write_text(content)
     with pytest.raises(InputError, match=message):
         dadee_jax.load(run)
+
+
+@pytest.mark.parametrize("kind", ["probed", "quantized"])
+@pytest.mark.parametrize("harm", ["changed", "removed", "exit_rule.json", "model.json"])
+def test_info_and_load_say_what_is_no_longer_whole(request, tmp_path, capsys, kind, harm):
+    copy = shutil.copytree(request.getfixturevalue(kind), tmp_path / "copy")
+    files = [*copy.glob("checkpoints/adapt/weights/**/d/*"), *copy.glob("*.onnx")]
+    largest = max(files, key=lambda path: path.stat().st_size)
+    content, message = bytearray(largest.read_bytes()), harm
+    if harm == "changed":
+        content[len(content) // 2] ^= 1
+        largest.write_bytes(content)
+        message = f"{largest.name} differs from its checksum"
+    elif harm == "removed":
+        shutil.rmtree(copy / "checkpoints") if kind == "probed" else largest.unlink()
+        message = "(weights/|onnx) is missing"
+    else:
+        (copy / harm).write_text("{}")
+    assert main(["info", str(copy)]) == 2 and re.search(message, capsys.readouterr().err)
+    with pytest.raises(InputError, match=message):
+        dadee_jax.load(copy)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_failed_export_can_be_run_again(run, tmp_path, monkeypatch, is_killed):
+    command, write = ["export", str(run), str(out := tmp_path / "out")], storage.write_bytes
+
+    def fill_up(path, content):
+        if path.name == "tokenizer.json":
+            raise OSError("full")
+        write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "write_bytes", fill_up)
+        if is_killed:  # It has no chance to tidy up.
+            patch.setattr(storage, "remove", lambda path: None)
+        assert main(command) == 2 and any(out.iterdir()) == is_killed
+    (out / "mine.txt").touch()
+    assert main(command) == 2
+    (out / "mine.txt").unlink()
+    assert main(command) == 0 and same(last_layer(out), last_layer(run))
 
 
 def test_a_bare_checkpoint_says_what_is_missing(run, tmp_path):

@@ -1,11 +1,14 @@
 """What the two commands share: messages on stderr, and errors without tracebacks."""
 
 import argparse
+import contextlib
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from dadee_jax.base.errors import InputError
@@ -21,6 +24,27 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno > logging.INFO else ""
         return prefix + record.getMessage()
+
+
+class _Terminated(KeyboardInterrupt):
+    exit_status = 128 + signal.SIGTERM
+
+
+@contextlib.contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """Ends as Ctrl-C does, so that partial files are removed."""
+
+    def stop(*_: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():  # It alone gets signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 def run_command(command: Callable[[], None]) -> int:

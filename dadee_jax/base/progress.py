@@ -1,5 +1,6 @@
 """Progress bars, on stderr."""
 
+import functools
 import logging
 import sys
 from typing import Any
@@ -7,16 +8,21 @@ from typing import Any
 from tqdm import tqdm
 
 
+class _LogLines(tqdm):
+    """For a log file: a whole line now and then, and nothing that moves a cursor."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            print(self, file=sys.stderr, flush=True)
+        return False
+
+
 def progress_bar(name: str, total: int | None, unit: str, done: int = 0) -> Any:
     """Shows time left, unless the `dadee_jax` logger is set above INFO."""
-    return tqdm(
-        desc=name,
-        total=total,
-        initial=done,
-        unit=unit,
-        unit_scale=unit == "B",
-        dynamic_ncols=True,
-        delay=0.5,
-        mininterval=0.2 if sys.stderr.isatty() else 10,  # A log file needs few updates.
-        disable=logging.getLogger("dadee_jax").level > logging.INFO,
+    kind: Any = functools.partial(_LogLines, ncols=0, mininterval=10, delay=10, leave=False)
+    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        kind = functools.partial(tqdm, dynamic_ncols=True, mininterval=0.2, delay=0.5)
+    quiet = logging.getLogger("dadee_jax").level > logging.INFO
+    return kind(
+        desc=name, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=quiet
     )

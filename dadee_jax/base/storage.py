@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -91,7 +92,11 @@ def replacing(path: PathLike) -> Iterator[str]:
     folder, name = os.path.split(os.fspath(path))
     partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        if os.path.isfile(path):  # Before anything is written, since the old file may be private.
+            os.close(os.open(partial, os.O_CREAT | os.O_WRONLY, 0o600))
         yield partial
+        with contextlib.suppress(OSError):  # There may be no old file.
+            shutil.copymode(path, partial)
         os.replace(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):

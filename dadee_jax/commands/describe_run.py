@@ -1,10 +1,11 @@
-"""`dadee info`: what a run or an export holds, without reading its weights."""
+"""`dadee info`: what a run or an export holds, and whether it is whole."""
 
 from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.tables import format_facts
 from dadee_jax.reports.summary import calibration_verdict, format_summary, rule_name
+from dadee_jax.run_folder.integrity import check_whole
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 
@@ -13,6 +14,7 @@ Facts = list[tuple[str, str]]
 
 def describe_run(path: str) -> str:
     with opened(path) as (folder, _):
+        check_whole(folder)
         manifest, is_finished = folder.read_manifest(), folder.results.exists()
         if stage := manifest.get("exported_stage"):
             in_onnx = f", as ONNX in {manifest['onnx']}" if "onnx" in manifest else ""

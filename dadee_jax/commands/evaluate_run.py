@@ -27,9 +27,7 @@ def evaluate_run(
     with opened(run) as (folder, inside):
         whole, config = all_rows(file.open(folder, "required"), True), folder.read_model_config()
         test, seen = _without_learnt_labels(folder, whole), folder.read_hashes(folder.seen_texts)
-        labels = in_source_classes(
-            test, names := config.label_names, "Rename them, or remove those rows."
-        )
+        labels = in_source_classes(test, names := config.label_names)
         assert labels is not None
         if threshold not in (None, 1) and not config.early_exits:
             raise InputError(

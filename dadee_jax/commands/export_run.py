@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import logging
 import os
 import re
@@ -86,6 +87,8 @@ def write_export(
         weights = exported_files(jax.device_get(saved.params), config)
         files = {out.path / name: content for name, content in weights.items()}
         files[out.config] = transformers_config(config)
+    weights = {path.name: x for path, x in files.items() if isinstance(x, bytes)}
+    manifest["checksums"] = {name: hashlib.sha256(x).hexdigest() for name, x in weights.items()}
     card = model_card(config, saved.stage, saved.rule, results, calibration, manifest.get("onnx"))
     files |= {
         out.tokenizer_config: shared | {"model_max_length": config.max_length},

@@ -1,5 +1,6 @@
 """The file that a command was given, with the flags that say how to read it."""
 
+import logging
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from dadee_jax.data.parts import Part
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
+
+_log = logging.getLogger(__name__)
 
 
 class InputFile(NamedTuple):
@@ -32,6 +35,8 @@ class InputFile(NamedTuple):
             named.get("label_column"),
         )
         dataset = open_dataset(self.path, Request(self.reading, "--", labels, like), self.data_dir)
+        if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
+            _log.info("Reading %s in %s.", dataset.table.name, encoding)
         if pairs != (dataset.columns.text_pair is not None):
             wanted = "pairs of texts" if pairs else "single texts"
             raise InputError(

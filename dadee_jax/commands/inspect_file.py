@@ -1,10 +1,11 @@
 """`dadee inspect`: what was understood of a file. It must not import JAX."""
 
-import itertools
-
 import numpy as np
 
+from dadee_jax.data.columns import possible_labels
 from dadee_jax.data.dataset import Dataset, take_inventory
+from dadee_jax.data.labels import several_in_one
+from dadee_jax.data.parts import listed
 from dadee_jax.data.writing import json_line
 
 _CLASSES_SHOWN, _ROWS_SHOWN = 30, 3
@@ -13,7 +14,9 @@ _CLASSES_SHOWN, _ROWS_SHOWN = 30, 3
 def print_rows(dataset: Dataset) -> None:
     inventory = take_inventory(dataset, need_labels=False)
     names = [*inventory.label_names, None]
-    for example, label in zip(dataset.examples(need_labels=False), inventory.labels, strict=True):
+    for example, label in zip(
+        inventory.select(np.arange(len(inventory))), inventory.labels, strict=True
+    ):
         print(json_line(example._asdict() | {"label": names[label]}))
     inventory.skipped.warn(dataset.table.name)
 
@@ -21,10 +24,10 @@ def print_rows(dataset: Dataset) -> None:
 def describe_file(dataset: Dataset) -> list[tuple[str, str]]:
     table, inventory = dataset.table, take_inventory(dataset, need_labels=False)
     facts = [("file", table.name), ("format", table.format), *table.facts.items()]
-    facts.append(("columns", ", ".join(map(repr, table.columns))))
+    facts.append(("columns", ", ".join(map(repr, table.names))))
     for role, name in dataset.columns._asdict().items():
         facts.append((role, repr(name) if name else "none"))
-    distinct = len(np.unique(inventory.hashes))
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(inventory.hashes)))  # Faster than np.unique.
     facts.append(("rows", f"{len(inventory):,} ({distinct:,} different texts)"))
     facts += [("skipped", line) for line in inventory.skipped.lines()]
     if dataset.columns.label is not None:
@@ -33,8 +36,17 @@ def describe_file(dataset: Dataset) -> list[tuple[str, str]]:
         shown = [f"{name!r:.60} {count:,}" for name, count in classes[:_CLASSES_SHOWN]]
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         facts.append((f"{len(classes):,} classes", ", ".join(shown) + more))
-        facts += [("no label", f"{unlabelled:,} rows")] * bool(unlabelled)
-    for example in itertools.islice(dataset.examples(need_labels=False), _ROWS_SHOWN):
+        if unlabelled:
+            facts.append(("no label", f"{unlabelled:,} rows"))
+        if several := several_in_one(inventory.label_names):
+            facts.append(
+                ("warning", f"{several!r:.60} looks like several labels, and a text can have one")
+            )
+    elif possible := possible_labels(table, dataset.columns):
+        facts.append(
+            ("hint", f"if the label is among {listed(possible)}, name it with --label-column")
+        )
+    for example in inventory.select(np.arange(min(len(inventory), _ROWS_SHOWN))):
         parts = (f"{part!r:.70}" for part in example if part is not None)
         facts.append(("example", "  ".join(parts)))
     return facts

@@ -53,18 +53,24 @@ def find_columns(table: Table, request: Request) -> Columns:
     label = None if request.labels == "ignored" else _stated(table, request, "label_column")
     if text is None:
         free = {name: values for name, values in sample.items() if name not in (pair, label)}
-        text, partner = _find_texts(table, free, request)
+        text, partner = _find_texts(table, _outer_if_enough(table, free), request)
         pair = partner if request.reading.text_pair_column is None else pair
     if label is None and request.labels != "ignored" and request.reading.label_column is None:
         free = {name: values for name, values in sample.items() if name not in (text, pair)}
         label = _find_label(table, free, request)
     if label is None and request.labels == "required":
-        if len(table.columns) == 1:
+        if len(table.names) == 1:
             raise InputError(f"{table.name} holds only texts, and labels are needed here.")
         raise _ask(table, request, "label", "label_column")
     if label in (text, pair or text):
         raise InputError(f"The column {label!r} of {table.name} cannot be both text and label.")
     return Columns(text, pair, label)
+
+
+def possible_labels(table: Table, columns: Columns) -> list[str]:
+    sample = _sample(table)
+    free = (name for name in sample if name not in columns and not _counts_rows(name, sample[name]))
+    return [name for name in free if _could_be_classes(sample[name])]
 
 
 def _sample(table: Table) -> Sample:
@@ -76,18 +82,33 @@ def _sample(table: Table) -> Sample:
         name: [
             text
             for cells in rows
-            if not isinstance(cells.get(name), list | dict)
-            and (text := cell_text(cells.get(name))[:200].strip())
+            if not isinstance(value := table.value(cells, name), list | dict)
+            and (text := cell_text(value)[:200].strip())
         ]
-        for name in table.columns
+        for name in table.names
     }
+
+
+def _outer_if_enough(table: Table, sample: Sample) -> Sample:
+    """Nested fields are candidates for the text only where no column will do."""
+    outer = {name: values for name, values in sample.items() if name in table.columns}
+    named = any(outer[name] for name in _called(outer, names.TEXTS))
+    if named or any(map(_is_prose, outer.values())):
+        return outer
+    return {name: values for name, values in sample.items() if values} or sample
+
+
+def _well_filled(candidates: list[str], sample: Sample) -> list[str]:
+    """A nearly empty column is no rival."""
+    most = max((len(sample[name]) for name in candidates), default=0)
+    return [name for name in candidates if len(sample[name]) > most / 3]
 
 
 def _stated(table: Table, request: Request, key: str) -> str | None:
     name = getattr(request.reading, key)
-    if not name or name in table.columns:
+    if not name or name in table.names:
         return name or None
-    if len(close := _called(table.columns, {name_key(name)})) == 1:
+    if len(close := _called(table.names, {name_key(name)})) == 1:
         return close[0]
     raise InputError(
         f"{request.setting(key)} is {name!r}, but {table.name} has the columns {_listed(table)}."
@@ -103,7 +124,7 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
     for first, second in (*familiar, *names.TEXT_PAIRS):
         if second and first in by_key and second in by_key:
             return by_key[first], by_key[second]
-    prose = [name for name, values in sample.items() if _is_prose(values)]
+    prose = _well_filled([name for name, values in sample.items() if _is_prose(values)], sample)
     lettered = [name for name, values in sample.items() if _has_letters(values)]
     for candidates in (
         _called(lettered, {first for first, _ in familiar}),
@@ -128,15 +149,19 @@ def _find_label(table: Table, sample: Sample, request: Request) -> str | None:
     if table.roles:
         return table.roles[2] if table.roles[2] in sample else None
     familiar = request.like.label if request.like and table.has_header else None
-    tiers = [_called(sample, {name_key(familiar or "label")}), _called(sample, names.LABELS)]
+    columns = [name for name in sample if name in table.columns or name == "label"]
+    tiers = [_called(columns, {name_key(familiar or "label")}), _called(columns, names.LABELS)]
+    tiers.append([name for name in sample if name == familiar])
     if request.labels != "evident" or not table.has_header:
         others = [
             name for name, values in sample.items() if values and not _counts_rows(name, values)
         ]
+        outer = [name for name in others if name in table.columns]
         tiers += [
-            _called(others, names.LIKELY_LABELS),
-            [name for name in others if _could_be_classes(sample[name])],
-            others if request.labels == "required" else [],  # Later checks say what is wrong.
+            _called(outer, names.LIKELY_LABELS),
+            _called(others, names.LABELS | names.LIKELY_LABELS),
+            _well_filled([x for x in outer if _could_be_classes(sample[x])], sample),
+            outer if request.labels == "required" else [],  # Later checks say what is wrong.
         ]
     best = next((tier for tier in tiers if tier), [])
     return best[0] if len(best) == 1 else None
@@ -144,7 +169,8 @@ def _find_label(table: Table, sample: Sample, request: Request) -> str | None:
 
 def _called(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
     wanted = set(keys)
-    return [name for name in columns if name_key(name) in wanted]
+    whole = [name for name in columns if name_key(name) in wanted]
+    return whole or [name for name in columns if name_key(name.rpartition(".")[2]) in wanted]
 
 
 def _is_prose(values: list[str]) -> bool:
@@ -176,4 +202,4 @@ def _ask(table: Table, request: Request, what: str, key: str) -> InputError:
 
 
 def _listed(table: Table) -> str:
-    return ", ".join(f"{name!r:.60}" for name in table.columns[:40])
+    return ", ".join(f"{name!r:.60}" for name in table.names[:40])

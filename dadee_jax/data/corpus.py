@@ -10,7 +10,15 @@ from dadee_jax.data import splits
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Inventory
-from dadee_jax.data.parts import Part, in_source_classes, listed, read_inventory, short_digest
+from dadee_jax.data.labels import several_in_one
+from dadee_jax.data.parts import (
+    RENAME,
+    Part,
+    in_source_classes,
+    listed,
+    read_inventory,
+    short_digest,
+)
 from dadee_jax.data.target_split import (
     FewLabels,
     read_few_labels,
@@ -21,6 +29,7 @@ from dadee_jax.data.target_split import (
 from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
+_IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +121,7 @@ def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
         source_validation=source_validation,
         target_train=target_train,
         target_test=target_test,
-        test_labels=in_source_classes(target_test, names),
+        test_labels=in_source_classes(target_test, names, RENAME if target.test_path else _IGNORE),
         target_calibration=calibration,
         target_shares=shares,
         few_labels=few,
@@ -129,6 +138,11 @@ def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
 
 def check_classes(source: Inventory) -> None:
     names, column = source.label_names, source.dataset.columns.label
+    if several := several_in_one(names):
+        raise InputError(
+            f"The label {several!r} of {source.name} looks like several labels for one text, "
+            "which is not supported. Keep one for each text, or rename it if it is one class."
+        )
     if len(names) == 1:
         raise InputError(f"{source.name} has only one class, {names[0]!r}. A classifier needs two.")
     if len(names) > max(len(source) / 2, 5):

@@ -9,9 +9,11 @@ _CHARACTERS_READ = 1000  # Of each text.
 _FIRST_SYLLABIC = "\u2e80"  # From here on, a character is a syllable or a word, not a letter.
 
 
-def unreadable_share(tokenizer: Tokenizer, unknown_id: int | None, texts: Iterable[str]) -> float:
-    """Of the letters, those in unknown tokens and in foreign words that have to be spelt out."""
-    unreadable = letters = 0
+def unreadable_shares(
+    tokenizer: Tokenizer, unknown_id: int | None, texts: Iterable[str]
+) -> tuple[float, float]:
+    """Of the letters: those in unknown tokens, and those or in foreign words that are spelt out."""
+    lost = unreadable = letters = 0
     for text in (text[:_CHARACTERS_READ] for text in texts):
         encoding = tokenizer.encode(text, add_special_tokens=False)
         words = collections.defaultdict(list)
@@ -24,9 +26,10 @@ def unreadable_share(tokenizer: Tokenizer, unknown_id: int | None, texts: Iterab
             unknown = "".join(
                 text[start:end] for token, start, end in pieces if token == unknown_id
             )
+            lost += sum(map(str.isalpha, unknown))
             unreadable += sum(map(str.isalpha, word if _is_spelt(word, len(pieces)) else unknown))
         letters += sum(map(str.isalpha, text))
-    return unreadable / max(letters, 1)
+    return lost / max(letters, 1), unreadable / max(letters, 1)
 
 
 def _is_spelt(word: str, tokens: int) -> bool:

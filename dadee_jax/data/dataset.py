@@ -5,15 +5,21 @@ import collections
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+import marshal
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import chunked
 
+from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Example
 from dadee_jax.data.formats.table import (
     MAX_FIELD_CHARACTERS,
+    Block,
     Row,
     Table,
     cell_text,
@@ -21,16 +27,24 @@ from dadee_jax.data.formats.table import (
     too_long,
 )
 from dadee_jax.data.labels import label_key, spellings, tidy_label
-from dadee_jax.data.splits import text_hash
+from dadee_jax.data.splits import text_digests
 
 _log = logging.getLogger(__name__)
-_PLACES_SHOWN = 5
+_PLACES_SHOWN, _BATCH, _SPOOL_IN_MEMORY = 5, 256, 2**24
 
 
 class Columns(NamedTuple):
     text: str
     text_pair: str | None
     label: str | None
+
+
+class Batch(NamedTuple):
+    """Examples, by column."""
+
+    texts: Sequence[str]
+    pairs: Sequence[str | None]
+    labels: Sequence[str | None]
 
 
 class Skipped:
@@ -65,27 +79,29 @@ class Dataset:
     renamed_labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def example(self, row: Row) -> Example:
-        cells, columns = row.cells, self.columns
-        for name in filter(None, columns):
-            if isinstance(cells.get(name), list | dict):
-                raise InputError(
-                    f"{self.table.name}, line {row.place}: {name!r} holds several values, "
-                    "and a row can have only one text and only one label."
-                )
-        text = _tidy_text(cells.get(columns.text))
-        pair = None if columns.text_pair is None else _tidy_text(cells.get(columns.text_pair))
+        text, pair, label = (name and self._cell(row, name) for name in self.columns)
+        text, pair = _tidy_text(text), None if self.columns.text_pair is None else _tidy_text(pair)
         if max(len(text), len(pair or "")) > MAX_FIELD_CHARACTERS:
             raise too_long(self.table.name, row.place)
-        if columns.label is None:
-            return Example(text, pair)
-        label = tidy_label(cell_text(cells.get(columns.label)))
-        if label == "-" and columns.label == "gold_label":  # SNLI and MNLI: no agreed label.
-            label = ""
-        return Example(text, pair, self.renamed_labels.get(label, label) or None)
+        return Example(text, pair, self._label(cell_text(label)))
 
     def examples(self, need_labels: bool, skipped: Skipped | None = None) -> Iterator[Example]:
-        skipped = skipped or Skipped()
-        for row in self.table.rows():
+        for batch in self.batches(need_labels, skipped or Skipped()):
+            yield from map(Example, *batch)
+
+    def batches(self, need_labels: bool, skipped: Skipped) -> Iterator[Batch]:
+        blocks = self.table.blocks() if self.table.blocks else [Block(None, self.table.rows)]
+        for block in blocks:
+            if block.columns and (batch := self._if_complete(block.columns, need_labels)):
+                yield batch
+            else:
+                for examples in chunked(self._usable(block.rows(), need_labels, skipped), _BATCH):
+                    yield Batch._make(zip(*examples, strict=True))
+
+    def _usable(
+        self, rows: Iterator[Row], need_labels: bool, skipped: Skipped
+    ) -> Iterator[Example]:
+        for row in rows:
             example = self.example(row)
             if row.fault:
                 skipped.add(row.fault, row.place)
@@ -96,18 +112,69 @@ class Dataset:
             else:
                 yield example
 
+    def _if_complete(self, cells: Mapping[str, Sequence[str]], need_labels: bool) -> Batch | None:
+        """What `_usable` would give, if it would skip nothing."""
+        (text, pair, label), nothing = self.columns, [None] * len(cells[self.columns.text])
+        texts = [*map(str.strip, cells[text])]
+        pairs = nothing if pair is None else [*map(str.strip, cells[pair])]
+        tidied = {cell: self._label(cell) for cell in set(cells[label])} if label else {"": None}
+        if "" in texts or "" in pairs or (need_labels and None in tidied.values()):
+            return None
+        return Batch(texts, pairs, [*map(tidied.get, cells[label])] if label else nothing)
+
+    def _cell(self, row: Row, name: str) -> object:
+        if not isinstance(value := self.table.value(row.cells, name), list | dict):
+            return value
+        inner = next((x for x in self.table.derived if x.startswith(f"{name}.")), None)
+        raise InputError(
+            f"{self.table.name}, line {row.place}: {name!r} holds several values, and a row can "
+            "have only one text and only one label."
+            + (f" A field inside it is named as in {inner!r}." if inner else "")
+        )
+
+    def _label(self, cell: str) -> str | None:
+        label = tidy_label(cell)
+        if label == "-" and self.columns.label == "gold_label":  # SNLI and MNLI: no agreed label.
+            return None
+        return self.renamed_labels.get(label, label) or None
+
+
+class Spool:
+    """The batches in a file without a name, so that the user's file is parsed only once."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._offsets, self._firsts = [0], [0]
+
+    def add(self, batch: Batch) -> None:
+        columns: Any = tuple(batch)
+        with storage.writing(tempfile.gettempdir()):
+            self._offsets.append(self._offsets[-1] + self._file.write(marshal.dumps(columns)))
+        self._firsts.append(self._firsts[-1] + len(batch.texts))
+
+    def select(self, rows: np.ndarray) -> Iterator[Example]:
+        for index, chosen in enumerate(np.split(rows, np.searchsorted(rows, self._firsts[1:-1]))):
+            if len(chosen):
+                self._file.seek(start := self._offsets[index])
+                texts, pairs, labels = marshal.loads(
+                    self._file.read(self._offsets[index + 1] - start)
+                )
+                for row in (chosen - self._firsts[index]).tolist():
+                    yield Example(texts[row], pairs[row], labels[row])
+
 
 @dataclasses.dataclass(frozen=True)
 class Inventory:
     """A dozen bytes for each usable row, so that millions of texts need not be held."""
 
     dataset: Dataset
-    need_labels: bool
     hashes: np.ndarray
     labels: np.ndarray  # Indices into `label_names`, or -1.
     label_names: list[str]
     text_fingerprint: str
     skipped: Skipped
+    spool: Spool
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -117,28 +184,24 @@ class Inventory:
         return self.dataset.table.name
 
     def select(self, rows: np.ndarray) -> Iterator[Example]:
-        """Reads the examples at the ascending indices `rows` again."""
-        wanted = np.zeros(len(self), bool)
-        wanted[rows] = True
-        changed = InputError(f"{self.name} changed while it was being read. Run the command again.")
-        index = -1
-        for index, example in enumerate(self.dataset.examples(self.need_labels)):
-            if index >= len(self) or (wanted[index] and text_hash(example) != self.hashes[index]):
-                raise changed
-            if wanted[index]:
-                yield example
-        if index + 1 != len(self):
-            raise changed
+        """The examples at those indices, in the file's order."""
+        return self.spool.select(np.sort(rows))
 
 
 def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
-    skipped, digest = Skipped(), hashlib.sha256()
-    hashes, codes = array.array("Q"), array.array("i")
+    skipped, digest, spool = Skipped(), hashlib.sha256(), Spool()
+    hashes, codes = bytearray(), array.array("i")
     seen: dict[str | None, int] = {None: 0}
-    for example in dataset.examples(need_labels, skipped):
-        hashes.append(text_hash(example))
-        codes.append(seen.setdefault(example.label, len(seen)))
-        digest.update(f"{example.text}\0{example.text_pair or ''}\0".encode())
+    for batch in dataset.batches(need_labels, skipped):
+        texts, pairs, labels = batch
+        spool.add(batch)
+        hashes += text_digests(texts, pairs)
+        for label in dict.fromkeys(labels):
+            seen.setdefault(label, len(seen))
+        codes.extend(map(seen.__getitem__, labels))
+        digest.update(
+            "".join([f"{a}\0{b or ''}\0" for a, b in zip(texts, pairs, strict=True)]).encode()
+        )
     if not hashes:
         reasons = "; ".join(skipped.lines()) or "it is empty"
         raise InputError(f"{dataset.table.name} has no usable rows: {reasons}.")
@@ -148,12 +211,12 @@ def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
     classes = np.array([-1 if k is None else index_of[label_key(k)] for k in seen], np.int32)
     return Inventory(
         dataset=dataset,
-        need_labels=need_labels,
-        hashes=np.frombuffer(hashes, np.uint64),
+        hashes=np.frombuffer(hashes, ">u8").astype(np.uint64),
         labels=classes[np.frombuffer(codes, np.int32)],
         label_names=list(names.values()),
         text_fingerprint=digest.hexdigest()[:16],
         skipped=skipped,
+        spool=spool,
     )
 
 

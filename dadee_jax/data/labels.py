@@ -28,3 +28,17 @@ def spellings(counts: collections.Counter[str]) -> dict[str, str]:
 
 def _order(key: str) -> tuple[int, float, str]:
     return (0, float(key), key) if re.fullmatch(r"[+-]?\d+(\.\d+)?", key) else (1, 0, key)
+
+
+def several_in_one(names: list[str]) -> str | None:
+    """A label that is a list, or is made of other labels, as `[0, 1, 1]` and `joy,neutral` are."""
+    keys = {label_key(name) for name in names}
+    has_bins = any(name[0] + name[-1] in ("(]", "[)") for name in names)
+    for name in names:
+        parts = {label_key(part.strip()) for part in re.split(r"[,;|#]", name)}
+        is_made_of_others = len(parts) > 1 and parts <= keys and not re.fullmatch(r"\d+,5", name)
+        # Binned numbers are no lists: `[0, 10]` has neighbours such as `(10, 20]`.
+        is_list = re.fullmatch(r"\[.*(,|[\d'] [\d']).*\]|\{.+,.+\}", name) and not has_bins
+        if is_made_of_others or is_list:
+            return name
+    return None

@@ -21,6 +21,7 @@ LABELS = frozenset({"label", "labels", "goldlabel", "class", "isduplicate"})
 LIKELY_LABELS = frozenset(
     {"sentiment", "category", "polarity", "intent", "topic", "target", "rating", "stars", "quality"}
 )
+USUAL_CLASSES = frozenset({"pos", "neg", "positive", "negative", "neutral", "spam", "ham"})
 KNOWN = TEXTS | LABELS | LIKELY_LABELS | {name for pair in TEXT_PAIRS for name in pair}
 
 

@@ -20,7 +20,7 @@ from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 8
-_IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
+RENAME = "Rename them, or remove those rows."
 
 
 class Part(NamedTuple):
@@ -59,13 +59,15 @@ def read_inventory(settings: Settings, path: str, request: Request) -> Inventory
     inventory = take_inventory(dataset, need_labels=request.labels == "required")
     name = inventory.name
     chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
+    if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
+        chosen += f", in {encoding}"
     _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
     inventory.skipped.warn(name)
     return inventory
 
 
 def in_source_classes(
-    test: Part, source_names: list[str], advice: str = _IGNORE
+    test: Part, source_names: list[str], advice: str = RENAME
 ) -> np.ndarray | None:
     index_of = {label_key(name): index for index, name in enumerate(source_names)}
     names = test.inventory.label_names

@@ -4,18 +4,22 @@ import dataclasses
 import itertools
 import logging
 import typing
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import catalogue
 from dadee_jax.data.columns import Request, find_columns
 from dadee_jax.data.dataset import Dataset
-from dadee_jax.data.formats import binary, delimited, folders, json_records, lines, tfds
-from dadee_jax.data.formats.decoding import blocks, find_encoding, read_lines
+from dadee_jax.data.formats import binary, delimited, folders, json_records, lines, nested, tfds
+from dadee_jax.data.formats.decoding import blocks, find_encoding
 from dadee_jax.data.formats.table import Table
+from dadee_jax.data.names import USUAL_CLASSES
 from dadee_jax.settings import Format
 
 _log = logging.getLogger(__name__)
+_ROWS_COMPARED = 500
 _SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet"}
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls"}
 
@@ -50,7 +54,7 @@ def _open_table(path: Path, request: Request) -> Table:
         return tfds.prepared_table(path, "", request.split)
     if path.is_dir():
         encoding, labelled = request.reading.encoding, request.labels != "ignored"
-        return folders.folder_table(path, encoding, lambda file: _member(file, request), labelled)
+        return folders.folder_table(path, encoding, partial(_members, request), labelled)
     if not path.is_file():
         raise InputError(
             f"{path} is a pipe or a device, and must be read twice. Save it to a file."
@@ -58,12 +62,36 @@ def _open_table(path: Path, request: Request) -> Table:
     return _open_file(path, request)
 
 
-def _member(path: Path, request: Request) -> Dataset:
-    """A file of a folder, which is named after its class unless it has labels of its own."""
-    if request.labels != "ignored":
-        request = dataclasses.replace(request, labels="evident")
-    table = _open_file(path, request)
-    return Dataset(table, find_columns(table, request))
+def _members(
+    request: Request, names: Mapping[Path, str | None]
+) -> tuple[dict[Path, Dataset], dict[str, str]]:
+    """A folder's files, each with the label column that beats its name, and any doubt of that."""
+    tables = {path: _open_file(path, request) for path in names}
+
+    def opened(request: Request) -> dict[Path, Dataset]:
+        return {path: Dataset(x, find_columns(x, request)) for path, x in tables.items()}
+
+    if request.reading.label_column == "file" and not any(
+        "file" in x.columns for x in tables.values()
+    ):
+        reading = dataclasses.replace(request.reading, label_column="")
+        return opened(dataclasses.replace(request, reading=reading, labels="evident")), {}
+    if request.labels in ("ignored", "evident"):
+        return opened(request), {}
+    sure, likely = (opened(dataclasses.replace(request, labels=x)) for x in ("evident", "likely"))
+    doubted = [path for path in names if sure[path].columns != likely[path].columns]
+    if not doubted or not any(names.values()):
+        return likely, {}
+    column, setting = likely[doubted[0]].columns.label, request.setting("label_column")
+    first_rows = (itertools.islice(likely[path].examples(True), _ROWS_COMPARED) for path in doubted)
+    found = [{example.label for example in examples} for examples in first_rows]
+    if len(names) > 1 and sum(map(len, found)) == len(set().union(*found)):
+        return sure, {}  # No two files share a value, as with the stars of good and bad reviews.
+    if {str(name).lower() for name in names.values()} & USUAL_CLASSES:
+        doubt = f"that the files' names are the labels. If {column!r} is, name it with {setting}"
+        return sure, {"assumed": doubt}
+    doubt = f"that {column!r} is the label. If the files' names are, set {setting} to 'file'"
+    return likely, {"assumed": doubt}
 
 
 def _open_file(path: Path, request: Request) -> Table:
@@ -78,25 +106,36 @@ def _open_file(path: Path, request: Request) -> Table:
             f"{path} is an old or password-protected workbook. Save it as .xlsx or CSV."
         )
     if kind == "parquet":
-        return binary.parquet_table(path)
+        return nested.with_nested_fields(binary.parquet_table(path))
     if kind == "xlsx":
         return binary.xlsx_table(path, request.reading.sheet, expected, request.setting("sheet"))
     encoding = find_encoding(path, request.reading.encoding)
+    delimiter = {"\\t": "\t", "tab": "\t"}.get(
+        request.reading.delimiter or "", request.reading.delimiter
+    )
+    if delimiter and kind not in ("json", "jsonl", "review"):
+        if delimited.is_quoted_table(lines.first_lines(path, encoding), delimiter):
+            return delimited.delimited_table(path, encoding, expected, delimiter, delimiter)
+        return lines.split_table(path, encoding, expected, delimiter)
     if kind not in typing.get_args(Format):
-        kind = _sniff(path, encoding, expected)
+        kind = _sniff(lines.first_lines(path, encoding), expected)
     if kind in ("csv", "tsv"):
         return delimited.delimited_table(path, encoding, expected, "," if kind == "csv" else "\t")
     if kind in ("json", "jsonl"):
-        return json_records.json_table(path, encoding, promises_lines=kind == "jsonl")
-    return (lines.review_table if kind == "review" else lines.plain_table)(path, encoding)
+        return nested.with_nested_fields(json_records.json_table(path, encoding, kind == "jsonl"))
+    if kind == "text":
+        hints = request.reading.format is None and request.prefix != "corpus."
+        return lines.plain_table(path, encoding, request.setting("delimiter") if hints else None)
+    return (lines.review_table if kind == "review" else lines.fasttext_table)(path, encoding)
 
 
-def _sniff(path: Path, encoding: str, expected: frozenset[str]) -> str:
-    first = list(itertools.islice(filter(str.strip, read_lines(path, encoding)), 50))
+def _sniff(first: list[str], expected: frozenset[str]) -> str:
     if not first:
         return "text"
     if first[0].strip() == "<review>":
         return "review"
     if json_records.looks_like_json(first[0]):
         return "json"
-    return "tsv" if delimited.looks_delimited(first, expected) else "text"
+    if lines.looks_like_fasttext(first):
+        return "fasttext"
+    return "tsv" if delimited.looks_delimited(first[:50], expected) else "text"

@@ -1,6 +1,7 @@
 """Seeded splits that keep the copies of a text on one side."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,8 +10,26 @@ from dadee_jax.data.examples import Example
 
 def text_hash(example: Example) -> int:
     """Equal for texts that differ only in case or spacing."""
-    parts = (" ".join(text.casefold().split()) for text in (example.text, example.text_pair or ""))
-    return int.from_bytes(hashlib.blake2b("\n".join(parts).encode(), digest_size=8).digest())
+    return int.from_bytes(text_digests([example.text], [example.text_pair]))
+
+
+def text_digests(texts: Sequence[str], pairs: Sequence[str | None]) -> bytes:
+    """The eight bytes of each `text_hash`."""
+    seconds = _evenly_spaced([pair or "" for pair in pairs]) if any(pairs) else [""] * len(pairs)
+    return b"".join(
+        [
+            hashlib.blake2b(f"{first}\n{second}".casefold().encode(), digest_size=8).digest()
+            for first, second in zip(_evenly_spaced(texts), seconds, strict=True)
+        ]
+    )
+
+
+def _evenly_spaced(texts: Sequence[str]) -> Sequence[str]:
+    """Splitting is the slow part of reading a file, and most texts need none."""
+    joined = " ".join(["", *texts, ""])
+    if joined.isascii() and not any(x in joined for x in ("  ", *"\t\n\v\f\r\x1c\x1d\x1e\x1f")):
+        return texts
+    return [" ".join(text.split()) for text in texts]
 
 
 def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:

@@ -8,13 +8,13 @@ import numpy as np
 import onnxruntime
 from joblib import cpu_count
 
-from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, Threshold, rule_from_json
 from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.integrity import check_weights
 from dadee_jax.run_folder.layout import RunFolder
 
 _MOST_THREADS_A_TEXT = 4
@@ -101,6 +101,7 @@ def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
     manifest, config = folder.read_manifest(), folder.read_model_config()
     if stage not in (None, exported := manifest["exported_stage"]):
         raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
-    rule = rule_from_json(storage.read_json(folder.exit_rule)[exported])
+    check_weights(folder)
+    rule = rule_from_json(folder.read_exit_rule(exported))
     content, tokenizer = folder.onnx.read_bytes(), folder.read_text_tokenizer(config)
     return OnnxModel(config, exported, content, tokenizer, rule, manifest["onnx"])

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from typing import Any
 
-from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, uncut
@@ -20,6 +19,7 @@ from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
 from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
 from dadee_jax.models.exported import read_exported
 from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.integrity import check_weights
 from dadee_jax.run_folder.layout import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def read_language_model(folder: RunFolder) -> LanguageModel:
     enable_compile_cache()
     tree_config, devices = folder.read_tree_config(), Devices.local()
     decoder = Decoder(tree_config.architecture, devices, compute_dtype(tree_config.dtype))
-    weights = [load_weights(folder.weights(stage), devices) for stage in ("tree", "train")]
+    weights = [_checked_weights(folder, stage) for stage in ("tree", "train")]
     text_tokenizer = uncut(folder.read_tokenizer())
     return LanguageModel(decoder, weights, text_tokenizer, tree_config, folder.read_router())
 
@@ -91,8 +91,9 @@ def _finished_stage(
     if exported := manifest.get("exported_stage"):
         if stage not in (None, exported):
             raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
+        check_weights(folder)
         params = read_exported(folder.path, build_classifier(folder.read_model_config()))
-        return exported, params, rule_from_json(storage.read_json(folder.exit_rule)[exported])
+        return exported, params, rule_from_json(folder.read_exit_rule(exported))
     done = manifest["stages"]
     stage = stage or ("adapt" if "adapt" in done else "source")
     if stage not in done:
@@ -100,14 +101,19 @@ def _finished_stage(
             f"{folder.path} has not finished its {stage} stage. Run its command again to resume, "
             f"or load one of the steps under {folder.progress(stage)}, if there are any yet."
         )
-    params = load_weights(folder.weights(stage), Devices.local())
+    params = _checked_weights(folder, stage)
     if "exit" in done:
-        return stage, params, rule_from_json(storage.read_json(folder.exit_rule)[stage])
+        return stage, params, rule_from_json(folder.read_exit_rule(stage))
     _log.warning(
         "%s is unfinished. This is its %s model, at full depth: no threshold is chosen yet.",
         *(folder.path, stage),
     )
     return stage, params, FULL_DEPTH
+
+
+def _checked_weights(folder: RunFolder, stage: str) -> Params:
+    check_weights(folder, stage)
+    return load_weights(folder.weights(stage), Devices.local())
 
 
 def _step_weights(folder: RunFolder, stage: str, step: str) -> Params:

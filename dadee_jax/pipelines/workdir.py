@@ -15,6 +15,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import LOCK_NAME, lock_workdir
 from dadee_jax.base.schema import suggest
 from dadee_jax.engine.devices import is_leader, wait_for_hosts
+from dadee_jax.run_folder.integrity import checksums
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS, is_current, new_manifest
 from dadee_jax.training.metrics import MetricsLog
@@ -36,6 +37,8 @@ class Workdir:
 
     def finish(self, stage: str, summary: dict[str, Any]) -> None:
         self.manifest["stages"][stage] = {"code": STAGE_VERSIONS[stage], **summary}
+        if is_leader() and (weights := self.folder.weights(stage)).exists():
+            self.manifest["checksums"] |= checksums(self.folder, weights)
         self.save()
 
     def begin(self, files: dict[storage.Path, Any], with_board: bool) -> MetricsLog:
@@ -115,7 +118,7 @@ def stages_from(first: str | None, stages: tuple[str, ...]) -> tuple[str, ...]:
 
 def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Workdir:
     """The stages that this run can keep. It refuses a folder of other work, and writes nothing."""
-    stages = {}
+    stages, sums = {}, {}
     if folder.manifest.exists():
         stored = folder.read_manifest()
         if "stages" not in stored or stored["task"] != run_spec.task:
@@ -130,6 +133,7 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
                 f"or replace that work with --restart-from {blocking[0]}."
             )
         stages = {stage: done for stage, done in stored["stages"].items() if stage not in redone}
+        sums = {k: x for k, x in stored.get("checksums", {}).items() if k.split("/")[1] in stages}
     elif any(LOCK_NAME not in p.name and not p.name.startswith(".") for p in _children(folder)):
         raise InputError(f"{folder.path} holds files and is not a run. Choose another --workdir.")
     for stage, done in stages.items():
@@ -138,6 +142,7 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
         "data": run_spec.data,
         "config": run_spec.config,
         "stages": stages,
+        "checksums": sums,
         "restarting": list(redone),
     }
     return Workdir(folder, manifest)

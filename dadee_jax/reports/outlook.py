@@ -60,10 +60,11 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
         and results["target"]["early_exit"]["accuracy"] is not None
     ):
         return f"Next, classify new texts:\n  dadee predict {run} FILE -o answers.csv"
-    use = "train again with --labels" if results["first_exit"] == 0 else "add it to the source"
+    use = "train again with --labels" if results["first_exit"] == 0 else "add them to the source"
     return (
-        "Next, label some target texts. Then score the model on that file with dadee evaluate, "
-        f"or {use}:\n  dadee suggest {run} {target} -n 50 -o label_these.csv"
+        f"Next, label these target texts, and {use}. To score the model with dadee evaluate "
+        "instead, add --strategy random.\n"
+        f"  dadee suggest {run} {target} -n 50 -o label_these.csv"
     )
 
 

@@ -77,6 +77,8 @@ class RunFolder:
                 f"{self.path} has format version {version}, and this dadee_jax reads up to "
                 f"{FORMAT_VERSION}. Upgrade dadee_jax."
             )
+        if "task" not in manifest or not {"stages", "exported_stage"} & manifest.keys():
+            raise InputError(f"{self.manifest} is damaged: it lacks the task or the stages.")
         return dict(manifest)
 
     def read_model_config(self) -> ModelConfig:
@@ -88,6 +90,12 @@ class RunFolder:
 
     def read_tree_config(self) -> TreeConfig:
         return self._read_model_json(TreeConfig, architecture=Architecture, tree=Tree)
+
+    def read_exit_rule(self, stage: str) -> dict[str, Any]:
+        rules = storage.read_json(self.exit_rule)
+        if not isinstance(rules, dict) or not rules.get(stage):
+            raise InputError(f"{self.exit_rule} is damaged: it has no rule for the {stage} stage.")
+        return dict(rules[stage])
 
     def read_hashes(self, path: storage.Path) -> np.ndarray | None:
         """Of `seen_texts` or `labelled_texts`. None if the folder has no such record."""

@@ -13,6 +13,7 @@ from dadee_jax.settings import Reading
 
 _PACKAGES = "dadee_jax jax jaxlib flax optax orbax-checkpoint transformers tokenizers numpy"
 
+_HAS_TEST_FILE = "target.test_path is set"
 _NO_STAGE = dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"))
 # The first stage that each key affects, by the longest prefix that matches. None: no result
 # depends on it, or it only says where data is, which is compared by its content.
@@ -97,7 +98,7 @@ def classification_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> di
     """
     before, after = flatten(old), flatten(new)
     for flat in (before, after):  # With a test file, no target text is held out of adaptation.
-        flat["target.test_path is set"] = bool(flat["target.test_path"])
+        flat[_HAS_TEST_FILE] = bool(flat["target.test_path"])
         if flat["exit.tolerance"] or flat["exit.speedup"]:
             held_out = flat["exit.calibration_share"], flat["exit.max_calibration_examples"]
             flat["the share kept for calibration"] = "{:g}, up to {} texts".format(*held_out)
@@ -118,12 +119,17 @@ def _changes(
     changes: dict[str, list[str]] = {stage: [] for stage in stages}
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key) and (stage := first_stage(key)):
-            changes[stage].append(
-                f"the {key.removeprefix('data.')} data has changed"
-                if key.startswith("data.")
-                else f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
-            )
+            changes[stage].append(_change(key, before.get(key), after.get(key)))
     return {stage: found for stage, found in changes.items() if found}
+
+
+def _change(key: str, before: Any, after: Any) -> str:
+    if key.startswith("data."):
+        return f"the {key.removeprefix('data.')} data has changed"
+    if key == _HAS_TEST_FILE:
+        return f"target.test_path has been {'added' if after else 'removed'}"
+    old, new = ("unset" if x is None else repr(x) for x in (before, after))
+    return f"{key} was {old} and is now {new}"
 
 
 def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
@@ -131,7 +137,7 @@ def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
 
 
 def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
-    if key == "target.test_path is set":
+    if key == _HAS_TEST_FILE:
         return "adapt"
     if key in ("target.max_test_examples", "target.test_share") and config["target.test_path"]:
         return "evaluate"

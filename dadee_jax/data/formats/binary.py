@@ -17,6 +17,7 @@ from dadee_jax.data.names import name_key
 
 
 def parquet_table(path: Path) -> Table:
+    import pyarrow
     from pyarrow import parquet
 
     with _opened(path, "Parquet file") as file:
@@ -29,10 +30,23 @@ def parquet_table(path: Path) -> Table:
         with _opened(path, "Parquet file") as file:
             numbers = itertools.count(1)
             for batch in parquet.ParquetFile(file).iter_batches(256):
-                for cells in batch.rename_columns(columns).to_pylist():
+                plain = pyarrow.schema(map(_without_nanoseconds, batch.schema))
+                for cells in batch.cast(plain).rename_columns(columns).to_pylist():
                     yield Row(next(numbers), cells)
 
     return Table(str(path), "parquet", columns, rows)
+
+
+def _without_nanoseconds(field: Any) -> Any:
+    """Python's times cannot hold them, so they become text."""
+    import pyarrow
+
+    if "[ns" not in str(kind := field.type):
+        return field
+    inner = [_without_nanoseconds(kind.field(index)) for index in range(kind.num_fields)]
+    if pyarrow.types.is_struct(kind):
+        return field.with_type(pyarrow.struct(inner))
+    return field.with_type(pyarrow.list_(inner[0]) if inner else pyarrow.string())
 
 
 def xlsx_table(path: Path, sheet: str | None, expected: frozenset[str], setting: str) -> Table:
@@ -50,7 +64,9 @@ def xlsx_table(path: Path, sheet: str | None, expected: frozenset[str], setting:
     if not headers:
         raise InputError(f"{path} is empty.")
     likely = [name for name, header in headers.items() if {*map(name_key, header.names)} & expected]
-    if len(headers) > 1 and len(likely) != 1:
+    # A codebook has usual names too, and fewer rows than the data.
+    is_clear = len(likely) == 1 and len(samples[likely[0]]) == max(map(len, samples.values()))
+    if len(headers) > 1 and not is_clear:
         raise InputError(f"{path} has the sheets {', '.join(headers)}. Name one with {setting}.")
     chosen = (likely or list(headers))[0]
     header = headers[chosen]

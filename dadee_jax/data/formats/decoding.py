@@ -2,13 +2,16 @@
 
 import codecs
 import contextlib
+import functools
 import gzip
 import io
-import re
+import itertools
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+import chardet
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS, too_long
@@ -18,14 +21,19 @@ MAX_EXPANSION = 500
 ALWAYS_ALLOWED_BYTES = 2**28
 
 _BLOCK = 2**20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_LINES = 64  # That are checked together.
+_START, _SAMPLE = 2**14, 2**19  # Bytes.
+_WESTERN, _MIXED = "windows-1252", "utf-8 with windows-1252"
+# What spreadsheets and databases save. DOS's and IBM's code pages would only cause wrong guesses.
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, 1250, 1251, 1252, 1253, 1254, 1255, 1256, 1257)),
+    *("big5", "euc-jp", "gb18030", "iso-8859-2", "koi8-r"),
 )
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_STRAY_RUN = re.compile("[\udc80-\udcff]{3,}")
+
+
+class _Guess(str):
+    """An encoding that the user did not name, so a stray byte is no reason to stop."""
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -72,63 +80,68 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 
 def find_encoding(path: Path, stated: str | None) -> str:
-    """Looks at the whole file, since its first accent can come on the last line."""
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    first, stray, in_runs, valid = b"", 0, 0, 0
-    for block in blocks(path):
-        first = first or block
-        if not block.isascii():
-            text = decoder.decode(block)
-            bad = len(_STRAY_BYTE.findall(text))
-            stray, valid = (
-                stray + bad,
-                valid + len(text) - len(text.encode("ascii", "ignore")) - bad,
-            )
-            in_runs += sum(map(len, _STRAY_RUN.findall(text)))
-    stray += len(decoder.decode(b"", final=True))
+    sample = _sample(path)
     if stated is not None:
         return _known_encoding(stated)
-    if wide := _wide_encoding(first):
-        return wide
-    if first.count(0) > len(first) / 50:
-        raise InputError(f"{path} is not a text file.")
-    # Western accents stand alone among ASCII letters. Other scripts' bytes come in runs.
-    if stray > max(valid, 10) and in_runs > stray / 3:
-        raise InputError(
-            f"{path} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its "
-            "encoding (cp1251, shift_jis, gbk...) with source.encoding, target.encoding "
-            "or --encoding."
-        )
-    if stray == 0:
-        return "utf-8-sig" if first.startswith(codecs.BOM_UTF8) else "utf-8"
-    return "utf-8 with windows-1252" if valid > stray / 20 else "windows-1252"
+    found = chardet.detect_all(
+        sample, True, max_bytes=len(sample) + 1, include_encodings=_CANDIDATES
+    )
+    # Near ties go to Windows-1252, which is by far the commonest.
+    best = max(found, key=lambda x: x["confidence"] * (2 if x["encoding"] == "Windows-1252" else 1))
+    if best["encoding"] is None:
+        raise InputError(f"{path} is not a text file. If it is, name its encoding.")
+    name = best["encoding"].lower().replace("ascii", "utf-8")
+    if not name.startswith("utf") and _is_mostly_utf8(sample):
+        name = _MIXED
+    return _Guess(name)
 
 
 def read_lines(path: Path, encoding: str, limit: int = 2 * MAX_FIELD_CHARACTERS) -> Iterator[str]:
     """Lines that end in "\\n", whichever line end the file uses."""
-    codec, errors = encoding, "strict"
-    if encoding.endswith("windows-1252"):
-        codec, errors = encoding.split()[0], "dadee_windows_1252"
-    with open_bytes(path) as file:
-        stream, number = io.TextIOWrapper(file, codec, errors), 0
-        try:
-            while line := stream.readline(limit):
-                number += 1
-                if len(line) == limit:
-                    raise too_long(str(path), number)
-                yield line.removeprefix("\ufeff")  # Joined files have one at each seam.
-        except UnicodeError as error:
-            raise InputError(f"{path} is not valid {codec} after line {number}.") from error
+    codec, errors = "utf-8" if encoding == _MIXED else encoding, "strict"
+    if encoding == _WESTERN or (isinstance(encoding, _Guess) and codec.startswith("utf-8")):
+        errors = "dadee_windows_1252"
+
+    def groups() -> Iterator[list[str]]:
+        with open_bytes(path) as file:
+            stream, number = io.TextIOWrapper(file, codec, errors), 0
+            each = iter(functools.partial(stream.readline, limit), "")
+            try:
+                while lines := list(itertools.islice(each, _LINES)):
+                    if len(joined := "".join(lines)) >= limit and limit in map(len, lines):
+                        raise too_long(str(path), number + 1 + [*map(len, lines)].index(limit))
+                    number += len(lines)
+                    # Joined files have a byte order mark at each seam.
+                    yield [x.removeprefix("\ufeff") for x in lines] if "\ufeff" in joined else lines
+            except UnicodeError as error:
+                raise InputError(
+                    f"{path} is not valid {codec} after line {number}. Save it as UTF-8, or name "
+                    "its encoding with source.encoding, target.encoding or --encoding."
+                ) from error
+
+    return itertools.chain.from_iterable(groups())
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for bom, encoding in _BOMS:
-        if start.startswith(bom):
-            return encoding
-    even, odd = start[0:4096:2].count(0), start[1:4096:2].count(0)
-    if max(even, odd) > min(len(start), 4096) / 20 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _sample(path: Path) -> bytes:
+    """The start, and later lines that are not ASCII: the first accent can come on the last one."""
+    sample, rest = b"", b""
+    for block in blocks(path):  # To the end, which also checks the limit on unpacking.
+        if len(sample) < _SAMPLE:
+            whole, newline, rest = (rest + block).rpartition(b"\n")
+            if not sample:
+                sample = (whole + newline)[: whole.find(b"\n", _START) + 1 or None]
+                whole = whole[len(sample) :]
+            if not whole.isascii():
+                sample += b"".join(x + b"\n" for x in whole.split(b"\n") if not x.isascii())
+            if len(rest) > _SAMPLE:  # Very long lines, or ends of another kind.
+                sample, rest = sample + (b"" if sample and rest.isascii() else rest), b""
+    return sample + rest if len(sample) < _SAMPLE else sample
+
+
+def _is_mostly_utf8(sample: bytes) -> bool:
+    """Files of two programs, once joined, have no one encoding for chardet to find."""
+    valid = sample.decode("utf-8", "ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) > len(sample) - len(valid.encode())
 
 
 def _known_encoding(name: str) -> str:

@@ -48,7 +48,8 @@ class Header(NamedTuple):
 def find_header(sample: list[Record], expected: frozenset[str]) -> Header:
     """`sample` is the first rows that are not blank, and must not be empty."""
     rows = [_texts(cells) for _, cells in sample]
-    start = _first_table_row(rows, expected)
+    skipped = _preamble(rows, [line for line, _ in sample], expected)
+    start = skipped + _first_table_row(rows[skipped:], expected)
     line, titles, first = sample[start][0], [line for line, _ in sample[:start]], rows[start]
     below = rows[start + 1 :]
     if not _is_header(first, below, expected):
@@ -82,6 +83,25 @@ def unused_name(name: str, taken: Container[str]) -> str:
 def usual(widths: Iterable[int]) -> int:
     counts = collections.Counter(widths)
     return max(counts, key=lambda width: (counts[width], width))
+
+
+def _preamble(rows: list[list[str]], lines: list[int], expected: frozenset[str]) -> int:
+    """How many rows are keys with values, above a header. A key may be a usual name too."""
+    filled = [sum(map(bool, row)) for row in rows]
+    for i in range(1, min(len(rows) - 1, _MOST_TITLE_ROWS)):
+        are_keys = all(
+            filled[j] == 1 or (filled[j] == 2 and rows[j][0].endswith(":")) for j in range(i)
+        )
+        stands_apart = lines[i] > lines[i - 1] + 1 and max(filled[:i]) <= 2 < filled[i]
+        is_header = any(name_key(x) in expected for x in rows[i]) and not rows[i][0].endswith(":")
+        if (
+            (are_keys or stands_apart)
+            and 2 in filled[:i]
+            and is_header
+            and not _recurs(rows[i], rows[i + 1 :])
+        ):
+            return i
+    return 0
 
 
 def _first_table_row(rows: list[list[str]], expected: frozenset[str]) -> int:

@@ -21,7 +21,8 @@ def json_table(path: Path, encoding: str, promises_lines: bool) -> Table:
     if not first:
         raise InputError(f"{path} is empty.")
     opens_document = first.strip() == "{" or first.lstrip().startswith("[")
-    if not opens_document and (promises_lines or (second and _parsed(first) is not None)):
+    has_more_values = bool(second) and _parsed(first) is not None
+    if has_more_values or (promises_lines and not opens_document):
         return _table(path, "jsonl", encoding, lambda: _line_rows(path, encoding))
     records = _records(path, _document(path, encoding))
     return _table(path, "json", encoding, lambda: (_row(*item) for item in enumerate(records, 1)))

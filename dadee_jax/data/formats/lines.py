@@ -1,20 +1,104 @@
-"""Plain text with one example a line, and Blitzer's `.review` files."""
+"""One example a line: plain, beside its label, or as fastText has it. And Blitzer's `.review`."""
 
 import html
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import Row, Table
 
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_SEPARATORS = ("|||", "::", "\t", "@", "|", ";", "#", "^", "~", ",", " ", ":")
 
-def plain_table(path: Path, encoding: str) -> Table:
+Split = Callable[[str], list[str]]
+
+
+def first_lines(path: Path, encoding: str) -> list[str]:
+    return list(itertools.islice(filter(str.strip, read_lines(path, encoding)), grid.SAMPLE))
+
+
+def plain_table(path: Path, encoding: str, setting: str | None = None) -> Table:
+    """With the name of the delimiter's `setting`, it says if the lines seem to hold labels."""
+
     def rows() -> Iterator[Row]:
         for number, line in enumerate(read_lines(path, encoding), 1):
             yield Row(number, {"text": line.removesuffix("\n")})
 
-    return Table(str(path), "text", ["text"], rows, {"encoding": encoding}, ("text", None, None))
+    facts = {"encoding": encoding}
+    if setting and (found := _likely_labels(first_lines(path, encoding))):
+        facts["assumed"] = (
+            f"that each line is all text. If {found[1]!r} and the like are labels, set {setting} "
+            f"to {found[0]!r}"
+        )
+    return Table(str(path), "text", ["text"], rows, facts, ("text", None, None))
+
+
+def split_table(path: Path, encoding: str, expected: frozenset[str], delimiter: str) -> Table:
+    """Without quotes. A delimiter that texts hold too counts only at the end with the labels."""
+    sample = [line.strip() for line in first_lines(path, encoding)]
+    if not any(delimiter in line for line in sample):
+        raise InputError(f"The first lines of {path} do not hold the delimiter {delimiter!r}.")
+    is_even = delimiter != " " and len({line.count(delimiter) for line in sample}) == 1
+    split = (lambda line: line.split(delimiter)) if is_even else _at_labels(sample, delimiter)[0]
+
+    def records() -> Iterator[grid.Record]:
+        return enumerate((split(line.strip()) for line in read_lines(path, encoding)), 1)
+
+    header = grid.find_header(grid.first_filled(records()), expected)
+
+    def rows() -> Iterator[Row]:
+        make = header.row_maker()
+        for line, cells in itertools.islice(records(), header.first_line - 1, None):
+            row = make(line, cells) if any(cells) else Row(line, {})
+            is_odd = any(cells) and len(cells) != len(header.names)
+            yield row._replace(fault="not as many fields as columns") if is_odd else row
+
+    facts = {"encoding": encoding, "delimiter": repr(delimiter), **header.facts()}
+    return Table(str(path), "csv", header.names, rows, facts, has_header=header.written is not None)
+
+
+def looks_like_fasttext(lines: list[str]) -> bool:
+    return sum(bool(_FASTTEXT_LABEL.search(line)) for line in lines) > len(lines) / 2
+
+
+def fasttext_table(path: Path, encoding: str) -> Table:
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
+            # The best-known sets have a comma after the label.
+            text = _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
+            yield Row(number, {"text": text, "label": labels if labels[1:] else "".join(labels)})
+
+    roles = "text", None, "label"
+    return Table(str(path), "fasttext", ["text", "label"], rows, {"encoding": encoding}, roles)
+
+
+def _at_labels(lines: list[str], delimiter: str) -> tuple[Split, set[str]]:
+    """A split at the first or the last delimiter, whichever leaves fewer values at that end."""
+    firsts = {line.partition(delimiter)[0].strip() for line in lines}
+    lasts = {line.rpartition(delimiter)[2].strip() for line in lines}
+    if len(firsts) <= len(lasts):
+        return lambda line: line.split(delimiter, 1), firsts
+    return lambda line: line.rsplit(delimiter, 1), lasts
+
+
+def _likely_labels(sample: list[str]) -> tuple[str, str] | None:
+    """A delimiter that is on every line, and one of the few short values beside it."""
+    lines = [line.strip() for line in sample]
+    for delimiter in (x for x in _SEPARATORS if lines and all(x in line for line in lines)):
+        values = _at_labels(lines, delimiter)[1]
+        # Sentences begin with a capital and end with a stop, and labels seldom do.
+        is_prose = delimiter == " " and any(
+            x.istitle() or x.endswith((".", "!", "?", ":")) for x in values
+        )
+        are_short = all(0 < len(x.split()) <= 3 for x in values)
+        if 2 <= len(values) <= max(2, len(lines) / 3) < len(lines) and are_short and not is_prose:
+            return delimiter, min(values)
+    return None
 
 
 def review_table(path: Path, encoding: str) -> Table:

@@ -1,7 +1,7 @@
 """What every format is read into: named columns, and rows that can be read again."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dadee_jax.base.errors import InputError
@@ -16,6 +16,13 @@ class Row(NamedTuple):
     fault: str | None = None  # Why its cells cannot be trusted.
 
 
+class Block(NamedTuple):
+    """Some rows, which can be taken by column if all are regular. That is several times as fast."""
+
+    columns: Mapping[str, Sequence[str]] | None
+    rows: Callable[[], Iterator[Row]]
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     name: str
@@ -26,6 +33,18 @@ class Table:
     # The text, pair and label columns, where the format itself settles them.
     roles: tuple[str, str | None, str | None] | None = None
     has_header: bool = True
+    # Values that are worked out from a row's cells, such as a nested field. These names win.
+    derived: Mapping[str, Callable[[dict[str, Any]], Any]] = dataclasses.field(default_factory=dict)
+    blocks: Callable[[], Iterator[Block]] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys([*self.columns, *self.derived])]
+
+    def value(self, cells: dict[str, Any], name: str) -> Any:
+        """A list of one value is that value."""
+        value = self.derived[name](cells) if name in self.derived else cells.get(name)
+        return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
 
 def cell_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.coverage import unreadable_share
+from dadee_jax.data.coverage import unreadable_shares
 from dadee_jax.data.parts import Part
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import TextTokenizer
@@ -108,15 +108,16 @@ def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
         raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
     for part in (corpus.source_train, corpus.target_train):
         sample = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
-        share = unreadable_share(
+        unknown, share = unreadable_shares(
             tokenizer, backbone.special_id("unk_token"), (x.text for x in sample)
         )
         message = (
-            f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name}. "
+            f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name} "
+            f"({unknown:.0%} are in unknown tokens). "
             f"Set model.name (--model) to one that knows the language, such as {MULTILINGUAL}."
         )
         # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
-        if share > _MOST_UNREADABLE and method.fit is not None:
+        if (unknown if method.fit is None else share) > _MOST_UNREADABLE:
             raise InputError(message)
         if share > _MOST_UNREADABLE / 2:
             _log.warning(message)

@@ -104,7 +104,7 @@ def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
     data = corpus.fingerprints()
 
     def inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
-        model = {"the method's model": model_spec(settings)._asdict()}
+        model = {f"the method's {key}": x for key, x in model_spec(settings)._asdict().items()}
         return resolved_config(settings) | {"data": data} | model
 
     def changes(stored: dict[str, Any]) -> dict[str, list[str]]:
