@@ -172,7 +172,11 @@ def test_sparks_folders(tmp_path):
         write_csv(
             tmp_path / f"by/mood={label}/part-0.csv", [x[:1] for x in ROWS[number::2]], HEADER[:1]
         )
-    assert sorted(read(tmp_path / "parts")) == sorted(read(tmp_path / "by")) == sorted(ROWS)
+    assert (
+        sorted(read(tmp_path / "parts", labels="required"))
+        == sorted(read(tmp_path / "by"))
+        == sorted(ROWS)
+    )
 
 
 def test_odd_bytes_in_one_file_do_not_stop_a_folder(tmp_path):

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 import dadee_jax
 from dadee_jax import InputError
+from dadee_jax.base import storage
 from dadee_jax.cli import main
 from tests.helpers import REFERENCE, ROOT, TINY, notebook_code, same, tiny_config
 from tests.reference import make

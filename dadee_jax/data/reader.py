@@ -76,11 +76,11 @@ def _members(
     ):
         reading = dataclasses.replace(request.reading, label_column="")
         return opened(dataclasses.replace(request, reading=reading, labels="evident")), {}
-    if request.labels in ("ignored", "evident"):
+    if request.labels in ("ignored", "evident") or not any(names.values()):
         return opened(request), {}
     sure, likely = (opened(dataclasses.replace(request, labels=x)) for x in ("evident", "likely"))
     doubted = [path for path in names if sure[path].columns != likely[path].columns]
-    if not doubted or not any(names.values()):
+    if not doubted:
         return likely, {}
     column, setting = likely[doubted[0]].columns.label, request.setting("label_column")
     first_rows = (itertools.islice(likely[path].examples(True), _ROWS_COMPARED) for path in doubted)
