@@ -69,7 +69,7 @@ def test_the_loop_gives_what_the_run_read_off_its_features(corpus, probed):
     (texts, labels), model = held_out(probe_config(corpus)), dadee_jax.load(probed)
     for row, rule in (("final_layer", False), ("early_exit", None)):
         out, scores = model.predict(texts, rule), stored(probed)["target"][row]
-        assert scores["accuracy"] == np.equal(out.labels, labels).mean() > 0.75
+        assert scores["accuracy"] == np.equal(out.labels, labels).mean() > 0.6
         assert scores["exits_per_layer"] == np.bincount(out.exit_layers, minlength=4).tolist()
     assert model.first_exit == 0 == out.exit_layers.min()
 

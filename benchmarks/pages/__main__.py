@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import RESULTS
+from benchmarks.pages import probe_blocks as probe
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
 from dadee_jax.base import storage
@@ -29,6 +30,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
         "coverage": partial(sweeps.coverage_block, records),
         "guarded": partial(sweeps.guarded_block, records),
+        **probe.BLOCKS,
         **studies.BLOCKS,
     }
 
