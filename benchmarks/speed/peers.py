@@ -98,8 +98,9 @@ def _pooled(model: Any, config: ModelConfig, inputs: dict[str, Any]) -> Any:
     ]
     if config.pooling == "first":
         return torch.stack([x[:, 0] for x in layers], 1)
-    mask = inputs["attention_mask"][:, None].to(layers[0].dtype)
-    return torch.cat([mask @ x for x in layers], 1) / mask.sum(2, keepdim=True)
+    mask = inputs["attention_mask"][..., None].to(layers[0].dtype)
+    # As a matrix product, this would keep ONNX Runtime from fusing the next layer's attention.
+    return torch.stack([(mask * x).sum(1) for x in layers], 1) / mask.sum(1, keepdim=True)
 
 
 def torch_encoder(export: str, **options: Any) -> Any:

@@ -73,7 +73,8 @@ class Encoder:
 
         def add_and_norm(x: Value, skip: Value, name: str) -> Value:
             norm = weights[name]["scale"], weights[name]["bias"]
-            return g("SkipLayerNormalization", x, skip, *norm, epsilon=a.norm_epsilon)
+            # The fused SkipLayerNormalization takes five times as long.
+            return g("LayerNormalization", g("Add", x, skip), *norm, epsilon=a.norm_epsilon)
 
         heads = dense(hidden, "heads", *(attention[x] for x in ("query", "key", "value")))
         biased = ("", "", bias) if bias else ()

@@ -9,18 +9,18 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, nu
 
 Value = str  # The name of a node's output.
 
-_FUSED = {  # ONNX Runtime's own operators.
-    *("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention", "SkipLayerNormalization")
-}
+_FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention")  # ONNX Runtime's own.
 _DOMAINS = dict.fromkeys(_FUSED, "com.microsoft") | {"LabelEncoder": "ai.onnx.ml"}
 _OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 2}
 
 
 class Graph:
-    def __init__(self, numbers: Iterator[int] | None = None) -> None:
-        self._numbers = numbers or itertools.count()
+    """Only the outermost graph holds constants: ONNX Runtime copies a branch at each depth."""
+
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        self._numbers: Iterator[int] = outer._numbers if outer else itertools.count()
+        self._tensors: list[TensorProto] = outer._tensors if outer else []
         self._nodes: list[Any] = []
-        self._tensors: list[TensorProto] = []
 
     def __call__(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> Value:
         """Adds a node. An input that is no name becomes a constant."""
@@ -40,7 +40,7 @@ class Graph:
 
     def branch(self) -> "Graph":
         """For an `If`. It sees this graph's values."""
-        return Graph(self._numbers)
+        return Graph(self)
 
     def giving(self, *outputs: Value) -> GraphProto:
         return self._proto([], [typed(name) for name in outputs])
@@ -48,12 +48,13 @@ class Graph:
     def model(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
         opsets = [helper.make_opsetid(*item) for item in _OPSETS.items()]
         graph = self._proto(inputs, outputs)
+        graph.initializer.extend(self._tensors)
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=9, producer_name="dadee_jax"
         )
 
     def _proto(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
-        return helper.make_graph(self._nodes, self._name("graph"), inputs, outputs, self._tensors)
+        return helper.make_graph(self._nodes, self._name("graph"), inputs, outputs)
 
     def _add(self, kind: str, inputs: tuple[Any, ...], names: list[str], attributes: Any) -> None:
         given = [x if isinstance(x, str) else self.constant(x) for x in inputs]
