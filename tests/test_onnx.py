@@ -30,7 +30,7 @@ TEXTS = [x for x, _ in toy_rows(60, "the it for on my with", 4)] + ["", "cable",
 
 def nodes(graph):
     for node in graph.node:
-        yield graph, node
+        yield node
         for attribute in node.attribute:
             yield from nodes(attribute.g)
 
@@ -84,9 +84,10 @@ def test_an_exit_really_skips_the_later_layers(quantized, tmp_path):
 
 
 def test_int8_cannot_overflow_and_no_answer_depends_on_its_neighbours(probed, quantized):
+    graph = onnx.load(quantized / "model.onnx").graph
     weights = [
         numpy_helper.to_array(x)
-        for graph, node in nodes(onnx.load(quantized / "model.onnx").graph)
+        for node in nodes(graph)
         for x in graph.initializer
         if node.op_type == "DynamicQuantizeMatMul" and x.name == node.input[1]
     ]

@@ -134,7 +134,7 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, st
         prose,
         _called(sample, names.TEXTS),
         [name for name in lettered if name not in _called(lettered, names.KNOWN)],
-        [name for name in sample if name_key(name) not in names.LABELS],
+        [x for x in sample if name_key(x) not in names.LABELS and not _is_id(x)],
     ):
         if len(candidates) == 1:
             return candidates[0], None
@@ -191,7 +191,11 @@ def _has_letters(values: list[str]) -> bool:
 
 def _counts_rows(name: str, values: list[str]) -> bool:
     distinct_numbers = len(set(values)) == len(values) > 2 and all(map(str.isdigit, values))
-    return distinct_numbers or _ROW_NUMBERS.fullmatch(name_key(name)) is not None
+    return distinct_numbers or _is_id(name)
+
+
+def _is_id(name: str) -> bool:
+    return _ROW_NUMBERS.fullmatch(name_key(name)) is not None
 
 
 def _ask(table: Table, request: Request, what: str, key: str) -> InputError:
