@@ -45,7 +45,8 @@ _LIMITS = {
 
 def _train(flags: argparse.Namespace) -> None:
     config = load_config("auto")
-    given = ((key, getattr(flags, flag)) for flag, key in _TRAIN_KEYS.items())
+    given = [(key, getattr(flags, flag)) for flag, key in _TRAIN_KEYS.items()]
+    given += [(f"{side}.domain_column", flags.domain_column) for side in ("source", "target")]
     for key, value in (*given, *flags.overrides):
         if value is not None:
             override(config, key, value)
@@ -91,6 +92,12 @@ def _calibrate(flags: argparse.Namespace) -> None:
     print(calibrate_run(flags.run, flags.stage, _input(flags), exit_settings, flags.output))
 
 
+def _add_domain(flags: argparse.Namespace) -> None:
+    from dadee_jax.commands.add_domain import add_domain
+
+    print(add_domain(flags.run, _input(flags), flags.name, flags.output))
+
+
 def _perplexity(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.score_file import score_file
 
@@ -125,7 +132,7 @@ def _reading(flags: argparse.Namespace) -> Reading:
 
 
 def _input(flags: argparse.Namespace) -> InputFile:
-    return InputFile(flags.file, _reading(flags), flags.data_dir)
+    return InputFile(flags.file, _reading(flags), flags.data_dir, getattr(flags, "domain", None))
 
 
 def _threshold(text: str) -> float:
@@ -171,6 +178,7 @@ def _parser() -> Parser:
         add(f"--{role}-column", metavar="NAME", help="of the source (default: worked out)")
     for flag in ("--delimiter", "--encoding"):
         add(flag, help="of the source (default: worked out)")
+    add("--domain-column", metavar="NAME", help="train one model for the domains that it names")
     add("--restart-from", metavar="STAGE", help="redo this stage and those after it")
 
     inspect = command("inspect", _inspect, "show what was understood of a file")
@@ -214,6 +222,16 @@ def _parser() -> Parser:
     aim("--tolerance", type=float, help="the share of answers that early exit may change")
     aim("--speedup", type=float, help="how many times fewer layers must run")
 
+    growing = command("add-domain", _add_domain, "attach a new domain, from its unlabelled text")
+    growing.add_argument("run", help="a run with domains, or its export")
+    growing.add_argument("file", help="the new domain's texts")
+    growing.add_argument("--name", required=True, help="of the new domain")
+    growing.add_argument("-o", "--output", required=True, help="a new folder for the model")
+    for names_domains in (predict, evaluate, suggest, calibrate):
+        add = names_domains.add_argument_group("for a model with domains").add_argument
+        add("--domain", metavar="NAME", help="of every text (default: route each)")
+        add("--domain-column", metavar="NAME", help="default: the run's, if the file has it")
+
     perplexity = command("perplexity", _perplexity, "route a file through a hierarchy and score it")
     perplexity.add_argument("run", help="a hierarchy run's folder, or a zip of it")
     perplexity.add_argument("file", help="the texts of one domain")
@@ -242,7 +260,7 @@ def _parser() -> Parser:
         )
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)
-    for reads_files in (inspect, predict, evaluate, suggest, calibrate, perplexity):
+    for reads_files in (inspect, predict, evaluate, suggest, calibrate, growing, perplexity):
         _add_reading_flags(reads_files)
     for loads_model in (predict, evaluate, calibrate, export, serve):
         loads_model.add_argument("--stage", choices=("source", "adapt"), help="default: adapt")

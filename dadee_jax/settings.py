@@ -42,6 +42,7 @@ class ModelSettings(_Pinned):
     remat: bool = False
     prefix: str | None = ""  # None is the backbone's own.
     revision: str | None = None
+    tree: Any = None  # Of the domains, as nested lists and groups. None: find it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Reading:
     encoding: str | None = None
     sheet: str | None = None
     delimiter: str | None = None
+    domain_column: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,6 +159,11 @@ class Settings:
     log: LogSettings = LogSettings()
     sharding: ShardingSettings = ShardingSettings()
     method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def domain_column(self) -> str | None:
+        """Set if the run serves many domains. The target's is likelier in the files to come."""
+        return self.target.domain_column or self.source.domain_column or None
 
 
 @dataclasses.dataclass(frozen=True)

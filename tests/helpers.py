@@ -86,6 +86,34 @@ def probe_config(corpus, changes=None):
     return changed(dadee_jax.load_config("auto"), probe_settings(corpus, changes))
 
 
+TEAMS = {  # The words of each, and whether it labels the other way round.
+    "billing": ("the the it a", False),
+    "refunds": ("the it it of", False),
+    "sales": ("for for on my", True),
+    "support": ("for on on with", True),
+}
+
+
+def team_rows(team, count, seed):
+    fillers, is_reversed = TEAMS[team]
+    other = {"positive": "negative", "negative": "positive"}
+    return [(x, other[y] if is_reversed else y, team) for x, y in toy_rows(count, fillers, seed)]
+
+
+def write_teams(folder):
+    for seed, (side, teams) in enumerate(
+        {"source": TEAMS.keys() - {"refunds"}, "target": TEAMS}.items()
+    ):
+        rows = [row for team in sorted(teams) for row in team_rows(team, 100, seed)]
+        write_csv(folder / f"{side}.csv", rows, ("text", "label", "team"))
+    return folder
+
+
+def team_config(folder, changes=None):
+    columns = {f"{side}.domain_column": "team" for side in ("source", "target")}
+    return probe_config(folder, columns | (changes or {}))
+
+
 def tiny_flags(corpus, workdir, changes=None):
     flags = [f"--config.{key}={value}" for key, value in tiny_settings(corpus, changes).items()]
     return ["--config", "custom:paper", "--workdir", str(workdir), *flags]

@@ -216,5 +216,5 @@ def test_reading_by_column_gives_what_reading_by_row_does(tmp_path_factory, rows
 
 def test_a_column_of_ids_is_not_taken_for_a_missing_text(tmp_path):
     path = write_csv(tmp_path / "a.csv", enumerate(x[1] for x in ROWS), ("id", "label"))
-    with pytest.raises(InputError, match="which column .* holds the text"):
+    with pytest.raises(InputError, match=r"which column .* holds the text"):
         dataset(path)

@@ -27,8 +27,10 @@ from tests.helpers import (
     ROOT,
     TINY,
     probe_config,
+    probe_settings,
     read,
     same,
+    start_main,
     tiny_config,
     toy_rows,
     weights,
@@ -280,3 +282,11 @@ def test_the_reference_lists_every_field_of_the_results(probed):
         for part in key.split(".")
     }
     assert fields - set(listed) <= {"negative", "positive"}
+
+
+def test_a_log_has_no_progress_escapes_and_no_warning_of_a_library(corpus, tmp_path):
+    flags = [f"--config.{key}={value}" for key, value in probe_settings(corpus).items()]
+    process = start_main(["--config", "auto", "--workdir", str(tmp_path), *flags])
+    log = process.stdout.buffer.read().decode()
+    assert process.wait() == 0 and "The model and report.html are in" in log
+    assert not re.search(r"(?i)\r|\x1b|orbax|asyncio|absl", log)

@@ -63,9 +63,9 @@ class Reader:
         a = pretrained.load_architecture(model.name)
         pooling, prefix = conventions(settings)
         backend = pretrained.load_tokenizer(model.name, a)[0]
-        self._tokenizer = TextTokenizer(backend, model.max_length, model.truncation, prefix)
-        self._classifier = Classifier(a, 2, pooling, compute_dtype(model.dtype))
-        self._encoder = Devices.local().put_state(pretrained.load_encoder(model.name, a))
+        self.tokenizer = TextTokenizer(backend, model.max_length, model.truncation, prefix)
+        self.classifier = Classifier(a, 2, pooling, compute_dtype(model.dtype))
+        self.encoder = Devices.local().put_state(pretrained.load_encoder(model.name, a))
 
     def __call__(self, path: str, names: list[str] | None = None) -> tuple[Texts, list[str]]:
         found = read_inventory(self._settings, path, Request(labels="required"))
@@ -80,8 +80,8 @@ class Reader:
 
     def _encoded(self, found: Inventory, labels: Any) -> Texts:
         texts = np.array([x.text for x in found.select(np.arange(len(found)))], object)
-        tokens = self._tokenizer.encode(texts)
-        features = frozen_features(self._classifier, self._encoder, tokens, Devices.local())
+        tokens = self.tokenizer.encode(texts)
+        features = frozen_features(self.classifier, self.encoder, tokens, Devices.local())
         return Texts(texts, found.hashes, labels, tokens, features)
 
 
@@ -93,10 +93,12 @@ class Source:
         parts = splits.stratified_split(
             domain.hashes, domain.labels, settings.source.validation_share, settings.seed
         )
-        self.train, self.validation = train, _ = [domain.take(rows) for rows in parts]
-        self._tfidf = tfidf_model().fit(train.texts, train.labels)
-        self._last_layer = self.teacher(layers=slice(-1, None))
-        self._unadapted = self.teacher()
+        self.train, self.validation = [domain.take(rows) for rows in parts]
+
+    @functools.cached_property
+    def _baselines(self) -> tuple[Any, Probe, Probe]:
+        tfidf = tfidf_model().fit(self.train.texts, self.train.labels)
+        return tfidf, self.teacher(layers=slice(-1, None)), self.teacher()
 
     def teacher(self, target: Target | None = None, layers: slice = slice(None)) -> Probe:
         train, validation = (
@@ -106,10 +108,11 @@ class Source:
         return fit_teacher(train, validation, target, len(self.names), weighting)
 
     def baselines(self, test: Texts) -> dict[str, np.ndarray]:
+        tfidf, last_layer, unadapted = self._baselines
         return {
-            "tfidf": self._tfidf.predict(test.texts),
-            "last_layer": self._last_layer.logits(test.features[:, -1:]).argmax(1),
-            "unadapted": self._unadapted.logits(test.features).argmax(1),
+            "tfidf": tfidf.predict(test.texts),
+            "last_layer": last_layer.logits(test.features[:, -1:]).argmax(1),
+            "unadapted": unadapted.logits(test.features).argmax(1),
         }
 
     def adapted(
@@ -121,8 +124,8 @@ class Source:
         rows, held_out = splits.hash_split(target.hashes, share, limit, seed, "exit")
         held_out = held_out[~np.isin(target.hashes[held_out], self.hashes)]
         seen = target.take(rows)
-        encoded = (Encoded(x.tokens, x.features) for x in (self.train, seen))
-        params = fit_exits(self.teacher(Target(seen.features, shares, labelled)), *encoded)
+        ours, theirs = (Encoded(x.tokens, x.features) for x in (self.train, seen))
+        params = fit_exits(self.teacher(Target(seen.features, shares, labelled)), ours, theirs)
 
         def probabilities(x: Texts) -> np.ndarray:
             logits = NgramExit(params["ngrams"]).logits(x.tokens) + feature_logits(

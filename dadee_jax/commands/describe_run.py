@@ -51,6 +51,8 @@ def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
             ("input", f"{kind}, up to {model_config.max_length} tokens"),
             ("labels", ", ".join(map(repr, model_config.label_names))),
         ]
+        if model_config.domains:
+            facts.append(("domains", ", ".join(map(repr, model_config.domains))))
     if folder.exit_rule.exists():
         rules = storage.read_json(folder.exit_rule).items()
         facts.append(("exit rule", ", ".join(f"{rule_name(x)} ({stage})" for stage, x in rules)))

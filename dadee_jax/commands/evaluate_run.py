@@ -11,8 +11,8 @@ from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data.parts import Part, in_source_classes
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion
-from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices
-from dadee_jax.exits.selection import score_rule
+from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices, for_texts
+from dadee_jax.exits.selection import score_rule, scores_by_domain
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 
@@ -41,10 +41,11 @@ def evaluate_run(
             if has_both
             else None
         )
-    after, rule = (
-        saved.full_pass(test).probabilities,
+    outputs, chosen = (
+        saved.full_pass(test),
         saved.rule if threshold is None else Threshold(threshold),
     )
+    after, rule = outputs.probabilities, for_texts(chosen, outputs.domains)
 
     def briefly(probabilities: np.ndarray) -> dict[str, float]:
         scores = score_rule(FULL_DEPTH, probabilities, labels, names, config.first_exit)
@@ -66,6 +67,11 @@ def evaluate_run(
         if before is None
         else paired_gain(*(x[:, -1].argmax(1) == labels for x in (before, after))),
         "texts_seen_in_training": None if seen is None else int(np.isin(test.hashes, seen).sum()),
+        **(
+            {"domains": scores_by_domain(config, chosen, after, outputs.domains, labels)}
+            if config.domains
+            else {}
+        ),
         "mistakes": _surest_mistakes(test, at_exit, labels, names),
     }
 

@@ -18,12 +18,13 @@ from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.engine.loading import SavedModel
 from dadee_jax.exits.predictor import SavedClassifier
-from dadee_jax.exits.rules import Threshold, rule_to_json
+from dadee_jax.exits.rules import Threshold, Thresholds, rule_to_json
 from dadee_jax.models.exported import exported_files, transformers_config
 from dadee_jax.reports.model_card import WITHDRAWN, model_card
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.run_folder.provenance import new_manifest
+from dadee_jax.run_folder.tensors import tensor_bytes
 
 _log = logging.getLogger(__name__)
 _UNFINISHED = ".unfinished-export"  # Lists the files that an export is writing.
@@ -61,9 +62,10 @@ def empty_destination(destination: storage.PathLike) -> RunFolder:
     return out
 
 
-def with_rule(saved: Any, rule: Threshold) -> SavedClassifier:
+def with_rule(saved: Any, rule: Threshold | Thresholds) -> SavedClassifier:
     if isinstance(saved, OnnxModel):
-        saved = dataclasses.replace(saved, content=with_threshold(saved.content, rule.confidence))
+        content = with_threshold(saved.content, rule, len(saved.model_config.domains))
+        saved = dataclasses.replace(saved, content=content)
     return dataclasses.replace(saved, rule=rule)
 
 
@@ -87,6 +89,8 @@ def write_export(
         weights = exported_files(jax.device_get(saved.params), config)
         files = {out.path / name: content for name, content in weights.items()}
         files[out.config] = transformers_config(config)
+    if saved.router:
+        files[out.router] = tensor_bytes(dataclasses.asdict(saved.router))
     weights = {path.name: x for path, x in files.items() if isinstance(x, bytes)}
     manifest["checksums"] = {name: hashlib.sha256(x).hexdigest() for name, x in weights.items()}
     card = model_card(config, saved.stage, saved.rule, results, calibration, manifest.get("onnx"))

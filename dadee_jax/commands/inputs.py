@@ -1,5 +1,6 @@
 """The file that a command was given, with the flags that say how to read it."""
 
+import dataclasses
 import logging
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Dataset, take_inventory
-from dadee_jax.data.parts import Part
+from dadee_jax.data.parts import Part, domain_indices
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
@@ -20,12 +21,16 @@ class InputFile(NamedTuple):
     path: str
     reading: Reading
     data_dir: str
+    domain: str | None = None  # Of all its texts.
 
     def open(
         self, folder: RunFolder, labels: Literal["required", "ignored"] = "ignored"
     ) -> Dataset:
         """For that run's classifier. The names of its own columns are the first guess here."""
-        pairs, config = folder.read_model_config().pairs, folder.read_manifest().get("config", {})
+        model, config = folder.read_model_config(), folder.read_manifest().get("config", {})
+        domain_indices([self.domain], model.domains)
+        if self.reading.domain_column and (self.domain or not model.domains):
+            raise InputError("--domain-column is for a model with domains, in place of --domain.")
         named = {
             k: v for side in ("source", "target") for k, v in config.get(side, {}).items() if v
         }
@@ -34,11 +39,14 @@ class InputFile(NamedTuple):
             named.get("text_pair_column"),
             named.get("label_column"),
         )
-        dataset = open_dataset(self.path, Request(self.reading, "--", labels, like), self.data_dir)
+        request = Request(self.reading, "--", labels, like, usual_domain=model.domain_column)
+        dataset = open_dataset(self.path, request, self.data_dir)
+        if self.domain is not None:
+            dataset = dataclasses.replace(dataset, domain_column=None, domain=self.domain)
         if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
             _log.info("Reading %s in %s.", dataset.table.name, encoding)
-        if pairs != (dataset.columns.text_pair is not None):
-            wanted = "pairs of texts" if pairs else "single texts"
+        if model.pairs != (dataset.columns.text_pair is not None):
+            wanted = "pairs of texts" if model.pairs else "single texts"
             raise InputError(
                 f"The model reads {wanted}, and {dataset.table.name} does not hold those. "
                 "Name the columns with --text-column and --text-pair-column."

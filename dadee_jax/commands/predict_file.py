@@ -8,6 +8,7 @@ import shutil
 import stat
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from dadee_jax.commands.inputs import InputFile
 from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
+from dadee_jax.data.parts import domain_indices
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv, write_jsonl
 from dadee_jax.exits.predictor import WINDOW, Exit, Prediction, Predictor
 from dadee_jax.run_folder.opening import opened
@@ -47,11 +49,14 @@ def predict_file(job: Job) -> None:
     kind = _output_format(job)
     with opened(job.run) as (folder, inside), _spooled(job.file.path) as spec:
         dataset = job.file._replace(path=spec).open(folder)
-        total = sum(1 for _ in _records(dataset.table))
-        columns = dataset.table.columns
-        classes = folder.read_model_config().label_names if job.probabilities else []
+        config, columns = folder.read_model_config(), dataset.table.columns
+        rows = _records(dataset.table)
+        counts = Counter(None if row.fault else dataset.domain_of(row) for row in rows)
+        domain_indices(counts, config.domains)  # An unknown one is refused before any work.
+        total, classes = counts.total(), config.label_names if job.probabilities else []
+        domain = ["predicted_domain"] if config.domains else []
         added: list[str] = []
-        for name in (*_ADDED, *(f"probability_{name}" for name in classes)):
+        for name in (*_ADDED, *domain, *(f"probability_{name}" for name in classes)):
             added.append(unused_name(name, columns + added))
         with output_file(job.output) as file:
             model = Predictor.of(read_classifier(folder, inside, job.stage))
@@ -75,7 +80,8 @@ def _answered(
         for rows in chunked(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
             empty += sum(not example.text for example in examples)
-            answers = iter(model.predict([example.texts for example in examples], job.exit))
+            domains = [dataset.domain_of(row) for row in rows if not row.fault]
+            answers = iter(model.predict([x.texts for x in examples], job.exit, domains))
             for row in rows:
                 values: tuple[Any, ...] = (None,) * len(added)
                 if row.fault:
@@ -96,7 +102,8 @@ def _cells(answer: Prediction, job: Job) -> tuple[Any, ...]:
     confidence = round(answer.confidence, 6)
     label = answer.label if confidence >= job.min_confidence else None
     each = answer.probabilities.tolist() if job.probabilities else []
-    return label, confidence, answer.exit_layer, *(round(x, 6) for x in each)
+    domain = [] if answer.domain is None else [answer.domain]
+    return label, confidence, answer.exit_layer, *domain, *(round(x, 6) for x in each)
 
 
 def _is_from_spreadsheet(table: Table) -> bool:

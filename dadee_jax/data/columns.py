@@ -30,6 +30,7 @@ class Request:
     labels: Literal["required", "likely", "evident", "ignored"] = "likely"
     like: Columns | None = None  # The columns of the file that this one should match.
     split: str = "train"  # Or "held out": which part of a TFDS data set.
+    usual_domain: str | None = None  # The column of domains, if the file has one of that name.
 
     def setting(self, name: str) -> str:
         return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
@@ -38,11 +39,22 @@ class Request:
     def expected_names(self) -> frozenset[str]:
         reading = self.reading
         given = reading.text_column, reading.text_pair_column, reading.label_column
-        return names.KNOWN | {name_key(name) for name in (*given, *(self.like or ())) if name}
+        others = reading.domain_column, self.usual_domain, *(self.like or ())
+        return names.KNOWN | {name_key(name) for name in (*given, *others) if name}
+
+
+def find_domain_column(table: Table, request: Request) -> str | None:
+    """Only a flag insists on it. Of a run's files, one may hold a single domain."""
+    stated = request.reading.domain_column
+    if request.prefix == "--" and stated is not None:
+        return _stated(table, request, "domain_column")
+    wanted = stated or request.usual_domain
+    return next(iter(_called(table.names, {name_key(wanted)})), None) if wanted else None
 
 
 def find_columns(table: Table, request: Request) -> Columns:
-    sample = _sample(table)
+    domain = find_domain_column(table, request)
+    sample = {name: values for name, values in _sample(table).items() if name != domain}
     if table.format == "file per class":  # The names were for the files inside.
         ignores = request.reading.label_column == ""
         reading = Reading(label_column="" if ignores else None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import Counter
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dadee_jax.data import splits
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Inventory
-from dadee_jax.data.labels import several_in_one
+from dadee_jax.data.labels import several_in_one, spellings
 from dadee_jax.data.parts import (
     RENAME,
     Part,
@@ -29,6 +30,7 @@ from dadee_jax.data.target_split import (
 from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
+_FEWEST = 3
 _IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
 
 
@@ -43,6 +45,7 @@ class Corpus:
     target_calibration: Part | None = None
     target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
     few_labels: FewLabels | None = None
+    domain_names: list[str] = dataclasses.field(default_factory=list)
 
     def parts(self) -> dict[str, Part]:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Part)}
@@ -76,11 +79,18 @@ class Corpus:
 
         source, target, few = self.source_train, self.target_train, self.few_labels
         return {
+            **({"domains": self._domain_fingerprint()} if self.domain_names else {}),
             "source": of(source, source.inventory.labels, "\0".join(self.label_names)),
             "target": target.inventory.text_fingerprint if len(target.rows) else "",
             "test": of(self.target_test, self.test_labels),
             **({"labelled": of(few.part, few.labels)} if few else {}),
         }
+
+    def _domain_fingerprint(self) -> str:
+        """The tree comes before every stage, and depends on the target's texts too."""
+        names, parts = self.domain_names, self.parts().values()
+        facts = b"".join(x.domains_in(names).tobytes() for x in parts)
+        return short_digest(facts + self.target_train.hashes.tobytes() + repr(names).encode())
 
 
 def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
@@ -126,6 +136,8 @@ def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
         target_shares=shares,
         few_labels=few,
     )
+    if settings.domain_column:
+        corpus = dataclasses.replace(corpus, domain_names=_domain_names(corpus, settings))
     for part in corpus.parts().values():
         _check_same_kind(labelled, part.inventory)
     if seen := corpus.seen_test_texts:
@@ -158,6 +170,33 @@ def check_classes(source: Inventory) -> None:
             f"Too small to split into training and validation: {listed(small)} in {source.name}. "
             "Each class needs 2 different texts. Add some, or merge or remove the class."
         )
+
+
+def _domain_names(corpus: Corpus, settings: Settings) -> list[str]:
+    trained = corpus.source_train, corpus.target_train
+    files = [part.inventory for part in trained]
+    if not any(x.dataset.domain_column for x in files):
+        raise InputError(
+            f"The domain column is {settings.domain_column!r}, but {files[0].name} has the columns "
+            f"{listed(files[0].dataset.table.names)}."
+        )
+    for found in (*files, corpus.target_test.inventory):
+        if blank := np.count_nonzero(found.domains < 0):
+            raise InputError(
+                f"{blank:,} rows of {found.name} have no {found.dataset.domain_column!r}. "
+                "Give each a domain, if only one called 'other'."
+            )
+    names = [*spellings(Counter(name for x in files for name in x.domain_names)).values()]
+    if len(names) == 1:
+        raise InputError(f"The only domain is {names[0]!r}, so leave out the domain column.")
+    corpus.target_test.domains_in(names)
+    counts = np.bincount(np.r_[*(x.domains_in(names) for x in trained)], minlength=len(names))
+    if small := [name for name, count in zip(names, counts, strict=True) if count < _FEWEST]:
+        raise InputError(
+            f"Each domain needs {_FEWEST} texts to train on, beside those held out. These have "
+            f"fewer: {listed(small)}. Add texts, or merge those domains into others."
+        )
+    return names
 
 
 def _check_same_kind(source: Inventory, target: Inventory) -> None:

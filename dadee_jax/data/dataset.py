@@ -77,6 +77,19 @@ class Dataset:
     table: Table
     columns: Columns
     renamed_labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    domain_column: str | None = None
+    domain: str | None = None  # Of every row, where no column says.
+
+    def domain_of(self, row: Row) -> str | None:
+        if self.domain_column is None:
+            return self.domain
+        return tidy_label(cell_text(self._cell(row, self.domain_column))) or None
+
+    def domains(self, need_labels: bool) -> Iterator[str | None]:
+        """Of each of the `examples`."""
+        rows = self.table.rows()
+        usable = (x for x in rows if not _why_unusable(x, self.example(x), need_labels))
+        return map(self.domain_of, usable)
 
     def example(self, row: Row) -> Example:
         text, pair, label = (name and self._cell(row, name) for name in self.columns)
@@ -102,13 +115,8 @@ class Dataset:
         self, rows: Iterator[Row], need_labels: bool, skipped: Skipped
     ) -> Iterator[Example]:
         for row in rows:
-            example = self.example(row)
-            if row.fault:
-                skipped.add(row.fault, row.place)
-            elif not example.text or example.text_pair == "":
-                skipped.add("empty row" if is_blank(row.cells.values()) else "no text", row.place)
-            elif need_labels and example.label is None:
-                skipped.add("no label", row.place)
+            if reason := _why_unusable(row, example := self.example(row), need_labels):
+                skipped.add(reason, row.place)
             else:
                 yield example
 
@@ -175,6 +183,8 @@ class Inventory:
     text_fingerprint: str
     skipped: Skipped
     spool: Spool
+    domains: np.ndarray  # Indices into `domain_names`, or -1.
+    domain_names: list[str]
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -188,36 +198,61 @@ class Inventory:
         return self.spool.select(np.sort(rows))
 
 
+class _Codes:
+    """Numbers for the values of a column. Those that differ only in case share one."""
+
+    def __init__(self) -> None:
+        self._codes = array.array("i")
+        self._seen: dict[str | None, int] = {None: 0}
+
+    def add(self, values: Sequence[str | None]) -> None:
+        for value in dict.fromkeys(values):
+            self._seen.setdefault(value, len(self._seen))
+        self._codes.extend(map(self._seen.__getitem__, values))
+
+    def result(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's index into the names, or -1, and the names."""
+        seen, codes = self._seen, np.frombuffer(self._codes, np.int32)
+        counts = np.bincount(codes, minlength=len(seen))
+        names = spellings(collections.Counter({k: counts[i] for k, i in seen.items() if k}))
+        index_of = {key: index for index, key in enumerate(names)}
+        indices = np.array([-1 if k is None else index_of[label_key(k)] for k in seen], np.int32)
+        return indices[codes], [*names.values()]
+
+
 def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
     skipped, digest, spool = Skipped(), hashlib.sha256(), Spool()
-    hashes, codes = bytearray(), array.array("i")
-    seen: dict[str | None, int] = {None: 0}
+    hashes, labels = bytearray(), _Codes()
     for batch in dataset.batches(need_labels, skipped):
-        texts, pairs, labels = batch
         spool.add(batch)
-        hashes += text_digests(texts, pairs)
-        for label in dict.fromkeys(labels):
-            seen.setdefault(label, len(seen))
-        codes.extend(map(seen.__getitem__, labels))
-        digest.update(
-            "".join([f"{a}\0{b or ''}\0" for a, b in zip(texts, pairs, strict=True)]).encode()
-        )
+        labels.add(batch.labels)
+        hashes += text_digests(batch.texts, batch.pairs)
+        both = zip(batch.texts, batch.pairs, strict=True)
+        digest.update("".join([f"{a}\0{b or ''}\0" for a, b in both]).encode())
     if not hashes:
         reasons = "; ".join(skipped.lines()) or "it is empty"
         raise InputError(f"{dataset.table.name} has no usable rows: {reasons}.")
-    counts = np.bincount(codes, minlength=len(seen))
-    names = spellings(collections.Counter({k: counts[i] for k, i in seen.items() if k is not None}))
-    index_of = {key: index for index, key in enumerate(names)}
-    classes = np.array([-1 if k is None else index_of[label_key(k)] for k in seen], np.int32)
-    return Inventory(
-        dataset=dataset,
-        hashes=np.frombuffer(hashes, ">u8").astype(np.uint64),
-        labels=classes[np.frombuffer(codes, np.int32)],
-        label_names=list(names.values()),
-        text_fingerprint=digest.hexdigest()[:16],
-        skipped=skipped,
-        spool=spool,
-    )
+    numbers = np.frombuffer(hashes, ">u8").astype(np.uint64)
+    fingerprint, domains = digest.hexdigest()[:16], _domains(dataset, need_labels, len(numbers))
+    return Inventory(dataset, numbers, *labels.result(), fingerprint, skipped, spool, *domains)
+
+
+def _domains(dataset: Dataset, need_labels: bool, rows: int) -> tuple[np.ndarray, list[str]]:
+    if dataset.domain_column is None:
+        names = [dataset.domain] if dataset.domain else []
+        return np.broadcast_to(np.int32(len(names) - 1), rows), names
+    codes = _Codes()
+    for values in chunked(dataset.domains(need_labels), _BATCH):
+        codes.add(values)
+    return codes.result()
+
+
+def _why_unusable(row: Row, example: Example, need_labels: bool) -> str | None:
+    if row.fault:
+        return row.fault
+    if not example.text or example.text_pair == "":
+        return "empty row" if is_blank(row.cells.values()) else "no text"
+    return "no label" if need_labels and example.label is None else None
 
 
 def _tidy_text(cell: object) -> str:

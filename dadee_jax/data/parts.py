@@ -1,8 +1,9 @@
 """Some rows of a file, and how a file is read for a run."""
 
+import dataclasses
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Inventory, take_inventory
 from dadee_jax.data.examples import Example
-from dadee_jax.data.labels import label_key
+from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.settings import Settings
@@ -37,6 +38,11 @@ class Part(NamedTuple):
     def labels(self) -> np.ndarray:
         return self.inventory.labels[self.rows]
 
+    def domains_in(self, known: Sequence[str]) -> np.ndarray:
+        """Each row's index into `known`, or -1."""
+        indices = domain_indices([*self.inventory.domain_names, None], known)
+        return indices[self.inventory.domains[self.rows]]
+
     def without(self, hashes: np.ndarray) -> "Part":
         return Part(self.inventory, self.rows[~np.isin(self.hashes, hashes)])
 
@@ -56,9 +62,15 @@ class Part(NamedTuple):
 
 def read_inventory(settings: Settings, path: str, request: Request) -> Inventory:
     dataset = open_dataset(path, request, settings.data_dir)
+    if settings.domain_column:
+        dataset = dataclasses.replace(dataset, domain=request.prefix.rstrip("."))
     inventory = take_inventory(dataset, need_labels=request.labels == "required")
     name = inventory.name
     chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
+    if column := dataset.domain_column:
+        chosen += f", domain={column!r}"
+    elif dataset.domain:
+        chosen += f", as the one domain {dataset.domain!r}"
     if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
         chosen += f", in {encoding}"
     _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
@@ -78,6 +90,24 @@ def in_source_classes(
         )
     labels = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)[test.labels]
     return labels if (labels >= 0).any() else None
+
+
+def domain_indices(names: Iterable[Any], known: Sequence[str]) -> np.ndarray:
+    """Each name's index into `known`, or -1 for None."""
+    index_of = {label_key(name): index for index, name in enumerate(known)}
+
+    def index(name: Any) -> int:
+        if name is None:
+            return -1
+        if (found := index_of.get(label_key(tidy_label(str(name))))) is not None:
+            return found
+        if not known:
+            raise InputError("This model has no domains. Train one with --domain-column.")
+        raise InputError(
+            f"Unknown domain {name!r:.60}. The model has {', '.join(map(repr, known))}."
+        )
+
+    return np.array([*map(index, names)], np.int32)
 
 
 def listed(names: list[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import catalogue
-from dadee_jax.data.columns import Request, find_columns
+from dadee_jax.data.columns import Request, find_columns, find_domain_column
 from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.formats import binary, delimited, folders, json_records, lines, nested, tfds
 from dadee_jax.data.formats.decoding import blocks, find_encoding
@@ -44,7 +44,7 @@ def open_dataset(spec: str, request: Request, data_dir: str) -> Dataset:
     for doubt in ("ignored", "assumed"):
         if doubt in table.facts:
             _log.warning("%s: %s %s.", table.name, doubt, table.facts[doubt])
-    return Dataset(table, find_columns(table, request), renamed)
+    return Dataset(table, find_columns(table, request), renamed, find_domain_column(table, request))
 
 
 def _open_table(path: Path, request: Request) -> Table:

@@ -86,6 +86,16 @@ def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -
     return np.sort(rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")[:limit]])
 
 
+def sample_by_turns(
+    rows: np.ndarray, hashes: np.ndarray, groups: np.ndarray, limit: int, seed: int
+) -> np.ndarray:
+    """Like `sample`, but the groups take turns, so that the large ones give up their rows."""
+    shuffled = rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
+    by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(groups[by_group], groups[by_group])
+    return np.sort(by_group[np.argsort(turns, kind="stable")[:limit]])
+
+
 def spread(count: int, limit: int) -> np.ndarray:
     """At most `limit` of `count` rows, evenly spaced, since files are often sorted by class."""
     return np.linspace(0, count, min(count, limit), endpoint=False).astype(int)

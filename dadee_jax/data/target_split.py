@@ -107,5 +107,6 @@ def within_limit(settings: Settings, target: Part, source_size: int, takes_steps
     if takes_steps:
         drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
         limit = min(drawn, settings.target.max_examples or drawn)
-    rows = splits.sample(target.rows, target.inventory.hashes, limit, settings.seed)
+    found = target.inventory
+    rows = splits.sample_by_turns(target.rows, found.hashes, found.domains, limit, settings.seed)
     return target._replace(rows=rows)

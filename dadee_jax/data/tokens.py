@@ -27,6 +27,7 @@ class Tokens:
     lengths: np.ndarray
     second_starts: np.ndarray  # Where token type 1 begins: the length, if it never does.
     truncated: np.ndarray
+    domains: np.ndarray | None = None  # For a model that has many.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -40,7 +41,20 @@ class Tokens:
 
     def subset(self, rows: np.ndarray) -> "Tokens":
         facts = self.starts, self.lengths, self.second_starts, self.truncated
-        return Tokens(self.ids, *(values[rows] for values in facts))
+        domains = None if self.domains is None else self.domains[rows]
+        return Tokens(self.ids, *(values[rows] for values in facts)).in_domains(domains)
+
+    def in_domains(self, domains: np.ndarray | None) -> "Tokens":
+        return self if domains is None else dataclasses.replace(self, domains=domains)
+
+    def joined(self, other: "Tokens") -> "Tokens":
+        def both(name: str) -> np.ndarray:
+            return np.concatenate([getattr(self, name), getattr(other, name)])
+
+        starts = np.r_[self.starts, other.starts + len(self.ids)]
+        domains = None if self.domains is None else both("domains")
+        facts = both("lengths"), both("second_starts"), both("truncated")
+        return Tokens(both("ids"), starts, *facts, domains)
 
 
 class TextTokenizer:

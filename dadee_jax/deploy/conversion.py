@@ -9,7 +9,7 @@ from dadee_jax.deploy.encoder import Encoder, float_product
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.deploy.quantization import int8_product
 from dadee_jax.engine.loading import SavedModel
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.rules import Patience
 from dadee_jax.run_folder.configs import has_additions
 
 _INSTEAD = "Export it without --format onnx: dadee predict and dadee serve open that too."
@@ -17,7 +17,7 @@ _INSTEAD = "Export it without --format onnx: dadee predict and dadee serve open 
 
 def to_onnx(saved: SavedModel, dtype: str) -> OnnxModel:
     config, rule, params = saved.model_config, saved.rule, jax.device_get(saved.params)
-    if not isinstance(rule, Threshold):
+    if isinstance(rule, Patience):
         raise InputError(f"An ONNX export leaves by a threshold, and pabee by patience. {_INSTEAD}")
     if has_additions(config.architecture, config.pooling):
         raise InputError(f"An ONNX export lacks the modules of udapter and iatn. {_INSTEAD}")
@@ -27,5 +27,6 @@ def to_onnx(saved: SavedModel, dtype: str) -> OnnxModel:
     if sum(x.nbytes for x in jax.tree.leaves(weights)) > 0.98 * 2**31:
         raise InputError(f"One ONNX file holds at most 2 GB, and this model has more. {_INSTEAD}")
     product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
-    model = classifier_model(config, Encoder(config, weights, product), params, rule.confidence)
-    return OnnxModel(config, saved.stage, model.SerializeToString(), tokenizer, rule, dtype)
+    model = classifier_model(config, Encoder(config, weights, product), params, rule, saved.router)
+    content = model.SerializeToString()
+    return OnnxModel(config, saved.stage, content, tokenizer, rule, dtype, saved.router)

@@ -12,10 +12,19 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, Threshold, rule_from_json
+from dadee_jax.exits.predictor import tokens_for
+from dadee_jax.exits.rules import (
+    FULL_DEPTH,
+    ExitRule,
+    StoredRule,
+    Threshold,
+    for_texts,
+    rule_from_json,
+)
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.integrity import check_weights
 from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.tree.text_router import TextRouter
 
 _MOST_THREADS_A_TEXT = 4
 
@@ -36,6 +45,8 @@ def inputs_of(session: Any, tokens: Tokens, row: int) -> dict[str, np.ndarray]:
         inputs["token_type_ids"] = (np.arange(len(ids)) >= tokens.second_starts[row]).astype(
             np.int64
         )
+    if tokens.domains is not None:
+        inputs["domain"] = np.array(tokens.domains[row], np.int64)
     return inputs
 
 
@@ -59,12 +70,16 @@ class OnnxEngine:
             self._session(texts)
 
     def outputs(self, names: list[str], tokens: Tokens, rule: ExitRule) -> list[Any]:
-        if type(rule) is not Threshold:
+        if type(rule := for_texts(rule, tokens.domains)) is not Threshold:
             raise InputError(f"An ONNX export leaves by a threshold alone, not by {rule!r}.")
-        session, threshold = self._session(len(tokens)), np.array(rule.confidence, np.float32)
+        session, bars = (
+            self._session(len(tokens)),
+            np.full(len(tokens), rule.confidence, np.float32),
+        )
 
         def run(row: int) -> Any:
-            return session.run(names, inputs_of(session, tokens, row) | {"threshold": threshold})
+            bar = {"threshold": np.array(bars[row])}
+            return session.run(names, inputs_of(session, tokens, row) | bar)
 
         if len(tokens) <= 1:
             return [*map(run, range(len(tokens)))]
@@ -86,15 +101,18 @@ class OnnxModel:
     text_tokenizer: TextTokenizer
     rule: StoredRule
     dtype: str
+    router: TextRouter | None = None
 
     def engine(self) -> OnnxEngine:
         return OnnxEngine(self.content, len(self.model_config.label_names))
 
     def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
         """The graph gives no features. What all its exits say of a text stands in for them."""
-        tokens = self.text_tokenizer.encode(x.texts for x in part.examples())
+        tokens = tokens_for(self, part)
         logits = np.concatenate(self.engine().outputs(["logits"], tokens, FULL_DEPTH))
-        return ExitOutputs(logits, logits.reshape(len(logits), 1, -1)[:max_features])
+        return ExitOutputs(
+            logits, logits.reshape(len(logits), 1, -1)[:max_features], tokens.domains
+        )
 
 
 def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
@@ -104,4 +122,5 @@ def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
     check_weights(folder)
     rule = rule_from_json(folder.read_exit_rule(exported))
     content, tokenizer = folder.onnx.read_bytes(), folder.read_text_tokenizer(config)
-    return OnnxModel(config, exported, content, tokenizer, rule, manifest["onnx"])
+    router = folder.read_text_router(config)
+    return OnnxModel(config, exported, content, tokenizer, rule, manifest["onnx"], router)

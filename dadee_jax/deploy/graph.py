@@ -42,8 +42,8 @@ class Graph:
         """For an `If`. It sees this graph's values."""
         return Graph(self)
 
-    def giving(self, *outputs: Value) -> GraphProto:
-        return self._proto([], [typed(name) for name in outputs])
+    def giving(self, output: Value, kind: int = TensorProto.FLOAT) -> GraphProto:
+        return self._proto([], [typed(output, kind)])
 
     def model(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:
         opsets = [helper.make_opsetid(*item) for item in _OPSETS.items()]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dadee_jax.data.packing import PADDING, Packed
-from dadee_jax.exits.rules import ExitRule
+from dadee_jax.exits.rules import ExitRule, Threshold
 from dadee_jax.models.classifier import Classifier, Params, apply
 
 _EXIT_TILE = 12
@@ -22,6 +22,8 @@ class Chunk(NamedTuple):
     lengths: Array
     second_starts: Array
     ngram_logits: Array | None = None  # [capacity, exits, classes], if there is an exit 0.
+    domains: Array | None = None  # If the model has many.
+    thresholds: Array | None = None  # Of each row, in place of the rule.
 
 
 class _State(NamedTuple):
@@ -48,6 +50,7 @@ def early_exit(
     """
     a, ahead = classifier.architecture, 1 - classifier.first_exit  # Exits before any layer.
     capacity, width = chunk.ids.shape
+    rule = rule if chunk.thresholds is None else Threshold(chunk.thresholds)
     # An exit computes little for each weight that it reads, so it takes more rows at once.
     exit_tile = min(capacity, max(tile, _EXIT_TILE))
 
@@ -58,7 +61,7 @@ def early_exit(
             # Each branch closes over its own layer's weights. Indexing a stack would copy them.
             branches = [partial(stage, classifier, params, i) for i in range(a.num_layers)]
             inputs, texts = jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), (hidden, chunk))
-            return lax.switch(state.layer, branches, inputs, _one_text_a_row(texts))
+            return lax.switch(state.layer, branches, inputs, texts)
 
         def advance(hidden: Array, rows: Array) -> Array:
             return hidden.at[rows].set(at_rows(_advance, hidden, rows), mode="drop")
@@ -111,18 +114,26 @@ def _in_tiles(update: Callable[[Any, Array], Any], value: Any, chosen: Array, ti
 
 
 def _advance(
-    classifier: Classifier, params: Params, index: int, hidden: Array, batch: Packed
+    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk
 ) -> Array:
-    encoder = partial(apply, classifier.encoder, params["encoder"])
+    encoder, batch = partial(apply, classifier.encoder, params["encoder"]), _one_text_a_row(texts)
     inputs = hidden if index else encoder(batch, method="embed")
     return encoder(index, inputs, batch, method="advance")
 
 
 def _read_exit(
-    classifier: Classifier, params: Params, index: int, hidden: Array, batch: Packed
+    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk
 ) -> tuple[Array, Array | None]:
     """The layer's own logits, and anything that it adds to the last exit's."""
+    batch = _one_text_a_row(texts)
     features = apply(classifier.encoder, params["encoder"], index, hidden, batch, method="features")
+    if (domains := texts.domains) is not None:
+        head, times = (
+            params["exits"][f"layers_{index}"],
+            partial(jnp.einsum, "ts,tsc->tc", features),
+        )
+        own = times(head["kernel"][domains]) + head["bias"][domains]
+        return own, times(params["carry"][domains, index])
     logits = apply(classifier.exits, params["exits"], index, features, method="one")
     return logits, features @ params["carry"][index] if "carry" in params else None
 

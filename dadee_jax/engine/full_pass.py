@@ -29,6 +29,7 @@ def full_pass(
     outputs = ExitOutputs(
         np.empty((len(tokens), exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),
+        tokens.domains,
     )
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))
@@ -57,7 +58,8 @@ def _from_frozen_features(
     heads = to_host({part: x for part, x in params.items() if part != "encoder"})
     ngrams = NgramExit(heads["ngrams"])
     for texts, features in feature_windows(classifier, params["encoder"], tokens, devices):
-        yield texts, ngrams.logits(tokens.subset(texts)) + feature_logits(heads, features), features
+        some = tokens.subset(texts)
+        yield texts, ngrams.logits(some) + feature_logits(heads, features, some.domains), features
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
 from dadee_jax.engine.early_exit import Chunk, early_exit
 from dadee_jax.exits.linear_exits import NgramExit
-from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold
+from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold, Thresholds, for_texts
 from dadee_jax.models.classifier import Classifier, Params
 
 # A tile is just large enough to fill the device, since a layer's last tile is partly empty.
@@ -64,6 +64,7 @@ class JaxEngine:
         self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
         self._widths = bucket_widths(max_length, self._devices.is_cpu)
         self._ngrams = NgramExit(params["ngrams"]) if classifier.first_exit == 0 else None
+        self._has_domains = "carry" in params and params["carry"].ndim == 4
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _params=state["_devices"].put_state(state["_params"]))
@@ -113,7 +114,9 @@ class JaxEngine:
         rows = shape.capacity * self._devices.count
         texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows))
         exits = 1 + self._classifier.architecture.num_layers, self._classifier.num_classes
-        return Chunk._make([*texts, np.zeros((rows, *exits), np.float32) if self._ngrams else None])
+        logits = np.zeros((rows, *exits), np.float32) if self._ngrams else None
+        domains = np.zeros(rows, np.int32) if self._has_domains else None
+        return Chunk._make([*texts, logits, domains, None])
 
     def _fill(self, shape: Shape, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
         # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
@@ -125,9 +128,15 @@ class JaxEngine:
             chunk.ids[row, : tokens.lengths[text]] = tokens[text]
         if self._ngrams:
             chunk.ngram_logits[rows] = self._ngrams.logits(tokens.subset(texts))
+        if tokens.domains is not None:
+            chunk.domains[rows] = tokens.domains[texts]
         return rows, chunk
 
-    def _launch(self, shape: Shape, rule: ExitRule, chunk: Chunk) -> Any:
+    def _launch(self, shape: Shape, rule: ExitRule, chunk: Any) -> Any:
+        if self._has_domains and type(rule) in (Threshold, Thresholds):  # One program for both.
+            each: Any = for_texts(rule, chunk.domains)
+            thresholds = np.full(len(chunk.domains), each.confidence, np.float32)
+            chunk, rule = chunk._replace(thresholds=thresholds), FULL_DEPTH
         program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
         argument = rule if type(rule) in (Threshold, Patience) else _Constant(rule)
         reads_exits = rule != FULL_DEPTH or "carry" in self._params

@@ -6,7 +6,7 @@ from typing import Any
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import Part
-from dadee_jax.data.tokens import TextTokenizer, uncut
+from dadee_jax.data.tokens import TextTokenizer, Tokens, uncut
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.decoder import Decoder
 from dadee_jax.engine.devices import Devices
@@ -15,12 +15,14 @@ from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.engine.language_model import LanguageModel
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.predictor import tokens_for
 from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
 from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
 from dadee_jax.models.exported import read_exported
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.integrity import check_weights
 from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.tree.text_router import TextRouter
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class SavedModel:
     params: Params
     text_tokenizer: TextTokenizer
     rule: StoredRule
+    router: TextRouter | None = None
 
     @property
     def dtype(self) -> str:
@@ -43,11 +46,11 @@ class SavedModel:
         return JaxEngine(build_classifier(config), self.params, config.max_length)
 
     def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
+        return self.outputs(tokens_for(self, part), max_features)
+
+    def outputs(self, tokens: Tokens, max_features: int = 0) -> ExitOutputs:
         enable_compile_cache()
-        tokens, devices = (
-            self.text_tokenizer.encode(x.texts for x in part.examples()),
-            Devices.local(),
-        )
+        devices = Devices.local()
         params = devices.put_state(self.params)
         return full_pass(build_classifier(self.model_config), params, tokens, devices, max_features)
 
@@ -82,7 +85,11 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
             stage, params, rule = _finished_stage(folder, manifest, stage or named)
         case _:
             stage, params, rule = _finished_stage(folder, manifest, stage)
-    return SavedModel(model_config, stage, params, folder.read_text_tokenizer(model_config), rule)
+    tokenizer, router = (
+        folder.read_text_tokenizer(model_config),
+        folder.read_text_router(model_config),
+    )
+    return SavedModel(model_config, stage, params, tokenizer, rule, router)
 
 
 def _finished_stage(
@@ -92,7 +99,7 @@ def _finished_stage(
         if stage not in (None, exported):
             raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
         check_weights(folder)
-        params = read_exported(folder.path, build_classifier(folder.read_model_config()))
+        params = read_exported(folder.path, folder.read_model_config())
         return exported, params, rule_from_json(folder.read_exit_rule(exported))
     done = manifest["stages"]
     stage = stage or ("adapt" if "adapt" in done else "source")

@@ -95,6 +95,14 @@ def calibrate(
     }
 
 
+def calibrate_domain(
+    probabilities: np.ndarray, borrowed: int, names: Sequence[str], exit_settings: ExitSettings
+) -> tuple[float, dict[str, Any]]:
+    """A domain's threshold and its record. So many of the texts are other domains'."""
+    rule, record = calibrate(probabilities, names, exit_settings, first_exit=0)
+    return rule.confidence, record | {"threshold": rule.confidence, "borrowed": borrowed}
+
+
 def check_exit_settings(
     exit_settings: ExitSettings, num_layers: int, early_exits: bool, prefix: str
 ) -> None:

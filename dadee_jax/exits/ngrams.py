@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dadee_jax.data.tokens import Tokens
 
-_MOST_NGRAMS = 100_000
+MOST_NGRAMS = 100_000
 SHIFT = 32  # A pair's key has its first token, plus one, above its second.
 
 
@@ -17,13 +17,11 @@ class Vocabulary(NamedTuple):
     idf: np.ndarray
 
     @classmethod
-    def of(cls, *tables: Tokens) -> "Vocabulary":
+    def of(cls, *tables: Tokens, limit: int = MOST_NGRAMS) -> "Vocabulary":
         """The commonest n-grams that occur in at least two texts."""
         found = [np.unique(keys) for table in tables for keys in _keys_by_text(table)]
         keys, counts = np.unique(np.concatenate(found), return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[
-            : min(_MOST_NGRAMS, max(1, (counts > 1).sum()))
-        ]
+        commonest = np.argsort(-counts, kind="stable")[: min(limit, max(1, (counts > 1).sum()))]
         kept = np.sort(commonest)
         idf = 1 + np.log((1 + len(found)) / (1 + counts[kept]))
         return cls(keys[kept], idf.astype(np.float32))

@@ -8,6 +8,7 @@ import numpy as np
 class ExitOutputs(NamedTuple):
     logits: np.ndarray  # [texts, exits, classes]
     features: np.ndarray  # [sampled texts, layers, size]
+    domains: np.ndarray | None = None  # Of each text, for a model that has many.
 
     @property
     def probabilities(self) -> np.ndarray:

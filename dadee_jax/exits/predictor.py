@@ -1,6 +1,7 @@
 """The model that `dadee_jax.load` returns."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -10,15 +11,17 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Text, valid_unicode
-from dadee_jax.data.parts import Part
+from dadee_jax.data.parts import Part, domain_indices
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, as_rule
 from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.tree.text_router import TextRouter, placed
 
 WINDOW = 2048  # Texts that are read ahead, to be grouped by length.
 
 Exit = ExitRule | float | bool | None
+Domain = str | Iterable[str | None] | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Prediction:
     confidence: float
     exit_layer: int
     probabilities: np.ndarray
+    domain: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,13 +39,14 @@ class Predictions:
     confidences: np.ndarray
     exit_layers: np.ndarray
     probabilities: np.ndarray
+    domains: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __iter__(self) -> Iterator[Prediction]:
         columns = self.confidences.tolist(), self.exit_layers.tolist(), self.probabilities
-        return map(Prediction, self.labels, *columns)
+        return map(Prediction, self.labels, *columns, self.domains or itertools.repeat(None))
 
 
 class Engine(Protocol):
@@ -67,8 +72,18 @@ class SavedClassifier(Protocol):
     def rule(self) -> StoredRule: ...
     @property
     def dtype(self) -> str: ...
+    @property
+    def router(self) -> TextRouter | None: ...
     def engine(self) -> Engine: ...
     def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs: ...
+
+
+def tokens_for(saved: SavedClassifier, part: Part) -> Tokens:
+    """A file's texts as that model reads them, each in its domain if there are any."""
+    named = part.domains_in(saved.model_config.domains)
+    return placed(
+        saved.text_tokenizer.encode(x.texts for x in part.examples()), named, saved.router
+    )
 
 
 class Predictor:
@@ -82,43 +97,56 @@ class Predictor:
         text_tokenizer: TextTokenizer,
         model_config: ModelConfig,
         exit_rule: ExitRule,
+        router: TextRouter | None = None,
     ) -> None:
         self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
         self.num_layers, self.first_exit = model_config.num_layers, model_config.first_exit
-        self.exit_rule = exit_rule
+        self.exit_rule, self._router = exit_rule, router
 
     @classmethod
     def of(cls, saved: SavedClassifier) -> "Predictor":
-        return cls(saved.engine(), saved.text_tokenizer, saved.model_config, saved.rule)
+        return cls(
+            saved.engine(), saved.text_tokenizer, saved.model_config, saved.rule, saved.router
+        )
 
     @property
     def label_names(self) -> list[str]:
         return list(self._config.label_names)
 
-    def predict(self, texts: str | Iterable[Text], exit: Exit = None) -> Predictions:
+    @property
+    def domains(self) -> list[str]:
+        return list(self._config.domains)
+
+    def predict(
+        self, texts: str | Iterable[Text], exit: Exit = None, domain: Domain = None
+    ) -> Predictions:
         """Classifies texts. Each leaves at the first exit that the rule allows.
 
         Args:
             texts: A string, or an iterable of strings or of `(text, text_pair)` tuples.
             exit: None for the run's own rule, False for full depth, a confidence threshold from
                 0 to 1, or an object with `should_exit(probabilities, layer)`.
+            domain: For a model with `domains`: one name, or a name for each text. A text with
+                None is routed.
 
         Returns:
             `labels`, `confidences`, `exit_layers` and `probabilities` [texts, classes], in the
-            order of `texts`. Iterating gives one answer a text.
+            order of `texts`, and any `domains`. Iterating gives one answer a text.
 
         Raises:
-            InputError: If an item is no text, or the model cannot follow `exit`.
+            InputError: If an item is no text, a domain is unknown, or the model cannot follow
+                `exit`.
         """
         rule = self._rule(exit)
-        parts = [self._run(window, rule) for window in chunked(checked_texts(texts), WINDOW)]
+        parts = [self._run(window, rule) for window in self._windows(texts, domain)]
         columns = zip(*parts or [self._run([], rule)], strict=True)
         return self._package(*map(np.concatenate, columns))
 
-    def predict_iter(self, texts: str | Iterable[Text], exit: Exit = None) -> Iterator[Prediction]:
+    def predict_iter(
+        self, texts: str | Iterable[Text], exit: Exit = None, domain: Domain = None
+    ) -> Iterator[Prediction]:
         """Like `predict`, with one `Prediction` a text and memory that does not grow."""
-        rule = self._rule(exit)
-        windows = chunked(checked_texts(texts), WINDOW)
+        rule, windows = self._rule(exit), self._windows(texts, domain)
         return (one for window in windows for one in self._package(*self._run(window, rule)))
 
     def warmup(self, exit: Exit = None) -> None:
@@ -133,16 +161,38 @@ class Predictor:
             )
         return rule
 
-    def _run(self, texts: list[Text], rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
+    def _windows(self, texts: Any, domain: Domain) -> Iterator[list[tuple[Text, Any]]]:
+        checked = checked_texts(texts)
+        if isinstance(domain, Iterable) and not isinstance(domain, str):
+            return chunked(_paired(checked, domain), WINDOW)
+        domain_indices([domain], self._config.domains)
+        return chunked(((text, domain) for text in checked), WINDOW)
+
+    def _run(self, window: list[tuple[Text, Any]], rule: ExitRule) -> tuple[np.ndarray, ...]:
+        texts = [text for text, _ in window]
         if any(isinstance(text, tuple) != self._config.pairs for text in texts):
             kind = "(text, text_pair) tuples" if self._config.pairs else "single texts"
             message = f"This model was trained on {kind}, and got the other kind."
             warnings.warn(message, stacklevel=1)
-        return self._engine.run(self._text_tokenizer.encode(texts), rule)
+        named = domain_indices((name for _, name in window), self._config.domains)
+        tokens = placed(self._text_tokenizer.encode(texts), named, self._router)
+        return *self._engine.run(tokens, rule), named if tokens.domains is None else tokens.domains
 
-    def _package(self, probabilities: np.ndarray, exit_layers: np.ndarray) -> Predictions:
-        labels = [self._config.label_names[index] for index in probabilities.argmax(-1)]
-        return Predictions(labels, probabilities.max(-1), exit_layers, probabilities)
+    def _package(
+        self, probabilities: np.ndarray, exit_layers: np.ndarray, domains: np.ndarray
+    ) -> Predictions:
+        config = self._config
+        labels = [config.label_names[index] for index in probabilities.argmax(-1)]
+        names = [config.domains[index] for index in domains] if config.domains else None
+        return Predictions(labels, probabilities.max(-1), exit_layers, probabilities, names)
+
+
+def _paired(texts: Iterator[Text], domains: Iterable[Any]) -> Iterator[tuple[Text, Any]]:
+    for text, name in itertools.zip_longest(texts, domains, fillvalue=...):
+        if text is ... or name is ...:
+            raise InputError("domain must be one name, or have as many items as there are texts.")
+        # pandas marks a missing name with NaN.
+        yield text, None if isinstance(name, float) and np.isnan(name) else name
 
 
 def checked_texts(texts: Any) -> Iterator[Text]:

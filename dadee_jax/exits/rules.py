@@ -3,13 +3,14 @@
 import dataclasses
 import numbers
 from collections.abc import Hashable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from dadee_jax.base.errors import InputError
 
 Array = Any  # NumPy's or JAX's: the stored rules use only operators that both have.
+R = TypeVar("R")
 
 
 @runtime_checkable
@@ -27,7 +28,7 @@ class ExitRule(Protocol):
 class Threshold:
     """Leave at the first exit whose largest probability reaches `confidence` (section 3.3)."""
 
-    confidence: float
+    confidence: Any  # A number. Inside the package, also an array with one for each text.
 
     def should_exit(self, probabilities: Array, layer: Array) -> Array:
         # Softmax can round to exactly 1, and a threshold of 1 must still mean "never".
@@ -46,10 +47,32 @@ class Patience:
         return ((answers == answers[:, layer, None]) | ~recent).all(-1) & (layer >= self.patience)
 
 
+@dataclasses.dataclass(frozen=True)
+class Thresholds:
+    """One for each of a model's domains."""
+
+    confidences: tuple[float, ...]
+
+    def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        raise InputError("These thresholds belong to a model with domains.")
+
+
 FULL_DEPTH = Threshold(1.0)
 
-StoredRule = Threshold | Patience
-_KINDS: dict[str, type[StoredRule]] = {"threshold": Threshold, "patience": Patience}
+StoredRule = Threshold | Patience | Thresholds
+
+
+def for_texts(rule: R, domains: np.ndarray | None) -> R | Threshold:
+    """The rule as it applies to texts of those domains."""
+    if isinstance(rule, Thresholds) and domains is not None:
+        return Threshold(np.array(rule.confidences, np.float32)[domains])
+    return rule
+
+
+def thresholds_of(rule: StoredRule, domains: int) -> list[float]:
+    """Each domain's. An unfinished run has one for all."""
+    assert not isinstance(rule, Patience)
+    return [*rule.confidences] if isinstance(rule, Thresholds) else [rule.confidence] * domains
 
 
 def as_rule(choice: Any, default: ExitRule) -> ExitRule:
@@ -74,9 +97,14 @@ def rule_to_json(rule: StoredRule) -> dict[str, Any]:
 
 
 def rule_from_json(stored: dict[str, Any]) -> StoredRule:
-    if (kind := _KINDS.get(stored["kind"])) is None:
-        raise InputError(f"The exit rule {stored['kind']!r} needs a newer dadee_jax.")
-    return kind(*(stored[field.name] for field in dataclasses.fields(kind)))
+    match stored["kind"]:
+        case "threshold":
+            return Threshold(stored["confidence"])
+        case "thresholds":
+            return Thresholds(tuple(stored["confidences"]))
+        case "patience":
+            return Patience(stored["patience"])
+    raise InputError(f"The exit rule {stored['kind']!r} needs a newer dadee_jax.")
 
 
 def exit_indices(rule: StoredRule, probabilities: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dadee_jax.evaluation.scores import score
-from dadee_jax.exits.rules import Patience, StoredRule, Threshold, answers_under
+from dadee_jax.exits.rules import Patience, StoredRule, Threshold, answers_under, for_texts
 from dadee_jax.run_folder.configs import ModelConfig
 
 _THRESHOLDS_DRAWN = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 1.0)
@@ -24,12 +24,30 @@ def score_rule(
     return score(answers, exit_layers, probabilities[:, -1].argmax(-1), labels, names, depths)
 
 
+def scores_by_domain(
+    config: ModelConfig,
+    rule: StoredRule,
+    probabilities: np.ndarray,
+    domains: Any,
+    labels: np.ndarray | None,
+) -> dict[str, Any]:
+    """For each domain that has texts."""
+    found = {}
+    for index in np.unique(domains):
+        rows = domains == index
+        known = labels[rows] if labels is not None and labels[rows].max() >= 0 else None
+        own = for_texts(rule, domains[rows])
+        scores = score_rule(own, probabilities[rows], known, config.label_names, config.first_exit)
+        briefly = {key: scores[key] for key in ("accuracy", "macro_f1", "agreement", "speedup")}
+        found[config.domains[index]] = {"texts": int(rows.sum()), **briefly}
+    return found
+
+
 def best_rule(scored: Mapping[StoredRule, Mapping[str, Any]], measure: str) -> StoredRule:
     """The paper's section 4.3. Ties go to the faster, and then to the more cautious."""
 
     def merit(rule: StoredRule) -> tuple[float, ...]:
-        caution = rule.confidence if isinstance(rule, Threshold) else rule.patience
-        return scored[rule][measure], scored[rule]["speedup"], caution
+        return scored[rule][measure], scored[rule]["speedup"], *vars(rule).values()
 
     return max(scored, key=merit)
 

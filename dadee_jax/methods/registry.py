@@ -111,6 +111,7 @@ def check_supported(settings: Settings) -> None:
     """Refuses a setting that the method would ignore."""
     name, target = settings.method, settings.target
     method = find_method(name)
+    _check_domains(settings)
     if target.class_shares is not None and not method.uses_class_shares(method_options(settings)):
         raise InputError(
             f"{name} cannot use target.class_shares. probe can, and so can dadee_plus with "
@@ -125,6 +126,19 @@ def check_supported(settings: Settings) -> None:
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.adapt.guard and method.fit is not None:
         raise InputError(f"{name} has no checkpoints for adapt.guard to choose among.")
+
+
+def _check_domains(settings: Settings) -> None:
+    if not settings.domain_column:
+        if settings.model.tree is not None:
+            raise InputError("model.tree arranges domains, so it needs a domain column.")
+        return
+    if settings.method != "probe":
+        raise InputError(f"Only probe can use a domain column, and {settings.method} cannot.")
+    if settings.target.labelled_path:
+        raise InputError("With a domain column, put the texts of --labels in the labelled file.")
+    if settings.target.class_shares is not None or settings.source.run:
+        raise InputError("A domain column cannot go with target.class_shares or source.run.")
 
 
 def resolved_config(settings: Settings) -> dict[str, Any]:

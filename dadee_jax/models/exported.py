@@ -7,7 +7,7 @@ from flax import traverse_util
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.models.classifier import Classifier, Params
+from dadee_jax.models.classifier import Params
 from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.families.family import Family
 from dadee_jax.models.pretrained import encoder_from_tensors
@@ -29,30 +29,29 @@ def exported_files(params: Params, config: ModelConfig) -> dict[str, bytes]:
     }
     heads = [params["exits"][f"layers_{index}"] for index in range(architecture.num_layers)]
     exits = {
-        "weight": np.stack([head["kernel"].T for head in heads]),
-        "bias": np.stack([head["bias"] for head in heads]),
+        "weight": np.stack([head["kernel"].mT for head in heads], -3),
+        "bias": np.stack([head["bias"] for head in heads], -2),
     }
     if config.fits_transformers:
         encoder = {family.prefix + name: x for name, x in encoder.items()}
         encoder |= _head(family, exits["weight"][-1], exits["bias"][-1])
     files = {ENCODER_FILE: encoder, EXITS_FILE: exits, ADDITIONS_FILE: flat}
     if "ngrams" in params:
-        exits["carry"], files[NGRAMS_FILE] = params["carry"].swapaxes(1, 2), params["ngrams"]
+        exits["carry"], files[NGRAMS_FILE] = params["carry"].mT, params["ngrams"]
     return {name: tensor_bytes(tensors) for name, tensors in files.items() if tensors}
 
 
-def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
-    a, exits = classifier.architecture, read_tensor_file(folder / EXITS_FILE)
-    shape = (a.num_layers, classifier.num_classes, a.hidden_size)
-    wanted = {"weight": shape, "bias": shape[:2]} | (
-        {} if classifier.first_exit else {"carry": shape}
-    )
+def read_exported(folder: storage.Path, config: ModelConfig) -> Params:
+    a, exits = config.architecture, read_tensor_file(folder / EXITS_FILE)
+    domains = (len(config.domains),) if config.domains else ()
+    shape = (*domains, a.num_layers, len(config.label_names), a.hidden_size)
+    wanted = {"weight": shape, "bias": shape[:-1]} | ({} if config.first_exit else {"carry": shape})
     if {name: x.shape for name, x in exits.items()} != wanted:
         raise InputError(f"{folder / EXITS_FILE} should hold tensors of the shapes {wanted}.")
     prefix, stored = FAMILIES[a.family].prefix, read_tensor_file(folder / ENCODER_FILE)
     stored = {name.removeprefix(prefix): x for name, x in stored.items()}
     encoder = encoder_from_tensors(stored, str(folder), a)
-    if has_additions(a, classifier.pooling):
+    if has_additions(a, config.pooling):
         flat = traverse_util.flatten_dict(encoder, sep="/") | read_tensor_file(
             folder / ADDITIONS_FILE
         )
@@ -60,12 +59,12 @@ def read_exported(folder: storage.Path, classifier: Classifier) -> Params:
     params: Params = {
         "encoder": encoder,
         "exits": {
-            f"layers_{index}": {"kernel": weight.T, "bias": exits["bias"][index]}
-            for index, weight in enumerate(exits["weight"])
+            f"layers_{index}": {"kernel": weight.mT, "bias": exits["bias"][..., index, :]}
+            for index, weight in enumerate(np.moveaxis(exits["weight"], -3, 0))
         },
     }
-    if classifier.first_exit == 0:
-        params["carry"] = exits["carry"].swapaxes(1, 2)
+    if config.first_exit == 0:
+        params["carry"] = exits["carry"].mT
         params["ngrams"] = read_tensor_file(folder / NGRAMS_FILE)
     return params
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from dadee_jax.base.tables import Rows
 from dadee_jax.reports.charts import Chart, by_layer, curve, images
+from dadee_jax.reports.domains import domain_table
 from dadee_jax.reports.outlook import next_step
-from dadee_jax.reports.page import page, paragraphs, table
+from dadee_jax.reports.page import image, label, page, paragraphs, table
 from dadee_jax.reports.summary import (
     CLASS_COLUMNS,
     calibration_table,
@@ -19,6 +20,7 @@ from dadee_jax.reports.summary import (
     score_table,
     verdict,
 )
+from dadee_jax.reports.tree_report import draw_tree
 
 _EACH_KIND, _CHARACTERS, _CLASSES_DRAWN = 4, 300, 6
 
@@ -66,10 +68,10 @@ def render_report(
     calibration, adaptation = results["calibration"], results["training"]["adapt"]
     sections = {
         "Scores": table(score_table(results)) + paragraphs(*next_step(results).splitlines()),
+        "Domains": _domains(results) if "domains" in results else "",
         "The guard's candidates": table(guard_table(adaptation)) if "guard" in adaptation else "",
         "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
-        "Calibration, by the full model's answer": calibration
-        and table(calibration_table(calibration)),
+        "Calibration": calibration and table(calibration_table(calibration)),
         "Classes, with early exit": table(_class_table(results)),
         "Distance between the domains": _distance(results),
         "Training": images(_training_charts(metrics, results["label_names"])),
@@ -79,6 +81,16 @@ def render_report(
         "Data": table(_data_table(results)),
     }
     return page(f"{results['method']} on {results['backbone']}", verdict(results), sections)
+
+
+def _domains(results: dict[str, Any]) -> str:
+    rows, tree = domain_table(results), results["tree"]
+    notes = {
+        name: f"  ({right}% right, {speed})" for name, *_, right, speed in rows[1:] if right != "-"
+    }
+    names = [label(name, 32) + notes.get(name, "") for name in tree["names"]]
+    drawn = draw_tree({"tree": tree | {"names": names}}, "svg")
+    return image(drawn, "svg", "the tree of domains") + table(rows)
 
 
 def _exit_charts(results: dict[str, Any]) -> list[Chart]:

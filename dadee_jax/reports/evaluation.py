@@ -31,7 +31,11 @@ def format_evaluation(scores: dict[str, Any]) -> str:
         ]
         for x in scores["mistakes"]
     ]
-    tables = compared, classes, _confusions(scores["confusion"]), mistakes
+    domains = [["domain", "accuracy", "macro-F1", "speed-up in layers", "texts"]] + [
+        [label(name), *score_cells(x), f"{x['texts']:,}"]
+        for name, x in scores.get("domains", {}).items()
+    ]
+    tables = compared, domains, classes, _confusions(scores["confusion"]), mistakes
     return "\n\n".join(
         ["\n".join(_verdict(scores)), *(draw_table(rows) for rows in tables if rows[1:])]
     )

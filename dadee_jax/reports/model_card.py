@@ -24,7 +24,7 @@ tags: [dadee, early-exit, domain-adaptation]
 
 It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has \
 {layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
-truncation). Its labels are {labels}.
+truncation). Its labels are {labels}.{domains}
 
 The folder holds weights, settings and label names, and no training text.{ngrams} \
 The backbone's licence \
@@ -66,10 +66,15 @@ session = onnxruntime.InferenceSession(f"{{folder}}/model.onnx"){truncation}
 def classify({arguments}):
     tokens = tokenizer.encode({prefix}{arguments})
     inputs = {inputs}
-    probabilities, exit_layer, _ = session.run(None, inputs)
+    probabilities, exit_layer, *_ = session.run(None, inputs)
     return labels[probabilities.argmax()], probabilities.max(), int(exit_layer)
 ```
 """
+_DOMAINS = """
+
+Its domains, numbered from 0, are {}. A text is routed to one, unless `predict` gets a name as
+`domain`, or an ONNX session a number as that input."""
+_OF_DOMAIN = "\nexits = {name: x[domain] for name, x in exits.items()}  # The domain's number."
 _NGRAMS = " It does list the tokens, and pairs of tokens, that two or more training texts held."
 _ADDITIONS = """\
 transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
@@ -85,7 +90,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
-exits = load_file(f"{{folder}}/exits.safetensors")
+exits = load_file(f"{{folder}}/exits.safetensors"){domain}
 tokenizer = AutoTokenizer.from_pretrained(folder)
 batch = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")
 {last_exit}
@@ -117,6 +122,7 @@ def model_card(
     calibration: dict[str, Any] | None,
     onnx_dtype: str | None,
 ) -> str:
+    domains = model_config.domains
     title = "Scores of the run, before quantising" if onnx_dtype == "int8" else "Scores"
     scores = f"\n## {title}\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
     if calibration:
@@ -134,6 +140,7 @@ def model_card(
         max_length=model_config.max_length,
         truncation=model_config.truncation.replace("_", " and "),
         labels=", ".join(map(_code, model_config.label_names)),
+        domains=_DOMAINS.format(", ".join(map(_code, domains))) if domains else "",
         ngrams="" if model_config.first_exit else _NGRAMS,
         scores=scores,
         without_us=_with_onnx(model_config, onnx_dtype) if onnx_dtype else with_transformers,
@@ -171,6 +178,7 @@ def _with_transformers(model_config: ModelConfig) -> str:
     return _WITH_TRANSFORMERS.format(
         opening=_IS_CLASSIFIER if model_config.fits_transformers else _IS_ENCODER,
         texts=texts,
+        domain=_OF_DOMAIN if model_config.domains else "",
         last_exit=last_exit.format(pooling=_POOLING[model_config.pooling]),
     )
 

@@ -61,6 +61,8 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
     ):
         return f"Next, classify new texts:\n  dadee predict {run} FILE -o answers.csv"
     use = "train again with --labels" if results["first_exit"] == 0 else "add them to the source"
+    if "domains" in results:
+        use = "add them to the labelled file, with their domain"
     return (
         f"Next, label these target texts, and {use}. To score the model with dadee evaluate "
         "instead, add --strategy random.\n"

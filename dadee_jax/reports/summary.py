@@ -3,6 +3,12 @@
 from typing import Any
 
 from dadee_jax.base.tables import Rows, draw_table
+from dadee_jax.reports.domains import (
+    domain_table,
+    routing_verdict,
+    thresholds_table,
+    thresholds_verdict,
+)
 from dadee_jax.reports.outlook import outlook, warnings_of
 from dadee_jax.reports.perplexity import perplexity_tables, perplexity_verdict
 
@@ -23,7 +29,8 @@ def verdict(results: dict[str, Any]) -> list[str]:
     adaptation = results["training"]["adapt"]
     guarded = [guard_verdict(adaptation)] if "guard" in adaptation else []
     lines = [_adaptation_verdict(results), *guarded, *outlook(results), *_exit_verdict(results)]
-    return lines + warnings_of(results)
+    routing = [routing_verdict(results)] if "routing" in results else []
+    return lines + routing + warnings_of(results)
 
 
 def _adaptation_verdict(results: dict[str, Any]) -> str:
@@ -101,6 +108,8 @@ def guard_table(adaptation: dict[str, Any]) -> Rows:
 
 
 def rule_name(rule: dict[str, Any]) -> str:
+    if rule["kind"] == "thresholds":
+        return f"confidence {min(rule['confidences']):g} to {max(rule['confidences']):g}"
     key = "patience" if rule["kind"] == "patience" else "confidence"
     return f"{key} {rule[key]:g}"
 
@@ -108,12 +117,16 @@ def rule_name(rule: dict[str, Any]) -> str:
 def rule_wording(rule: dict[str, Any]) -> str:
     if rule["kind"] == "patience":
         return f"a text leaves once {rule['patience'] + 1} exits in a row agree"
+    if rule["kind"] == "thresholds":
+        return "a text leaves at the first exit whose confidence reaches its domain's threshold"
     if rule["confidence"] == 1:
         return "every text runs through them all"
     return f"a text leaves at the first exit whose confidence reaches {rule['confidence']:g}"
 
 
 def calibration_verdict(record: dict[str, Any]) -> str:
+    if "domains" in record:
+        return thresholds_verdict(record["domains"])
     on_source, tolerance = record.get("domain") == "source", record["tolerance"]
     texts = f"{record['texts']:,} {'held-out source' if on_source else 'unlabelled'} texts"
     if tolerance is not None and record["texts"] < record["texts_needed"]:
@@ -137,6 +150,8 @@ def calibration_verdict(record: dict[str, Any]) -> str:
 
 
 def calibration_table(record: dict[str, Any]) -> Rows:
+    if "domains" in record:
+        return thresholds_table(record["domains"])
     return [["class", "texts", "% changed by early exit"]] + [
         [name, f"{row['texts']:,}", percent(row["disagreement"])]
         for name, row in record["by_class"].items()
@@ -160,7 +175,8 @@ def format_summary(results: dict[str, Any]) -> str:
     if results["task"] == "hierarchy":
         tables = (draw_table(rows) for rows in perplexity_tables(results) if rows[1:])
         return "\n\n".join([*tables, "\n".join(perplexity_verdict(results))])
-    return "\n".join([draw_table(score_table(results)), "", *verdict(results)])
+    scores = [score_table(results), *([domain_table(results)] if "domains" in results else [])]
+    return "\n\n".join([*map(draw_table, scores), "\n".join(verdict(results))])
 
 
 def score_cells(scores: dict[str, Any]) -> list[str]:

@@ -46,6 +46,9 @@ class ModelConfig:
     early_exits: bool = True
     first_exit: int = 1  # 0 if an exit reads n-grams before the first layer, as in `probe`.
     prefix: str = ""
+    domains: list[str] = dataclasses.field(default_factory=list)  # Each has its own exits.
+    domain_column: str | None = None
+    tree: Tree | None = None
 
     def text_tokenizer(self, backend: Tokenizer) -> TextTokenizer:
         return TextTokenizer(backend, self.max_length, self.truncation, self.prefix)

@@ -12,6 +12,7 @@ from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.run_folder.configs import Architecture, ModelConfig, TreeConfig
 from dadee_jax.run_folder.tensors import read_tensor_file
 from dadee_jax.tree.routing import Router
+from dadee_jax.tree.text_router import TextRouter
 from dadee_jax.tree.tree import Tree
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} is a language model, not a classifier. See dadee perplexity."
             )
-        return self._read_model_json(ModelConfig, architecture=Architecture)
+        return self._read_model_json(ModelConfig, architecture=Architecture, tree=Tree)
 
     def read_tree_config(self) -> TreeConfig:
         return self._read_model_json(TreeConfig, architecture=Architecture, tree=Tree)
@@ -106,10 +107,10 @@ class RunFolder:
         return np.frombuffer(content, "<u8")
 
     def read_router(self) -> Router:
-        try:
-            return Router(**read_tensor_file(self.router))
-        except TypeError as error:
-            raise InputError(f"{self.router} is missing or damaged: {error}") from error
+        return self._read_router(Router)
+
+    def read_text_router(self, model_config: ModelConfig) -> TextRouter | None:
+        return self._read_router(TextRouter) if model_config.domains else None
 
     def read_tokenizer(self) -> Tokenizer:
         try:
@@ -120,9 +121,16 @@ class RunFolder:
     def read_text_tokenizer(self, model_config: ModelConfig) -> TextTokenizer:
         return model_config.text_tokenizer(self.read_tokenizer())
 
+    def _read_router(self, cls: Callable[..., T]) -> T:
+        try:
+            return cls(**read_tensor_file(self.router))
+        except TypeError as error:
+            raise InputError(f"{self.router} is missing or damaged: {error}") from error
+
     def _read_model_json(self, cls: Callable[..., T], **parts: type) -> T:
         stored = storage.read_json(self.model)
         try:
-            return cls(**stored | {key: part(**stored[key]) for key, part in parts.items()})
-        except (TypeError, KeyError) as error:
+            built = {key: part(**stored[key]) for key, part in parts.items() if stored.get(key)}
+            return cls(**stored | built)
+        except (TypeError, AttributeError) as error:
             raise InputError(f"{self.model} is damaged: {error}") from error

@@ -15,6 +15,7 @@ from dadee_jax.exits.predictor import SavedClassifier
 from dadee_jax.exits.rules import FULL_DEPTH, Threshold
 from dadee_jax.serving.metrics import Metrics
 from dadee_jax.serving.protocol import Query, RefusedError
+from dadee_jax.tree.text_router import placed
 
 _log = logging.getLogger(__name__)
 BATCH_TOKENS = 16_384
@@ -26,6 +27,7 @@ class Answer(NamedTuple):
     exit_layers: np.ndarray
     lengths: np.ndarray
     seconds: tuple[float, float, float]  # Tokenising, queueing and running.
+    domains: np.ndarray | None
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,7 +50,7 @@ class Batcher:
         self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
         self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._has_jobs = asyncio.Event()
+        self._has_jobs, self._router = asyncio.Event(), saved.router
         metrics.queue.set_function(lambda: len(self._jobs))
 
     def warmup(self) -> None:
@@ -95,6 +97,7 @@ class Batcher:
     def _run(self, jobs: list[_Job]) -> list[Answer | RefusedError]:
         start, tokenizer = time.perf_counter(), self._tokenizers[jobs[0].query.keeps_tail]
         tokens = tokenizer.encode(text for job in jobs for text in job.query.texts)
+        tokens = placed(tokens, np.concatenate([job.query.domains for job in jobs]), self._router)
         tokenised = time.perf_counter()
         probabilities, exits = self._engine.run(tokens, self._rule)
         running = time.perf_counter() - tokenised
@@ -110,6 +113,7 @@ class Batcher:
             if not np.isfinite(probabilities[rows]).all():
                 return RefusedError("Backend", "score is NaN")
             seconds = tokenised - start, start - job.queued, running
-            return Answer(probabilities[rows], exits[rows], tokens.lengths[rows], seconds)
+            domains = None if tokens.domains is None else tokens.domains[rows]
+            return Answer(probabilities[rows], exits[rows], tokens.lengths[rows], seconds, domains)
 
         return [*map(answer, jobs, np.cumsum([len(job.query.texts) for job in jobs]))]

@@ -1,9 +1,15 @@
 """What a request to /predict may hold, and the errors that refuse one."""
 
+import contextlib
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Text, valid_unicode
+from dadee_jax.data.parts import domain_indices
 
 _STATUSES = {"Empty": 400, "Validation": 422, "Backend": 424, "Overloaded": 429}
 
@@ -17,12 +23,13 @@ class RefusedError(Exception):
 class Query(NamedTuple):
     texts: list[Text]
     is_batch: bool
+    domains: np.ndarray  # Each text's index, or -1.
     truncate: bool = True
     keeps_tail: bool = False
     raw_scores: bool = False
 
 
-def parse_query(body: bytes, most_texts: int) -> Query:
+def parse_query(body: bytes, most_texts: int, known: Sequence[str] = ()) -> Query:
     """No message quotes the body, which may be private."""
     try:
         fields = json.loads(body)
@@ -45,6 +52,7 @@ def parse_query(body: bytes, most_texts: int) -> Query:
     return Query(
         texts=[*map(_text, inputs if is_batch else [inputs])],
         is_batch=is_batch,
+        domains=_domains(fields.get("domain"), len(inputs) if is_batch else 1, known),
         truncate=_switch(fields, "truncate", True),
         keeps_tail=direction.lower() == "left",
         raw_scores=_switch(fields, "raw_scores", False),
@@ -61,6 +69,17 @@ def _text(parts: Any) -> Text:
         raise RefusedError("Empty", "`inputs` cannot be empty")
     first, *second = map(valid_unicode, parts)
     return (first, second[0]) if second else first
+
+
+def _domains(given: Any, texts: int, known: Sequence[str]) -> np.ndarray:
+    names = given if isinstance(given, list) else [given] * texts
+    if len(names) == texts and all(isinstance(name, str | None) for name in names):
+        with contextlib.suppress(InputError):
+            return domain_indices(names, known)
+    if not known:
+        raise RefusedError("Validation", "This model has no domains.")
+    choices = ", ".join(map(repr, known))
+    raise RefusedError("Validation", f"`domain` must be one of {choices}, or one for each text.")
 
 
 def _switch(fields: dict[str, Any], name: str, default: bool) -> bool:

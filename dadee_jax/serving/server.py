@@ -51,8 +51,7 @@ def serve(
             saved = read_classifier(folder, inside, stage)
         app = Server(saved, folder.path.name, threshold, api_key, limits).application()
         host, port = listener.getsockname()[:2]
-        quiet = logging.getLogger(f"{__name__}.requests")
-        quiet.disabled = True  # aiohttp would log the bytes of a malformed request.
+        logging.getLogger("aiohttp.server").disabled = True  # It would quote a malformed request.
         web.run_app(
             app,
             sock=listener,
@@ -60,7 +59,6 @@ def serve(
             print=lambda _: _log.info("Serving %s on http://%s:%d", run, host, port),
             access_log=None,
             handler_cancellation=True,
-            logger=quiet,
         )
 
 
@@ -74,6 +72,7 @@ class Server:
         limits: Limits,
     ) -> None:
         self._names, self._limits = saved.model_config.label_names, limits
+        self._domains = saved.model_config.domains
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
         self._metrics = Metrics(saved.model_config.num_layers)
         self._batcher = Batcher(saved, threshold, self._metrics)
@@ -109,7 +108,8 @@ class Server:
             return web.Response(status=401)
         try:
             with self._permitted(1):  # Before the body is read, so that memory has a limit too.
-                query = parse_query(await self._body(request), self._limits.max_client_batch_size)
+                most = self._limits.max_client_batch_size
+                query = parse_query(await self._body(request), most, self._domains)
                 method = "batch" if query.is_batch else "single"
                 metrics.requests.labels(method).inc()
                 with self._permitted(len(query.texts) - 1):
@@ -156,12 +156,16 @@ class Server:
 
     def _scores(self, answer: Answer, is_raw: bool) -> list[list[dict[str, Any]]]:
         values = np.log(answer.probabilities.clip(1e-38)) if is_raw else answer.probabilities
+        facts: list[dict[str, Any]] = [{"exit_layer": int(x)} for x in answer.exit_layers]
+        if answer.domains is not None:
+            for text, domain in zip(facts, answer.domains, strict=True):
+                text["domain"] = self._domains[domain]
         return [
             [
-                {"score": float(row[index]), "label": self._names[index], "exit_layer": int(layer)}
+                {"score": float(row[index]), "label": self._names[index], **text}
                 for index in np.argsort(-row, kind="stable")
             ]
-            for row, layer in zip(values, answer.exit_layers, strict=True)
+            for row, text in zip(values, facts, strict=True)
         ]
 
     def _record(self, answer: Answer, seconds: tuple[float, ...]) -> None:
@@ -205,6 +209,7 @@ def _info(saved: SavedClassifier, name: str, limits: Limits) -> dict[str, Any]:
         "tokenization_workers": WORKERS,
         "auto_truncate": True,
         "num_layers": config.num_layers,
+        "domains": config.domains,
     }
 
 

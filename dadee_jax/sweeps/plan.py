@@ -123,6 +123,8 @@ def _check_base(base: Mapping[str, Any], sweep: Sweep) -> None:
     ):
         if is_set:
             raise InputError(f"A sweep sets {key} for each cell. See {instead}.")
+    if given.domain_column:
+        raise InputError("A sweep compares pairs of domains, so it takes no domain column.")
     if not sweep.pairs:
         raise InputError("sweep.pairs is not set: give SOURCE:TARGET, from sweep.domains.")
     known = {name for column in sweep.methods for name in _option_names(sweep, column)}

@@ -52,13 +52,16 @@ def find_tree(representations: Representations, dimensions: int, seed: int) -> C
     counts, means, covariances = counts[:, used], mixture.means_[used], mixture.covariances_[used]
     homes, owners = homes_and_owners(counts)
     leaves, names = np.unique(homes), np.array(list(representations), object)
-    distances = squareform(symmetric_kl(means[leaves], covariances[leaves]), checks=False)
-    tree = from_merges(
-        [names[homes == leaf].tolist() for leaf in leaves],
-        linkage(distances, "average") if len(leaves) > 1 else [],
-    )
+    groups = [names[homes == leaf].tolist() for leaf in leaves]
+    tree = merged(groups, means[leaves], covariances[leaves])
     router = Router(centre, axes, mixture.weights_[used], means, covariances, owners)
     return Clustering(tree, router, counts)
+
+
+def merged(groups: list[list[str]], means: np.ndarray, covariances: np.ndarray) -> Tree:
+    """A leaf for each group, joined by average linkage on the divergence of their Gaussians."""
+    distances = squareform(symmetric_kl(means, covariances), checks=False)
+    return from_merges(groups, linkage(distances, "average") if len(groups) > 1 else [])
 
 
 def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,14 +77,22 @@ def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_router(tree: Tree, representations: Representations, dimensions: int) -> Clustering:
     """For a tree that the user gave: the components are the domains' own Gaussians."""
+    router, sizes = own_gaussians(representations, dimensions), map(len, representations.values())
+    domains = np.repeat(router.owners, [*sizes])
+    assigned = router.log_densities(np.concatenate([*representations.values()])).argmax(1)
+    return Clustering(tree, router, _counts(domains, assigned, len(router.owners)))
+
+
+def own_gaussians(representations: Representations, dimensions: int, pooled: int = 0) -> Router:
+    """A component for each domain. Each counts `pooled` more texts, of the mean covariance."""
     centre, axes, points, domains = _project(representations, dimensions)
     owners, ridge = np.arange(len(representations)), _ridge(points) * np.eye(points.shape[1])
     groups = [points[domains == owner] for owner in owners]
-    means = np.stack([group.mean(0) for group in groups])
-    covariances = np.stack([np.cov(group.T, bias=True) + ridge for group in groups])
-    router = Router(centre, axes, np.full(len(owners), 1 / len(owners)), means, covariances, owners)
-    assigned = router.log_densities(np.concatenate([*representations.values()])).argmax(1)
-    return Clustering(tree, router, _counts(domains, assigned, len(owners)))
+    means, sizes = np.stack([x.mean(0) for x in groups]), np.bincount(domains)
+    own = np.stack([np.cov(group.T, bias=True) + ridge for group in groups])
+    lent = (pooled / (pooled + sizes))[:, None, None]
+    covariances = (1 - lent) * own + lent * np.average(own, 0, sizes)
+    return Router(centre, axes, np.full(len(owners), 1 / len(owners)), means, covariances, owners)
 
 
 def _project(representations: Representations, limit: int) -> tuple[np.ndarray, ...]:

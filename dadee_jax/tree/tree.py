@@ -46,16 +46,26 @@ class Tree:
                 weights[node] += 1 / len(path) / len(leaves)
         return dict(weights)
 
+    def shared_nodes(self, domain: str, others: Sequence[str]) -> list[int]:
+        """How many nodes each of the others has in common with that domain."""
+        own = set(self.path(self.leaf_of(domain)))
+        return [len(own.intersection(self.path(self.leaf_of(x)))) for x in others]
 
-def named_domains(nested: Any) -> list[str]:
+    def with_leaf(self, domain: str, beside: int) -> "Tree":
+        """A new node takes the place of that leaf, and holds it and the new one."""
+        parents = [*self.parents, self.parents[beside], len(self.parents)]
+        parents[beside] = len(self.parents)
+        return Tree(parents, [*self.names, "", domain], [*self.domains, [], [domain]])
+
+
+def named_domains(nested: Any, key: str = "hierarchy.tree") -> list[str]:
     """The domains of a user's tree, which is checked on the way."""
     if not isinstance(nested, Mapping | list | tuple):
-        raise InputError(
-            f"hierarchy.tree must be auto, folders, or nested lists and groups, not {nested!r}."
-        )
+        words = "auto, folders, or " if key == "hierarchy.tree" else ""
+        raise InputError(f"{key} must be {words}nested lists and groups, not {nested!r}.")
     domains = [name for names in from_nested(nested).domains for name in names]
     if repeated := [name for name, count in collections.Counter(domains).items() if count > 1]:
-        raise InputError(f"hierarchy.tree names {repeated[0]!r} twice.")
+        raise InputError(f"{key} names {repeated[0]!r} twice.")
     return domains
 
 
@@ -65,7 +75,7 @@ def from_nested(nested: Any, kept: Collection[str] | None = None) -> Tree:
 
     def add(name: str, part: Any, parent: int) -> None:
         if not isinstance(part, str | Mapping | list | tuple) or not part:
-            raise InputError(f"hierarchy.tree holds {part!r}, which is no domain, list or group.")
+            raise InputError(f"The tree holds {part!r}, which is no domain, list or group.")
         if kept is not None and not any(set(x) & set(kept) for x in from_nested(part).domains):
             return
         node = len(tree.parents)

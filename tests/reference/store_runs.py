@@ -23,7 +23,7 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
 }
 
 
-STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe"]}  # By format version.
+STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"]}  # By format version.
 
 
 def config_of(name):
@@ -32,6 +32,8 @@ def config_of(name):
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
     if name == "probe":
         return helpers.probe_config(Path(), {"model.name": "tiny-bert"})
+    if name == "domains":
+        return helpers.team_config(Path("teams"), {"model.name": "tiny-bert"})
     changes = {"model.name": "tiny-bert", "method": name, **CLASSIFIERS[name]}
     return helpers.tiny_config(Path(), changes)
 
@@ -39,6 +41,8 @@ def config_of(name):
 def write_inputs(folder):
     helpers.write_corpus(folder)
     helpers.write_domains(folder / "domains")
+    (folder / "teams").mkdir()
+    helpers.write_teams(folder / "teams")
     for backbone in ("tiny-bert", "tiny-gpt2"):
         shutil.copytree(HERE / backbone, folder / backbone)
 

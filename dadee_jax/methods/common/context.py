@@ -13,6 +13,7 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.models.classifier import Classifier
 from dadee_jax.settings import Schedule, Settings
+from dadee_jax.tree.tree import Tree
 
 _STEPS_WORTH_A_SHAPE = 64
 
@@ -45,6 +46,8 @@ class Context:
     target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
     target_labelled: Labelled | None = None  # From `target.labelled_path` alone.
     teacher: Teacher | None = None  # In adaptation, for a method that asks for one.
+    domains: Sequence[str] = ()  # If there are many, each text's tokens say which is its own.
+    tree: Tree | None = None
 
     def shuffles(self, schedule: Schedule) -> tuple[Shuffle, Shuffle]:
         """The order of the source texts and of the target texts in adaptation."""

@@ -26,8 +26,13 @@ class Encoded(NamedTuple):
     tokens: Tokens
     features: np.ndarray  # [texts, layers, size]
 
+    def take(self, rows: np.ndarray) -> "Encoded":
+        return Encoded(self.tokens.subset(rows), self.features[rows])
 
-def fit_exits(teacher: Probe, source: Encoded, target: Encoded) -> Params:
+
+def fit_exits(
+    teacher: Probe, source: Encoded, target: Encoded, vocabulary: Vocabulary | None = None
+) -> Params:
     """The weights that `exits/linear_exits.py` describes. The last exit is the teacher itself."""
     logits = np.concatenate([teacher.logits(x.features) for x in (source, target)])
     logits -= logits.mean(1, keepdims=True)
@@ -38,7 +43,7 @@ def fit_exits(teacher: Probe, source: Encoded, target: Encoded) -> Params:
     def sharpness(left_out: np.ndarray) -> float:
         return inverse_temperature(left_out[judged], logits[judged].argmax(1))
 
-    vocabulary = Vocabulary.of(source.tokens, target.tokens)
+    vocabulary = vocabulary or Vocabulary.of(source.tokens, target.tokens)
     vectors = sparse.vstack([vocabulary.vectors(x.tokens) for x in (source, target)], "csr")
     first, from_ngrams = sparse_ridge(vectors, logits, weights, _NGRAM_PENALTY)
     first_scale, (carry, last_bias) = sharpness(from_ngrams), teacher.views.by_layer(teacher.head)

@@ -8,13 +8,16 @@ import numpy as np
 from scipy.special import softmax
 
 from dadee_jax.data.batches import Labelled
+from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.frozen import frozen_features
 from dadee_jax.methods.common.context import Context
 from dadee_jax.methods.common.method import Defaults, Method, ModelSpec
 from dadee_jax.methods.probe.distillation import Encoded, fit_exits
+from dadee_jax.methods.probe.domains import Placed, fit_domain_exits, fit_teachers
 from dadee_jax.methods.probe.teacher import Examples, Probe, Target, fit_teacher, rounds
 from dadee_jax.models.classifier import Params
 from dadee_jax.models.pretrained import load_encoder
+from dadee_jax.tree.kin import kinship
 
 
 def fit(context: Context, encoder: Params, adapts: bool) -> tuple[Params, dict[str, Any]]:
@@ -22,15 +25,34 @@ def fit(context: Context, encoder: Params, adapts: bool) -> tuple[Params, dict[s
     if not adapts:
         nothing = context.target.subset(np.arange(0))
         context = dataclasses.replace(context, target=nothing, target_labelled=None)
+    exits, summary = (_for_domains if context.tree else _for_one_target)(context, encoder)
+    steps = rounds(context.target_shares) if len(context.target) else int(adapts)
+    summary |= {"steps": steps, "chosen_step": steps}
+    return {"encoder": encoder, **context.devices.put_state(exits)}, summary
+
+
+def _for_one_target(context: Context, encoder: Params) -> tuple[Params, dict[str, Any]]:
     teacher, source, target = _teacher(context, encoder)
     exits = fit_exits(
         teacher, Encoded(context.source.tokens, source), Encoded(context.target, target)
     )
-    steps = rounds(context.target_shares) if len(target) else int(adapts)
-    summary: dict[str, Any] = {"steps": steps, "chosen_step": steps}
-    if teacher.source_weight is not None:
-        summary["source_weight"] = teacher.source_weight
-    return {"encoder": encoder, **context.devices.put_state(exits)}, summary
+    return exits, {} if teacher.source_weight is None else {"source_weight": teacher.source_weight}
+
+
+def _for_domains(context: Context, encoder: Params) -> tuple[Params, dict[str, Any]]:
+    def encoded(tokens: Tokens, labels: np.ndarray | None = None) -> Placed:
+        assert tokens.domains is not None
+        features = frozen_features(context.classifier, encoder, tokens, context.devices)
+        return Placed(features, tokens.domains, labels)
+
+    assert context.tree is not None
+    source, validation = (encoded(x.tokens, x.labels) for x in (context.source, context.validation))
+    target, domains = encoded(context.target), (context.tree, context.domains)
+    options = context.classifier.num_classes, context.settings.train.class_weights
+    teachers, share = fit_teachers(source, validation, target, *domains, *options)
+    tokens = context.source.tokens.joined(context.target)
+    texts = Encoded(tokens, np.r_[source.features, target.features])
+    return fit_domain_exits(teachers, texts, kinship(*domains)), {"own_share": share}
 
 
 def teacher_probabilities(context: Context) -> np.ndarray:

@@ -15,9 +15,9 @@ from dadee_jax.methods.probe.linear import (
     logistic_penalty,
 )
 
-_SHIFT_REMOVED = 0.75  # The rest lets self-training move the head towards the target's shares.
-_SOURCE_WEIGHT = 0.5  # In self-training, beside 1 for the whole target.
-_MOST_TARGET_WEIGHT = 2.5  # Of one text, so that a handful cannot outvote the source.
+SHIFT_REMOVED = 0.75  # The rest lets self-training move the head towards the target's shares.
+SOURCE_WEIGHT = 0.5  # In self-training, beside 1 for the whole target.
+MOST_TARGET_WEIGHT = 2.5  # Of one text, so that a handful cannot outvote the source.
 _SUREST = 0.8  # The share of the target that a round trains on.
 _ROUNDS, _ROUNDS_WITH_SHARES = 3, 6
 _SHARPNESS = 5  # The spread of logits at which mean probabilities are near the shares of answers.
@@ -81,21 +81,14 @@ def fit_teacher(
     source: Examples, validation: Examples, target: Target, classes: int, weighting: str
 ) -> Probe:
     """With nothing known of the target, it is the unadapted head."""
-    views = Views.of(source.features)
-    weights = class_weights(source.labels, source.labels.max() + 1, weighting)[source.labels]
-    training = TrainingSet(
-        views(source.features),
-        source.labels,
-        weights,
-        classes,
-        logistic_penalty(classes, len(weights)),
-    )
+    views, training = source_set(source, classes, weighting)
+    weights = training.weights
     head, unlabelled = training.fit(), views(target.features)
     scale = inverse_temperature(head(views(validation.features)), validation.labels)
     known = unlabelled[:0] if target.labelled is None else views(target.labelled.features)
     if len(everything := np.r_[unlabelled, known]) == 0:
         return Probe(views, head.scaled(scale))
-    shift = _SHIFT_REMOVED * class_free_shift(head, training, everything)
+    shift = SHIFT_REMOVED * class_free_shift(head, training, everything)
     start, source_weight = head, None
     if target.labelled is not None:
         answers = head(everything).argmax(1)
@@ -104,13 +97,20 @@ def fit_teacher(
         )
         start = training.fit()
     else:
-        training = training._replace(weights=_SOURCE_WEIGHT * weights)
+        training = training._replace(weights=SOURCE_WEIGHT * weights)
     adapted = self_train(start, training, unlabelled - shift, target.shares, len(weights))
     adapted = Head(adapted.kernel, adapted(-shift))
     # Pseudo-labels make a head surer, and give it no more reason to be.
     seen = slice(source.labels.max() + 1)
-    scale *= _spread(head(everything)[:, seen]) / _spread(adapted(everything)[:, seen])
+    scale *= spread(head(everything)[:, seen]) / spread(adapted(everything)[:, seen])
     return Probe(views, adapted.scaled(scale), source_weight)
+
+
+def source_set(source: Examples, classes: int, weighting: str) -> tuple[Views, TrainingSet]:
+    views, labels = Views.of(source.features), source.labels
+    weights = class_weights(labels, labels.max() + 1, weighting)[labels]
+    penalty = logistic_penalty(classes, len(labels))
+    return views, TrainingSet(views(source.features), labels, weights, classes, penalty)
 
 
 def rounds(shares: np.ndarray | None) -> int:
@@ -127,7 +127,7 @@ def self_train(
     """Rounds of training on the head's surest answers. It assumes no class shares but `shares`."""
     if len(target) == 0:
         return head
-    weight = min(source_size / len(target), _MOST_TARGET_WEIGHT)
+    weight = min(source_size / len(target), MOST_TARGET_WEIGHT)
     for _ in range(rounds(shares)):
         logits = with_shares(head, target, shares)(target)
         sure = surest(logits, by_class=shares is not None)
@@ -165,13 +165,13 @@ def with_shares(head: Head, inputs: np.ndarray, shares: np.ndarray | None) -> He
     if shares is None:
         return head
     logits, biases = head(inputs).astype(np.float64), np.zeros(len(shares))
-    sharpness = _SHARPNESS / _spread(logits)
+    sharpness = _SHARPNESS / spread(logits)
     for _ in range(200):
         found = softmax(sharpness * logits + biases, axis=1).mean(0)
         biases += np.log((shares + 1e-6) / (found + 1e-12))
     return Head(head.kernel, head.bias + (biases / sharpness).astype(np.float32))
 
 
-def _spread(logits: np.ndarray) -> float:
+def spread(logits: np.ndarray) -> float:
     """The root mean square of the logits' differences from each text's mean."""
     return max(float(np.sqrt(logits.var(1).mean())), 1e-6)

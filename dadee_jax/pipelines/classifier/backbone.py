@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
@@ -18,10 +20,13 @@ from dadee_jax.exits.calibration import check_exit_settings
 from dadee_jax.methods.registry import find_method, model_spec
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
+from dadee_jax.pipelines.classifier.domains import domain_samples
 from dadee_jax.pipelines.workdir import Workdir, warn_if_other_code
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Settings
+from dadee_jax.tree.kin import arrange, given_tree
+from dadee_jax.tree.text_router import TextRouter
 
 _log = logging.getLogger(__name__)
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -35,6 +40,7 @@ class Backbone:
     tokenizer_config: dict[str, Any]
     # Hands over the weights, once, so that their memory is freed when training has a copy.
     take_weights: Callable[[], Params]
+    router: TextRouter | None = None
 
     def special_id(self, name: str) -> int | None:
         token = self.tokenizer_config.get(name) or ""
@@ -69,17 +75,29 @@ def prepare_backbone(
         early_exits=plan.early_exits,
         first_exit=plan.first_exit,
         prefix=prefix,
+        domains=corpus.domain_names,
+        domain_column=settings.domain_column,
     )
     weights: list[Params] = []
     backbone = Backbone(
         model_config, model_config.text_tokenizer(tokenizer), tokenizer_config, weights.pop
     )
     _check(settings, corpus, backbone)
+    tree = given_tree(model.tree, corpus.domain_names)
     if stored is None:
         weights.append(pretrained.load_encoder(model.reference, architecture))
     else:
         weights.append(load_weights(stored.weights("source"), devices))
-    return backbone
+    if not corpus.domain_names:
+        return backbone
+    if stored is None:
+        words = np.asarray(weights[0]["embeddings"]["words"])
+        tree, router = arrange(domain_samples(corpus, backbone.text_tokenizer), words, tree)
+        backbone = dataclasses.replace(backbone, router=router)
+    else:
+        backbone = dataclasses.replace(backbone, router=stored.read_text_router(earlier))
+        tree = earlier.tree
+    return dataclasses.replace(backbone, model_config=dataclasses.replace(model_config, tree=tree))
 
 
 def conventions(settings: Settings) -> tuple[str, str]:

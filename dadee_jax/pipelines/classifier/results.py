@@ -10,7 +10,7 @@ from dadee_jax.engine.devices import share_of_host, sum_over_hosts, to_host
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares, score
-from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under
+from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under, for_texts
 from dadee_jax.exits.selection import score_rule, tradeoffs
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.reports.classifier_report import TargetAnswers
@@ -22,7 +22,7 @@ def early_answers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a fine-tuned model, from the very loop that `predict` runs, with a share on each host."""
     if not model_config.early_exits or model_config.first_exit == 0:  # No text need run again.
-        return answers_under(rule, full, model_config.first_exit)
+        return answers_under(for_texts(rule, test.domains), full, model_config.first_exit)
     mine = share_of_host(len(test))
     engine = JaxEngine(build_classifier(model_config), to_host(params), model_config.max_length)
     probabilities, exits = engine.run(test.subset(mine), rule)

@@ -23,6 +23,7 @@ from dadee_jax.pipelines.classifier.stages import Stages
 from dadee_jax.pipelines.workdir import RunSpec, claimed, stages_from
 from dadee_jax.run_folder.layout import STAGES, RunFolder
 from dadee_jax.run_folder.provenance import classification_changes
+from dadee_jax.run_folder.tensors import tensor_bytes
 from dadee_jax.settings import Settings, validate
 from dadee_jax.training import tensorboard
 
@@ -62,7 +63,8 @@ def _opened(
         tensorboard.check_installed()
     redone = stages_from(restart_from, STAGES)
     corpus = corpus_for(settings)
-    _warn_if_too_few_to_calibrate(settings, corpus)
+    if not corpus.domain_names:
+        _warn_if_too_few_to_calibrate(settings, corpus)
     if settings.exit.calibrates and settings.exit.thresholds != Settings.exit.thresholds:
         _log.warning(
             "exit.thresholds will not choose the threshold, since the run calibrates one. "
@@ -82,6 +84,8 @@ def _opened(
             folder.tokenizer_config: backbone.tokenizer_config,
             folder.seen_texts: corpus.seen_hashes.astype("<u8").tobytes(),
         }
+        if backbone.router:
+            files[folder.router] = tensor_bytes(dataclasses.asdict(backbone.router))
         if corpus.few_labels:
             files[folder.labelled_texts] = corpus.few_labels.hashes.astype("<u8").tobytes()
         log = work.begin(files, settings.log.tensorboard)

@@ -14,6 +14,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.tables import Rows
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import ANALYSED_TEXTS, full_pass
 from dadee_jax.engine.weights import load_weights, save_weights
@@ -28,6 +29,7 @@ from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.methods.registry import find_method, method_options
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.pipelines.classifier.backbone import Backbone
+from dadee_jax.pipelines.classifier.domains import calibrate_domains, domain_results
 from dadee_jax.pipelines.classifier.results import (
     collect_answers,
     early_answers,
@@ -69,6 +71,9 @@ class Stages:
                 name: part.tokenize(backbone.text_tokenizer, cache)
                 for name, part in corpus.parts().items()
             }
+        if names := corpus.domain_names:
+            for name, part in corpus.parts().items():
+                self._tokens[name] = self._tokens[name].in_domains(part.domains_in(names))
         validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
         source, target = self._tokens["source_train"], self._tokens["target_train"]
         _log.info(
@@ -86,6 +91,8 @@ class Stages:
             mask_id=backbone.special_id("mask_token"),
             target_shares=corpus.target_shares,
             target_labelled=Labelled(self._tokens["target_labelled"], few.labels) if few else None,
+            domains=names,
+            tree=self._model_config.tree,
         )
 
     def run(self) -> dict[str, Any]:
@@ -174,6 +181,12 @@ class Stages:
     ) -> tuple[StoredRule, dict[str, Any] | None]:
         """The rule, and the record of its calibration if there was one."""
         exit_settings = self._settings.exit
+        if self._model_config.domains:
+            held_out = self._tokens["source_validation"]
+            if self._corpus.target_calibration:
+                held_out = held_out.joined(self._tokens["target_calibration"])
+            full = partial(self._probabilities, stage)
+            return calibrate_domains(self._model_config, full, held_out, exit_settings)
         if exit_settings.calibrates:
             part = "target_calibration" if self._corpus.target_calibration else "source_validation"
             probabilities, config = self._pass(stage, part).probabilities, self._model_config
@@ -239,6 +252,9 @@ class Stages:
             "target": target_scores(model_config, answers, before, after),
             "a_distance": self._a_distances(),
         }
+        if router := self._backbone.router:
+            inputs = partial(self._probabilities, "adapt"), self._tokens, corpus
+            results |= domain_results(model_config, rule_from_json(rule), router, *inputs)
         page = partial(report.render_report, results, self._log.records)
         return self._work.conclude(results, lambda: page(self._examples(answers)))
 
@@ -267,6 +283,10 @@ class Stages:
             inputs = self._model(stage), self._tokens[part], self._devices, ANALYSED_TEXTS
             self._passes[key] = full_pass(build_classifier(self._model_config), *inputs)
         return self._passes[key]
+
+    def _probabilities(self, stage: str, tokens: Tokens) -> np.ndarray:
+        classifier = build_classifier(self._model_config)
+        return full_pass(classifier, self._model(stage), tokens, self._devices).probabilities
 
     def _model(self, stage: str) -> Params:
         """Kept in memory, so it is only for after training."""

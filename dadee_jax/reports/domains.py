@@ -1,0 +1,57 @@
+"""The words and tables of a classifier with many domains."""
+
+from typing import Any
+
+from dadee_jax.base.tables import Rows
+from dadee_jax.data.parts import listed
+
+
+def domain_table(results: dict[str, Any]) -> Rows:
+    header = ["domain", "labelled", "unlabelled", "threshold", "scored on", "accuracy", "speed-up"]
+    rows = []
+    for name, x in results["domains"].items():
+        kind = results["test_domain"] if x["test"] else "source"
+        scores = x["test"] or x["source_validation"]
+        counts = f"{x['labelled']:,}", f"{x['unlabelled']:,}", f"{x['threshold']:g}"
+        rows.append([name, *counts, *(score_cells(scores, kind) if scores else "---")])
+    return [header, *rows]
+
+
+def score_cells(scores: dict[str, Any], kind: str) -> list[str]:
+    accuracy = "-" if scores["accuracy"] is None else f"{100 * scores['accuracy']:.1f}"
+    return [f"{scores['texts']:,} {kind} texts", accuracy, f"{scores['speedup']:.2f}x"]
+
+
+def routing_verdict(results: dict[str, Any]) -> str:
+    routing, named = results["routing"], results["target"]["early_exit"]["accuracy"]
+    text = (
+        "These figures are for texts that name their domain. Without a name, "
+        f"{routing['own_domain']:.0%} are routed to their own"
+    )
+    if named is None:
+        return f"{text}."
+    return f"{text}, and accuracy changes by {100 * (routing['accuracy'] - named):+.1f} points."
+
+
+def thresholds_verdict(records: dict[str, Any]) -> str:
+    text = "Each domain's threshold comes from held-out texts."
+    if (tolerance := next(iter(records.values()))["tolerance"]) is not None:
+        text += (
+            f" It should change at most {100 * tolerance:g}% of the full model's answers for texts "
+            "that name that domain, with a risk of 1 in 20 for each."
+        )
+    if small := [name for name, record in records.items() if record["borrowed"]]:
+        text += f" These borrowed texts from their kin, and have no such bound: {listed(small)}."
+    return text
+
+
+def thresholds_table(records: dict[str, Any]) -> Rows:
+    return [["domain", "texts", "borrowed", "threshold", "% changed by early exit"]] + [
+        [
+            name,
+            *(f"{x[key]:,}" for key in ("texts", "borrowed")),
+            f"{x['threshold']:g}",
+            f"{100 * x['disagreement']:.1f}",
+        ]
+        for name, x in records.items()
+    ]

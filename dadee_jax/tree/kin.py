@@ -1,0 +1,48 @@
+"""How a classifier's domains are arranged, and which texts a small one borrows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.parts import listed
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.tree.text_router import POOLED_TEXTS, TextRouter, mean_vectors
+from dadee_jax.tree.tree import Tree, from_nested, named_domains
+
+_DIMENSIONS = 64
+
+
+def given_tree(nested: Any, domains: Sequence[str]) -> Tree | None:
+    if nested in (None, "auto"):
+        return None
+    named = named_domains(nested, "model.tree")
+    if unknown := [name for name in named if name not in domains]:
+        raise InputError(f"model.tree names {listed(unknown)}. The data has {listed([*domains])}.")
+    if missing := [name for name in domains if name not in named]:
+        raise InputError(f"model.tree lacks {listed(missing)}. It must name every domain.")
+    return from_nested(nested)
+
+
+def arrange(
+    samples: Mapping[str, Tokens], words: np.ndarray, given: Tree | None
+) -> tuple[Tree, TextRouter]:
+    """From some texts of each domain, and the backbone's word vectors."""
+    from dadee_jax.tree.clustering import merged, own_gaussians  # Slow to import.
+
+    points = {name: mean_vectors(words, tokens) for name, tokens in samples.items()}
+    router = own_gaussians(points, _DIMENSIONS, POOLED_TEXTS)
+    tree = given or merged([[name] for name in samples], router.means, router.covariances)
+    return tree, TextRouter.of(router, words)
+
+
+def kinship(tree: Tree, domains: Sequence[str]) -> np.ndarray:
+    """[domains, domains]: how many nodes each two paths share."""
+    return np.array([tree.shared_nodes(name, domains) for name in domains])
+
+
+def nearest_rows(closeness: np.ndarray, count: int) -> np.ndarray:
+    """The rows of the `count` closest texts, with equally close ones drawn at random."""
+    shuffled = np.random.default_rng(0).permutation(len(closeness))
+    return np.sort(shuffled[np.argsort(-closeness[shuffled], kind="stable")[:count]])
