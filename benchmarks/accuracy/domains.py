@@ -32,8 +32,12 @@ _FLAG_PRAISE = ("books", "dvd", "imdb")  # In the task of disagreement. The rest
 ByDomain = dict[str, Texts]
 
 
-def joined(parts: ByDomain, names: list[str]) -> Texts:
-    each = [x.tokens.in_domains(np.full(len(x.texts), names.index(k))) for k, x in parts.items()]
+def joined(parts: ByDomain, names: list[str] | None = None) -> Texts:
+    """With `names`, each text keeps its domain."""
+    each = [
+        x.tokens.in_domains(np.full(len(x.texts), names.index(k))) if names else x.tokens
+        for k, x in parts.items()
+    ]
     texts, hashes, labels, _, features = zip(*parts.values(), strict=True)
     tokens = functools.reduce(Tokens.joined, each)
     return Texts._make(
@@ -98,7 +102,7 @@ def compare(
     """A domain without labels gets its own model from the labelled ones nearest in the tree."""
 
     def plain(sources: ByDomain, targets: ByDomain) -> Any:
-        source, target = (joined(x, [*DOMAINS]) for x in (sources, targets))
+        source, target = joined(sources), joined(targets)
         model, rule = Source(settings, source, ["negative", "positive"]).adapted(target)
         return lambda test: scores(rule, model(test), test)
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import RESULTS
+from benchmarks.pages import deployed_blocks as deployed
 from benchmarks.pages import probe_blocks as probe
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
@@ -30,6 +31,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
         "coverage": partial(sweeps.coverage_block, records),
         "guarded": partial(sweeps.guarded_block, records),
+        **deployed.BLOCKS,
         **probe.BLOCKS,
         **studies.BLOCKS,
     }
@@ -42,6 +44,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
 
 def pictures(records: dict[str, CellRecord]) -> Iterator[tuple[str, bytes]]:
     yield "tree.png", draw_tree(studies.hierarchy_results("many"), "png")
+    yield "deployed.png", deployed.deployed_figure()
     cells = sweeps.planned(*sweeps.SWEEPS["every method"])[1]
     for row, columns in by_row([(cell, records.get(cell.key, {})) for cell in cells]).items():
         for name, png in pair_figures(row.title, columns):

@@ -138,19 +138,6 @@ def confidences_block() -> str:
     return by_task(["Errors", "Texts of no class", "Mean confidence"], cells)
 
 
-def quantized_block() -> str:
-    rows = [
-        [
-            arrow(name),
-            f"{x['texts']:,}",
-            *(f"{100 * x[model]['accuracy']:.2f}" for model in ("run", "int8")),
-            *(f"{x[model]['speedup']:.2f}" for model in ("run", "int8")),
-        ]
-        for name, x in by_name("deployed")["quantized"].items()
-    ]
-    return markdown_table([["Task", "Texts", "Run", "int8", "Times fewer layers", "int8"], *rows])
-
-
 BLOCKS: dict[str, Callable[[], str]] = {
     "choices": choices_block,
     "confidences": confidences_block,
@@ -159,5 +146,4 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "probe, jobs": jobs_block,
     "probe, pairs": pairs_block,
     "probe, skews": skews_block,
-    "quantized": quantized_block,
 }

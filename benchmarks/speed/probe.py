@@ -25,7 +25,7 @@ from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
 SOURCE, TARGET, OTHER_SOURCE = "sentiment:books", "sentiment:dvd", "sentiment:kitchen"
-_PATIENCE = 5.5  # Fine-tuning is stopped once it has taken so many times as long.
+_PATIENCE = 5.2  # Fine-tuning is stopped once it has taken so many times as long.
 _SCALE_TOKENS = 24  # So that 40,000 texts take minutes.
 
 
