@@ -181,6 +181,26 @@ def test_train_takes_a_given_tree_and_a_target_without_the_column(files, tmp_pat
     assert all(x["borrowed"] for x in results["calibration"]["domains"].values())
 
 
+def test_labelled_domains_need_no_target_and_kin_may_have_one_class(files, tmp_path, no_charts):
+    rows = [x for x in team_rows("billing", 40, 1) if x[1] == "positive"] + team_rows(
+        "sales", 40, 1
+    )
+    changes = {"source.path": write_csv(tmp_path / "a.csv", rows, HEADER)}
+    alone = dadee_jax.run(team_config(files, changes | {"target.path": ""}), tmp_path / "alone")
+    assert [*alone["domains"]] == ["billing", "sales"] and alone["test_domain"] == "source"
+    dadee_jax.run(team_config(files, changes), tmp_path / "run")
+    assert np.isfinite(
+        dadee_jax.load(tmp_path / "run").predict(TEXTS, domain=NAMES).confidences
+    ).all()
+
+
+def test_suggestions_keep_their_domain(onnx, files, tmp_path):
+    assert dadee("suggest", onnx, files / "new.csv", "-n9", "-o", tmp_path / "a.csv") == 0
+    rows = csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines())
+    found = {(row["text"], row["team"]) for row in rows}
+    assert len(found) == 9 and found <= {*zip(TEXTS, NAMES, strict=True)}
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -15,7 +15,7 @@ _MODELS = {
     "routed": "Tree, routed",
     "added": "add-domain",
 }
-_OFFSETS = {"ours, ONNX int8": (-6, 0), "ours, ONNX int8, full depth": (4, -11), "PyTorch": (7, 0)}
+_OFFSETS = {"ours, ONNX int8": (-6, 0), "ours, ONNX int8, full depth": (20, -16), "PyTorch": (7, 0)}
 
 
 def ratio(x: dict[str, float]) -> str:

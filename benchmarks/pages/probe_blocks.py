@@ -58,9 +58,8 @@ def pairs_block() -> str:
         ("the other 20", "e5-small", [x for x in pairs if "imdb" not in x]),
         ("the 12 within Amazon", "e5-small", [x for x in pairs if {*x.split(":")} <= _AMAZON]),
     ]
-    if "bert-base" in results:
-        four = [*results["bert-base"]["even"]]
-        groups += [("the four", "e5-small", four), ("the four, on BERT-base", "bert-base", four)]
+    four = [*results["bert-base"]["even"]]
+    groups += [("the four", "e5-small", four), ("the four, on BERT-base", "bert-base", four)]
     return markdown_table(pair_rows(groups))
 
 
@@ -138,9 +137,19 @@ def confidences_block() -> str:
     return by_task(["Errors", "Texts of no class", "Mean confidence"], cells)
 
 
+def cost_block() -> str:
+    def cells(x: Any) -> list[str]:
+        stopped = "" if x.get("finished", True) else ", and stopped unfinished"
+        return [f"{x['seconds']:,.0f}{stopped}", f"{x['peak_mb']:,}" if "peak_mb" in x else ""]
+
+    rows = [[name, *cells(x)] for name, x in by_name("probe")["cost"].items()]
+    return markdown_table([["Run", "Seconds", "Peak MB"], *rows])
+
+
 BLOCKS: dict[str, Callable[[], str]] = {
     "choices": choices_block,
     "confidences": confidences_block,
+    "cost": cost_block,
     "fifty labels": labels_block,
     "probe, each pair": each_pair_block,
     "probe, jobs": jobs_block,

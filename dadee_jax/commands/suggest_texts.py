@@ -25,7 +25,7 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
     if not output.lower().endswith(".csv"):
         raise InputError(f"The suggestions are CSV, so name the output .csv, not {output}.")
     with output_file(output) as sheet, opened(run) as (folder, inside):
-        found, names = all_rows(file.open(folder)).inventory, folder.read_model_config().label_names
+        found, config = all_rows(file.open(folder)).inventory, folder.read_model_config()
         pool = Part(found, np.sort(np.unique(found.hashes, return_index=True)[1]))
         if (labelled := folder.read_hashes(folder.labelled_texts)) is not None:
             pool = pool.without(labelled)
@@ -42,11 +42,16 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
         # by class, so the rows are shuffled, and any first few are a fair sample.
         chosen = [example._asdict() | {"label": ""} for example in Part(found, rows).examples()]
         columns = ["text", "label", *(["text_pair"] if found.dataset.columns.text_pair else [])]
+        if config.domain_column:
+            columns.append(config.domain_column)
+            for row, index in zip(chosen, found.domains[rows], strict=True):
+                row[config.domain_column] = [*found.domain_names, ""][index]
         sheet.write(EXCEL_MARK)
         write_csv(
             sheet, columns, (chosen[i] for i in np.random.default_rng(0).permutation(len(rows)))
         )
+    use = "this file's rows in the labelled one" if config.domains else f"--labels {output}"
     return (
-        f"Wrote {len(rows):,} texts to {output}. Fill in its label column with {listed(names)}, "
-        f"or a new class. Then train again, with --labels {output}."
+        f"Wrote {len(rows):,} texts to {output}. Fill in its label column with {listed(config.label_names)}, "
+        f"or a new class. Then train again, with {use}."
     )

@@ -16,12 +16,12 @@ def text_hash(example: Example) -> int:
 def text_digests(texts: Sequence[str], pairs: Sequence[str | None]) -> bytes:
     """The eight bytes of each `text_hash`."""
     seconds = _evenly_spaced([pair or "" for pair in pairs]) if any(pairs) else [""] * len(pairs)
-    return b"".join(
-        [
-            hashlib.blake2b(f"{first}\n{second}".casefold().encode(), digest_size=8).digest()
-            for first, second in zip(_evenly_spaced(texts), seconds, strict=True)
-        ]
-    )
+    blank, digests = hashlib.blake2b(digest_size=8), []
+    for first, second in zip(_evenly_spaced(texts), seconds, strict=True):
+        digest = blank.copy()  # Faster than a new one.
+        digest.update(f"{first}\n{second}".casefold().encode())
+        digests.append(digest.digest())
+    return b"".join(digests)
 
 
 def _evenly_spaced(texts: Sequence[str]) -> Sequence[str]:
