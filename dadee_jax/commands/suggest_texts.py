@@ -52,6 +52,6 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
         )
     use = "this file's rows in the labelled one" if config.domains else f"--labels {output}"
     return (
-        f"Wrote {len(rows):,} texts to {output}. Fill in its label column with {listed(config.label_names)}, "
-        f"or a new class. Then train again, with {use}."
+        f"Wrote {len(rows):,} texts to {output}. Fill in its label column with "
+        f"{listed(config.label_names)}, or a new class. Then train again, with {use}."
     )
