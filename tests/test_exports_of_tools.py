@@ -218,3 +218,9 @@ def test_a_column_of_ids_is_not_taken_for_a_missing_text(tmp_path):
     path = write_csv(tmp_path / "a.csv", enumerate(x[1] for x in ROWS), ("id", "label"))
     with pytest.raises(InputError, match=r"which column .* holds the text"):
         dataset(path)
+
+
+def test_a_terminals_colour_codes_do_not_make_a_file_binary(tmp_path):
+    rows = [(f"\x1b[31m{text}\x1b[0m", label) for text, label in ROWS]
+    examples = dataset(write_csv(tmp_path / "a.csv", rows)).examples(True)
+    assert [(x.text, x.label) for x in examples] == rows

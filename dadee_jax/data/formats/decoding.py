@@ -80,7 +80,7 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 
 def find_encoding(path: Path, stated: str | None) -> str:
-    sample = _sample(path)
+    sample = _sample(path).replace(b"\x1b", b" ")  # A log's colour codes would look binary.
     if stated is not None:
         return _known_encoding(stated)
     found = chardet.detect_all(
