@@ -18,9 +18,7 @@ from dadee_jax.base.storage import write_json
 from dadee_jax.data import splits
 from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.rules import FULL_DEPTH, answers_under, exit_indices
-from dadee_jax.methods.common.source import class_weights
-from dadee_jax.methods.probe.linear import TrainingSet, logistic_penalty
-from dadee_jax.methods.probe.teacher import Examples, Target
+from dadee_jax.methods.probe.teacher import Examples, Target, source_set
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
 PAIRS = ("books:dvd", "dvd:electronics", "kitchen:airline", "airline:books")
@@ -34,13 +32,9 @@ def labelled_and_rest(pool: Texts, rows: np.ndarray) -> tuple[Examples, Texts]:
 
 def fifty_labels(source: Source, pool: Texts, test: Texts) -> dict[str, float]:
     """Ours with early exit, beside two logistic heads on the teacher's inputs."""
-    views, train, found = source.teacher().views, source.train, []
-    of_source, of_test = views(train.features), views(test.features)
-    weights = class_weights(train.labels, len(source.names), "balanced")[train.labels]
-    classes = len(source.names)
-    pooled = TrainingSet(
-        of_source, train.labels, weights, classes, logistic_penalty(classes, len(weights))
-    )
+    train = Examples(source.train.features, source.train.labels)
+    views, pooled = source_set(train, len(source.names), "balanced")
+    of_test, found = views(test.features), []
     for draw in range(_DRAWS):
         few, rest = labelled_and_rest(
             pool, np.random.default_rng(draw).permutation(len(pool.labels))[:50]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.pages.probe_blocks import arrow, percent
-from benchmarks.pages.study_blocks import by_name
+from benchmarks.pages.study_blocks import by_name, ratio
 from benchmarks.pages.sweep_blocks import markdown_table
 from dadee_jax.reports.page import drawing, rendered
 
@@ -16,10 +16,6 @@ _MODELS = {
     "added": "add-domain",
 }
 _OFFSETS = {"ours, ONNX int8": (-6, 0), "ours, ONNX int8, full depth": (20, -16), "PyTorch": (7, 0)}
-
-
-def ratio(x: dict[str, float]) -> str:
-    return "{median:.2f} ({min:.2f} to {max:.2f})".format(**x)
 
 
 def deployed_block() -> str:

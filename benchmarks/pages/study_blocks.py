@@ -42,6 +42,10 @@ def gain(x: dict[str, float]) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
 
 
+def ratio(x: dict[str, float]) -> str:
+    return "{median:.2f} ({min:.2f} to {max:.2f})".format(**x)
+
+
 def lengths_block() -> str:
     first, *others = json.loads((RESULTS / "lengths.json").read_text())["readings"]
     rows = [
@@ -62,8 +66,9 @@ def clock_block() -> str:
         times = (
             f"{median_and_range['median']:.0f}" for median_and_range in x["ms_a_text"].values()
         )
-        ratio = "{median:.2f} ({min:.2f} to {max:.2f})".format(**x["speedup_on_the_clock"])
-        rows.append([name, *times, ratio, f"{x['speedup_in_layers']:.2f}"])
+        rows.append(
+            [name, *times, ratio(x["speedup_on_the_clock"]), f"{x['speedup_in_layers']:.2f}"]
+        )
     return markdown_table(rows)
 
 
@@ -132,7 +137,7 @@ def inference_block() -> str:
     rows = [["Engine", "Accuracy", "Speed in bulk", "One text at a time", "Peak MB"]]
     for name, facts in results["contenders"].items():
         ratios = (results[mode][name]["faster_than_pytorch_by"] for mode in ("bulk", "single"))
-        speeds = ("{median:.2f} ({min:.2f} to {max:.2f})".format(**x) for x in ratios)
+        speeds = map(ratio, ratios)
         accuracy = f"{100 * results['bulk'][name]['accuracy']:.1f}"
         rows.append([name, accuracy, *speeds, f"{facts['peak_mb']:,}"])
     return markdown_table(rows)

@@ -31,3 +31,7 @@ def escape_markdown(text: str) -> str:
 def escape_latex(text: str) -> str:
     # The empty group keeps a row that starts with [ or * from being an argument of \\.
     return re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX))
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"

@@ -15,14 +15,15 @@ from dadee_jax.data import splits
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.loading import SavedModel
-from dadee_jax.exits.calibration import calibrate_domain, texts_needed
+from dadee_jax.exits.calibration import calibrate_domain
 from dadee_jax.exits.rules import Thresholds, thresholds_of
 from dadee_jax.methods.probe.domains import with_mixture
+from dadee_jax.methods.probe.method import DEFAULTS
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.settings import ExitSettings
 
-_EXIT = ExitSettings(tolerance=0.05, saving_kept=0.9)
+_EXIT = ExitSettings(tolerance=DEFAULTS.tolerance, saving_kept=DEFAULTS.saving_kept)
 _KIN_NAMED = 3
 
 
@@ -49,7 +50,7 @@ def add_domain(run: str, file: InputFile, name: str, output: str) -> str:
         f"Its threshold of {record['threshold']:g} changed {record['disagreement']:.1%} of the "
         f"full model's answers in {record['speedup']:.2f}x fewer layers."
     )
-    if record["tolerance"] and len(tokens) < (needed := texts_needed(record["tolerance"])):
+    if record["tolerance"] and len(tokens) < (needed := record["texts_needed"]):
         speed = f"A threshold needs {needed} texts, so none of this domain will leave early."
     return (
         f"{name!r} takes its exits from the domains that its {len(tokens):,} texts resemble: "

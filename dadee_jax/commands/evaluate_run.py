@@ -11,6 +11,7 @@ from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data.parts import Part, in_source_classes
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion
+from dadee_jax.exits.predictor import check_rule
 from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices, for_texts
 from dadee_jax.exits.selection import score_rule, scores_by_domain
 from dadee_jax.run_folder.layout import RunFolder
@@ -29,10 +30,8 @@ def evaluate_run(
         test, seen = _without_learnt_labels(folder, whole), folder.read_hashes(folder.seen_texts)
         labels = in_source_classes(test, names := config.label_names)
         assert labels is not None
-        if threshold not in (None, 1) and not config.early_exits:
-            raise InputError(
-                "This model's method trains only the last exit, so no text can leave early."
-            )
+        if threshold is not None:
+            check_rule(Threshold(threshold), config)
         saved = read_classifier(folder, inside, stage)
         adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
         has_both = saved.stage == "adapt" and adaptation.get("chosen_step")

@@ -43,7 +43,7 @@ class InputFile(NamedTuple):
         dataset = open_dataset(self.path, request, self.data_dir)
         if self.domain is not None:
             dataset = dataclasses.replace(dataset, domain_column=None, domain=self.domain)
-        if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
+        if encoding := dataset.table.other_encoding:
             _log.info("Reading %s in %s.", dataset.table.name, encoding)
         if model.pairs != (dataset.columns.text_pair is not None):
             wanted = "pairs of texts" if model.pairs else "single texts"

@@ -71,7 +71,7 @@ def read_inventory(settings: Settings, path: str, request: Request) -> Inventory
         chosen += f", domain={column!r}"
     elif dataset.domain:
         chosen += f", as the one domain {dataset.domain!r}"
-    if (encoding := dataset.table.facts.get("encoding", "utf-8")) not in ("utf-8", "utf-8-sig"):
+    if encoding := dataset.table.other_encoding:
         chosen += f", in {encoding}"
     _log.info("Read %s rows from %s (%s).", f"{len(inventory):,}", name, chosen)
     inventory.skipped.warn(name)

@@ -60,7 +60,7 @@ def stratified_sample(
     """At most `limit` of `rows`, in the classes' proportions, starting with one of each."""
     if limit is None or len(rows) <= limit:
         return rows
-    shuffled = rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
+    shuffled = _shuffled(rows, hashes, seed)
     depth = np.empty(len(rows))
     for label in np.unique(labels[rows]):
         members = labels[shuffled] == label
@@ -83,17 +83,23 @@ def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -
     """At most `limit` of `rows`, in file order."""
     if limit is None or len(rows) <= limit:
         return rows
-    return np.sort(rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")[:limit]])
+    return np.sort(_shuffled(rows, hashes, seed)[:limit])
 
 
 def sample_by_turns(
     rows: np.ndarray, hashes: np.ndarray, groups: np.ndarray, limit: int, seed: int
 ) -> np.ndarray:
     """Like `sample`, but the groups take turns, so that the large ones give up their rows."""
-    shuffled = rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
+    if len(rows) <= limit:
+        return rows
+    shuffled = _shuffled(rows, hashes, seed)
     by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(groups[by_group], groups[by_group])
     return np.sort(by_group[np.argsort(turns, kind="stable")[:limit]])
+
+
+def _shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:
+    return rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
 
 
 def spread(count: int, limit: int) -> np.ndarray:

@@ -37,7 +37,7 @@ class Encoder:
     def __init__(self, config: ModelConfig, weights: dict[str, Any], product: Product) -> None:
         self._config, self._weights, self._product = config, weights, product
         self._a = config.architecture
-        self._has_types = config.pairs and self._a.type_vocab_size > 1
+        self._has_types = config.reads_token_types
 
     @property
     def inputs(self) -> list[Any]:

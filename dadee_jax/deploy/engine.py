@@ -22,7 +22,7 @@ from dadee_jax.exits.rules import (
     rule_from_json,
 )
 from dadee_jax.run_folder.configs import ModelConfig
-from dadee_jax.run_folder.integrity import check_weights
+from dadee_jax.run_folder.integrity import check_export
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.tree.text_router import TextRouter
 
@@ -117,9 +117,7 @@ class OnnxModel:
 
 def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
     manifest, config = folder.read_manifest(), folder.read_model_config()
-    if stage not in (None, exported := manifest["exported_stage"]):
-        raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
-    check_weights(folder)
+    exported = check_export(folder, stage)
     rule = rule_from_json(folder.read_exit_rule(exported))
     content, tokenizer = folder.onnx.read_bytes(), folder.read_text_tokenizer(config)
     router = folder.read_text_router(config)

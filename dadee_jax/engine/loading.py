@@ -20,7 +20,7 @@ from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
 from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
 from dadee_jax.models.exported import read_exported
 from dadee_jax.run_folder.configs import ModelConfig
-from dadee_jax.run_folder.integrity import check_weights
+from dadee_jax.run_folder.integrity import check_export, check_weights
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.tree.text_router import TextRouter
 
@@ -95,10 +95,8 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
 def _finished_stage(
     folder: RunFolder, manifest: dict[str, Any], stage: str | None
 ) -> tuple[str, Params, StoredRule]:
-    if exported := manifest.get("exported_stage"):
-        if stage not in (None, exported):
-            raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
-        check_weights(folder)
+    if manifest.get("exported_stage"):
+        exported = check_export(folder, stage)
         params = read_exported(folder.path, folder.read_model_config())
         return exported, params, rule_from_json(folder.read_exit_rule(exported))
     done = manifest["stages"]

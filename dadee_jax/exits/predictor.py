@@ -78,6 +78,13 @@ class SavedClassifier(Protocol):
     def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs: ...
 
 
+def check_rule(rule: ExitRule, config: ModelConfig) -> None:
+    if not config.early_exits and rule != FULL_DEPTH:
+        raise InputError(
+            "This model's method trains only the last exit, so no text can leave early."
+        )
+
+
 def tokens_for(saved: SavedClassifier, part: Part) -> Tokens:
     """A file's texts as that model reads them, each in its domain if there are any."""
     named = part.domains_in(saved.model_config.domains)
@@ -154,11 +161,7 @@ class Predictor:
         self._engine.warmup(self._rule(exit))
 
     def _rule(self, choice: Exit) -> ExitRule:
-        rule = as_rule(choice, self.exit_rule)
-        if not self._config.early_exits and rule != FULL_DEPTH:
-            raise InputError(
-                "This model's method trains only the last exit, so no text can leave early."
-            )
+        check_rule(rule := as_rule(choice, self.exit_rule), self._config)
         return rule
 
     def _windows(self, texts: Any, domain: Domain) -> Iterator[list[tuple[Text, Any]]]:

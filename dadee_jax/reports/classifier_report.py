@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dadee_jax.base.tables import Rows
+from dadee_jax.base.tables import Rows, percent
 from dadee_jax.reports.charts import Chart, by_layer, curve, images
 from dadee_jax.reports.domains import domain_table
 from dadee_jax.reports.outlook import next_step
@@ -15,7 +15,6 @@ from dadee_jax.reports.summary import (
     calibration_table,
     class_cells,
     guard_table,
-    percent,
     score_cells,
     score_table,
     verdict,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dadee_jax.base.tables import Rows
+from dadee_jax.base.tables import Rows, percent
 from dadee_jax.data.parts import listed
 
 
@@ -13,13 +13,16 @@ def domain_table(results: dict[str, Any]) -> Rows:
         kind = results["test_domain"] if x["test"] else "source"
         scores = x["test"] or x["source_validation"]
         counts = f"{x['labelled']:,}", f"{x['unlabelled']:,}", f"{x['threshold']:g}"
-        rows.append([name, *counts, *(score_cells(scores, kind) if scores else "---")])
+        rows.append([name, *counts, *(_cells(scores, kind) if scores else "---")])
     return [header, *rows]
 
 
-def score_cells(scores: dict[str, Any], kind: str) -> list[str]:
-    accuracy = "-" if scores["accuracy"] is None else f"{100 * scores['accuracy']:.1f}"
-    return [f"{scores['texts']:,} {kind} texts", accuracy, f"{scores['speedup']:.2f}x"]
+def _cells(scores: dict[str, Any], kind: str) -> list[str]:
+    return [
+        f"{scores['texts']:,} {kind} texts",
+        percent(scores["accuracy"]),
+        f"{scores['speedup']:.2f}x",
+    ]
 
 
 def routing_verdict(results: dict[str, Any]) -> str:
@@ -51,7 +54,7 @@ def thresholds_table(records: dict[str, Any]) -> Rows:
             name,
             *(f"{x[key]:,}" for key in ("texts", "borrowed")),
             f"{x['threshold']:g}",
-            f"{100 * x['disagreement']:.1f}",
+            percent(x["disagreement"]),
         ]
         for name, x in records.items()
     ]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dadee_jax.base.tables import Rows, draw_table
+from dadee_jax.base.tables import Rows, draw_table, percent
 from dadee_jax.reports.page import label
-from dadee_jax.reports.summary import CLASS_COLUMNS, class_cells, gain_verdict, percent, score_cells
+from dadee_jax.reports.summary import CLASS_COLUMNS, class_cells, gain_verdict, score_cells
 
 _MOST_IN_A_MATRIX, _CONFUSIONS_SHOWN, _CHARACTERS = 12, 15, 90
 

@@ -155,8 +155,7 @@ def _with_onnx(config: ModelConfig, dtype: str) -> str:
     elif config.truncation == "head_tail":
         head = 1 + round((length - 2) * HEAD_SHARES["head_tail"])
         truncation, ids = "", f"tokens.ids[:{head}] + tokens.ids[{head}:][-{length - head}:]"
-    has_types = config.pairs and config.architecture.type_vocab_size > 1
-    types = ', "token_type_ids": np.array(tokens.type_ids)' if has_types else ""
+    types = ', "token_type_ids": np.array(tokens.type_ids)' if config.reads_token_types else ""
     return _WITH_ONNX.format(
         dtype=dtype,
         labels=repr(config.label_names),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dadee_jax.base.tables import Rows, draw_table
+from dadee_jax.base.tables import Rows, draw_table, percent
 from dadee_jax.reports.domains import (
     domain_table,
     routing_verdict,
@@ -188,7 +188,3 @@ def class_cells(scores: dict[str, Any]) -> list[str]:
         *(percent(scores[key]) for key in ("precision", "recall", "f1")),
         str(scores["support"]),
     ]
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"

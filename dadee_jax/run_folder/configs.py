@@ -58,6 +58,10 @@ class ModelConfig:
         return self.architecture.num_layers
 
     @property
+    def reads_token_types(self) -> bool:
+        return self.pairs and self.architecture.type_vocab_size > 1
+
+    @property
     def fits_transformers(self) -> bool:
         """Whether its ...ForSequenceClassification can give the answers of the last exit."""
         a = self.architecture

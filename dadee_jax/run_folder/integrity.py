@@ -29,6 +29,14 @@ def check_weights(folder: RunFolder, stage: str | None = None) -> None:
         raise InputError(f"{folder.path} is damaged: {'; '.join(faults)}.")
 
 
+def check_export(folder: RunFolder, stage: str | None) -> str:
+    """The stage that it holds, which must be any that was asked for."""
+    if stage not in (None, exported := folder.read_manifest()["exported_stage"]):
+        raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
+    check_weights(folder)
+    return str(exported)
+
+
 def check_whole(folder: RunFolder) -> None:
     manifest = folder.read_manifest()
     stages = (

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import TextTokenizer
-from dadee_jax.exits.predictor import SavedClassifier
-from dadee_jax.exits.rules import FULL_DEPTH, Threshold
+from dadee_jax.exits.predictor import SavedClassifier, check_rule
+from dadee_jax.exits.rules import Threshold
 from dadee_jax.serving.metrics import Metrics
 from dadee_jax.serving.protocol import Query, RefusedError
 from dadee_jax.tree.text_router import placed
@@ -43,10 +42,7 @@ class Batcher:
             saved.rule if threshold is None else Threshold(threshold),
             saved.text_tokenizer,
         )
-        if not saved.model_config.early_exits and self._rule != FULL_DEPTH:
-            raise InputError(
-                "This model's method trains only the last exit, so no text can leave early."
-            )
+        check_rule(self._rule, saved.model_config)
         self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
         self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
         self._jobs: collections.deque[_Job] = collections.deque()

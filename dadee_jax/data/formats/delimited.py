@@ -251,7 +251,8 @@ def _find_quoting(body: Lines, first: Dialect, header: grid.Header) -> Dialect:
             continue
         if count == 0 and not joins_rows:
             return dialect._replace(is_guess=min(misfits.values(), default=1) < 1)
-        if dialect.quoting not in {"single", "" if is_tab else "none"} - {first.quoting}:
+        must_fit = dialect.quoting == "single" or (dialect.quoting == "none" and not is_tab)
+        if dialect.quoting == first.quoting or not must_fit:
             misfits[dialect] = count + joins_rows / 2
     if not misfits:
         raise failures[-1]

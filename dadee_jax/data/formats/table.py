@@ -41,6 +41,12 @@ class Table:
     def names(self) -> list[str]:
         return [*dict.fromkeys([*self.columns, *self.derived])]
 
+    @property
+    def other_encoding(self) -> str | None:
+        """Its encoding, unless that is UTF-8."""
+        encoding = self.facts.get("encoding", "utf-8")
+        return None if encoding in ("utf-8", "utf-8-sig") else encoding
+
     def value(self, cells: dict[str, Any], name: str) -> Any:
         """A list of one value is that value."""
         value = self.derived[name](cells) if name in self.derived else cells.get(name)

@@ -19,6 +19,8 @@ from dadee_jax.models.classifier import Params
 from dadee_jax.models.pretrained import load_encoder
 from dadee_jax.tree.kin import kinship
 
+DEFAULTS = Defaults(tolerance=0.05, saving_kept=0.9)
+
 
 def fit(context: Context, encoder: Params, adapts: bool) -> tuple[Params, dict[str, Any]]:
     """The whole model, and the stage's summary. Without `adapts` it sees nothing of the target."""
@@ -86,6 +88,6 @@ def _teacher(context: Context, encoder: Params) -> tuple[Probe, np.ndarray, np.n
 METHOD = Method(
     model_spec=lambda _: ModelSpec(first_exit=0),
     fit=fit,
-    defaults=lambda _: Defaults(tolerance=0.05, saving_kept=0.9),
+    defaults=lambda _: DEFAULTS,
     uses_class_shares=lambda _: True,
 )

@@ -9,6 +9,7 @@ from dadee_jax.data import splits
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.exits.calibration import calibrate_domain, texts_needed
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import Thresholds, for_texts
 from dadee_jax.exits.selection import score_rule, scores_by_domain
 from dadee_jax.run_folder.configs import ModelConfig
@@ -56,20 +57,20 @@ def domain_results(
     rule: Any,
     router: TextRouter,
     full_pass: FullPass,
+    of_part: Callable[[str], ExitOutputs],
     tokens: dict[str, Tokens],
     corpus: Corpus,
 ) -> dict[str, Any]:
     """What results.json gains. A domain's test texts are the target's, and are scored as named."""
     test, labels, names = tokens["target_test"], corpus.test_labels, config.label_names
-    routed, validation = test.in_domains(router.route(test)), tokens["source_validation"]
+    routed = test.in_domains(router.route(test))
 
-    def by_domain(texts: Tokens, labels: np.ndarray | None) -> dict[str, Any]:
-        return scores_by_domain(config, rule, full_pass(texts), texts.domains, labels)
+    def by_domain(part: str, labels: np.ndarray | None) -> dict[str, Any]:
+        outputs = of_part(part)
+        return scores_by_domain(config, rule, outputs.probabilities, outputs.domains, labels)
 
-    on_test, on_validation = (
-        by_domain(test, labels),
-        by_domain(validation, corpus.source_validation.labels),
-    )
+    on_test = by_domain("target_test", labels)
+    on_validation = by_domain("source_validation", corpus.source_validation.labels)
     as_routed = score_rule(for_texts(rule, routed.domains), full_pass(routed), labels, names, 0)
     return {
         "tree": vars(config.tree),

@@ -253,7 +253,8 @@ class Stages:
             "a_distance": self._a_distances(),
         }
         if router := self._backbone.router:
-            inputs = partial(self._probabilities, "adapt"), self._tokens, corpus
+            passes = partial(self._probabilities, "adapt"), partial(self._pass, "adapt")
+            inputs = *passes, self._tokens, corpus
             results |= domain_results(model_config, rule_from_json(rule), router, *inputs)
         page = partial(report.render_report, results, self._log.records)
         return self._work.conclude(results, lambda: page(self._examples(answers)))
