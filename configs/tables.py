@@ -20,6 +20,7 @@ DOMAINS = {
         name: {"path": f"pairs:{name}", "test_path": f"pairs:{name}/test"}
         for name in itertools.chain(*TASKS)
     },
+    "rte": {"path": "pairs:rte"},  # Its labelled test set has only 277 pairs.
 }
 
 ALL_PAIRS = [f"{source}:{target}" for source, target in itertools.permutations(REVIEWS, 2)]
@@ -97,6 +98,7 @@ def get_config(arguments: str = "") -> ConfigDict:
         raise InputError(f"This config needs :TABLE or :TABLE,PRESET, from {', '.join(TABLES)}.")
     config = apply_preset(default_config(), preset or "paper")
     config.method = default_config().method  # Each column names its own.
+    config.target.test_share = 0.52  # Of 2,000 reviews, at least 1,000.
     if name == "table2":
         config.model.name = "FacebookAI/roberta-base"
     if name == "table3" and preset not in ("", "paper"):

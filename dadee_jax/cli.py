@@ -87,7 +87,7 @@ def _suggest(flags: argparse.Namespace) -> None:
 def _calibrate(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.calibrate_run import calibrate_run
 
-    given = {key: getattr(flags, key) for key in ("tolerance", "speedup")}
+    given = {key: getattr(flags, key) for key in ("tolerance", "speedup", "per_layer")}
     exit_settings = build(ExitSettings, given, "--")
     print(calibrate_run(flags.run, flags.stage, _input(flags), exit_settings, flags.output))
 
@@ -101,7 +101,7 @@ def _add_domain(flags: argparse.Namespace) -> None:
 def _perplexity(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.score_file import score_file
 
-    print(score_file(flags.run, _input(flags), flags.paths, flags.json))
+    print(score_file(flags.run, _input(flags), flags.route, flags.paths, flags.json))
 
 
 def _export(flags: argparse.Namespace) -> None:
@@ -221,6 +221,7 @@ def _parser() -> Parser:
     aim = calibrate.add_mutually_exclusive_group(required=True).add_argument
     aim("--tolerance", type=float, help="the share of answers that early exit may change")
     aim("--speedup", type=float, help="how many times fewer layers must run")
+    calibrate.add_argument("--per-layer", action="store_true", help="a threshold for each exit")
 
     growing = command("add-domain", _add_domain, "attach a new domain, from its unlabelled text")
     growing.add_argument("run", help="a run with domains, or its export")
@@ -235,7 +236,10 @@ def _parser() -> Parser:
     perplexity = command("perplexity", _perplexity, "route a file through a hierarchy and score it")
     perplexity.add_argument("run", help="a hierarchy run's folder, or a zip of it")
     perplexity.add_argument("file", help="the texts of one domain")
-    perplexity.add_argument("--paths", type=int, default=2, help="how many to use (default: 2)")
+    perplexity.add_argument("--paths", type=int, help="how many to use, by votes (default: 2)")
+    perplexity.add_argument(
+        "--route", choices=("votes", "loss"), default="votes", help="loss is slower, and better"
+    )
     perplexity.add_argument("--json", action="store_true")
 
     export = command("export", _export, "write a folder to share or deploy")

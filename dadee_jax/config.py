@@ -22,6 +22,7 @@ _CPU = {
     "train.epochs": 2,
     "train.learning_rate": 5e-5,
     "train.exit_learning_rate": 1e-3,
+    "train.schedule": "warmup_decay",
     "adapt.epochs": 1,
 }
 _BEST = {"method": "dadee_plus", "model.name": "intfloat/e5-small-v2", "model.max_length": 256}

@@ -20,6 +20,7 @@ from dadee_jax.base.schema import (
 DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
 
 Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review", "fasttext"]
+Shape = Literal["constant", "decay", "warmup_decay"]  # Of the learning rate over a stage.
 
 
 class _Pinned:
@@ -75,6 +76,7 @@ class TargetSettings(Reading):
     test_share: Share = 0.2
     max_examples: Count | None = None
     max_test_examples: Count = 10_000
+    test_seed: Seed | None = None  # None is the run's seed.
     labelled_path: str | None = None
     class_shares: Any = None  # "spam=0.3,ham=0.7", or a mapping.
 
@@ -103,6 +105,7 @@ class TrainSettings(Schedule):
     patience: Count = 2
     select_by: Literal["accuracy", "macro_f1"] = "accuracy"
     class_weights: Literal["none", "balanced"] = "none"
+    schedule: Shape = "constant"  # Of every stage, adaptation too.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +124,7 @@ class ExitSettings:
     saving_kept: Probability | None = None
     calibration_share: Share = 0.2
     max_calibration_examples: Count = 4000
+    per_layer: bool = False
 
     @property
     def calibrates(self) -> bool:
@@ -197,6 +201,8 @@ class TreeSettings:
     clustering_blocks: Count = 1000
     pca_dimensions: Count = 100
     baselines: bool = True
+    search_blocks: Whole = 16
+    max_paired_leaves: Whole = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,6 +210,7 @@ class AdapterSchedule(Schedule):
     epochs: Count = 20
     max_steps: Count | None = None
     learning_rate: Positive = 1e-3
+    schedule: Shape = "decay"
 
 
 @dataclasses.dataclass(frozen=True)

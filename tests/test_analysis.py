@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import RESULTS
 from benchmarks.pages import __main__ as pages
@@ -13,6 +15,7 @@ from benchmarks.pages import sweep_blocks
 from dadee_jax.base import storage
 from dadee_jax.evaluation import distance
 from dadee_jax.evaluation.intervals import perplexity_ratio
+from dadee_jax.evaluation.ranking import auroc_change
 from dadee_jax.reports.charts import Chart, images
 from dadee_jax.reports.classifier_report import TargetAnswers, example_table, render_report
 from dadee_jax.sweeps.records import read_records
@@ -33,7 +36,7 @@ def test_the_report_answers_first_shows_real_texts_and_fetches_nothing(corpus, f
     page = (finished / "report.html").read_text()
     assert re.search(r'class="answer"><p>Adaptation .* points of accuracy.*95% interval', page)
     assert sum(f"<td>{text}</td>" in page for text, _ in read(corpus / "target.csv")) >= 4
-    assert page.count("<img") == page.count('src="data:') == 8 and "<script" not in page
+    assert page.count("<img") == page.count('src="data:') == 10 and "<script" not in page
 
 
 def test_texts_and_names_stay_text(finished):
@@ -83,3 +86,23 @@ def test_every_link_in_the_docs_leads_somewhere():
             headings = re.findall("^#+ (.+)", target.read_text(), re.M) if anchor else [""]
             slugs = {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
             assert anchor in slugs, (page, file, anchor)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_auroc_is_scikit_learns_and_its_interval_the_bootstraps(classes):
+    draw = np.random.default_rng(0)
+    labels = draw.integers(classes, size=600)
+    before = (np.eye(classes)[labels] + draw.normal(size=(600, classes))).round(1)  # With ties.
+    after = before + draw.normal(scale=0.5, size=before.shape)
+    found, odds = auroc_change(before, after, labels), softmax(after, -1)
+    expected = roc_auc_score(labels, odds[:, 1] if classes == 2 else odds, multi_class="ovr")
+    assert found["final_layer"] == pytest.approx(expected)
+    samples = draw.integers(600, size=(300, 600))
+    spread = np.std([auroc_change(before[x], after[x], labels[x])["gain"]["mean"] for x in samples])
+    assert found["gain"]["high"] - found["gain"]["mean"] == pytest.approx(1.96 * spread, rel=0.15)
+
+
+def test_moving_the_line_between_two_classes_leaves_auroc_alone():
+    labels, logits = np.arange(50) % 2, np.random.default_rng(0).normal(size=(50, 2))
+    assert auroc_change(logits, logits + np.array([90, 0]), labels)["gain"]["high"] == 0
+    assert auroc_change(logits, logits, 0 * labels) is None

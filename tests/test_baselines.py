@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import shutil
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +11,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
+import dadee_jax
 from dadee_jax.data.batches import Labelled
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.engine.loading import read_saved
+from dadee_jax.exits.bandit import Bandit, replay
 from dadee_jax.exits.rules import Patience, Threshold, exit_indices
 from dadee_jax.methods import dadee
 from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, pabee, udapter
@@ -24,8 +30,10 @@ from dadee_jax.methods.common.losses import Outputs
 from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import apply
+from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.masked_lm import MaskedLm, load_masked_lm
 from dadee_jax.models.readout import InteractiveReadout
+from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings
 from tests.helpers import TINY, same, tiny_model, toy_rows
 
@@ -50,11 +58,19 @@ def random_outputs(own, **more):
 
 
 @pytest.mark.parametrize(
-    ("method", "strengths"), [("dann", [0, 0, 0.07]), ("dda", [np.tanh(1)] * 3)]
+    ("method", "strengths"),
+    [("dann", [0, 0, 0.07]), ("daat", [0, 0, 0.01 * np.tanh(1)]), ("dda", [np.tanh(1)] * 3)],
 )
 def test_the_encoder_climbs_the_domain_loss_that_the_heads_descend(world, method, strengths):
-    head, layers = (dann.HEAD, 1) if method == "dann" else (dda.HEADS, 3)
-    terms = dann.objective(world[0], dann.Options()).terms if method == "dann" else dda.terms
+    head, layers, terms = {
+        "dann": (dann.HEAD, 1, dann.objective(world[0], dann.Options()).terms),
+        "daat": (
+            daat.HEAD,
+            1,
+            partial(daat.adversarial_terms, world[0].classifier, daat.Options()),
+        ),
+        "dda": (dda.HEADS, 3, dda.terms),
+    }[method]
     outputs = random_outputs(
         head.start(jax.random.key(0), layers, 16), target_state=np.full((4, 3), -1)
     )
@@ -67,29 +83,9 @@ def test_the_encoder_climbs_the_domain_loss_that_the_heads_descend(world, method
         return -(jnp.log(real) + jnp.log(1 - fake)).mean(-1).sum()
 
     found, expected = (jax.jit(jax.grad(f, (0, 1)))(outputs[1], outputs.own) for f in (ours, plain))
-    assert np.abs(found[0][-1]).max() > 1e-4
+    assert np.abs(found[0][-1]).max() > 1e-5
     np.testing.assert_allclose(found[0], -expected[0] * np.reshape(strengths, (3, 1, 1)), atol=1e-6)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found[1], expected[1])
-
-
-def test_daat_reverses_the_gradient_only_for_texts_that_the_head_still_catches(world):
-    weights = np.linspace(-1, 1, 16)
-    own = {"output": {"kernel": weights.reshape(1, 16, 1), "bias": np.zeros((1, 1))}}
-    logits = np.array([-2, -0.5, 0.5, 2])  # Of "source", for the texts of both domains.
-    features = jnp.tile(np.outer(logits, weights / (weights @ weights)), (3, 1, 1))
-    outputs = random_outputs(own)
-
-    def loss(source, target, own):
-        changed = outputs._replace(source_features=source, target_features=target, own=own)
-        return daat.adversarial_terms(world[0].classifier, changed)["domain_loss"]
-
-    *found, for_head = jax.jit(jax.grad(loss, (0, 1, 2)))(features, features, own)
-    slopes = -expit(-logits) / 4, expit(logits) / 4
-    for gradient, slope, caught in zip(found, slopes, (logits > 0, logits < 0), strict=True):
-        expected = -0.07 * np.tanh(1) * np.outer(slope * caught, weights)
-        np.testing.assert_allclose(gradient[-1], expected, atol=1e-6)
-    from_all_texts = sum(slopes) @ features[-1]
-    np.testing.assert_allclose(for_head["output"]["kernel"][0, :, 0], from_all_texts, atol=1e-6)
 
 
 def test_dda_keeps_the_surest_of_each_class_and_gives_each_to_one_exit():
@@ -144,6 +140,20 @@ def test_a_backbone_without_a_masked_lm_head_gets_a_new_one_and_a_warning(world,
     learner = daat.post_training_task(context, None, None).start()
     assert "no masked-LM head" in caplog.text
     assert np.array_equal(learner.params["masked_lm"]["dense"]["kernel"], np.eye(16))
+
+
+def test_a_backbones_own_masked_lm_head_is_used(world, tmp_path, caplog):
+    folder = shutil.copytree(TINY, tmp_path / "backbone")
+    *modules, bias = FAMILIES["bert"].masked_lm
+    shapes = {f"{x}.{part}": 16 for x in modules for part in ("weight", "bias")}
+    shapes |= {f"{modules[0]}.weight": (16, 16), bias: world[0].classifier.architecture.vocab_size}
+    head = {name: RANDOM.normal(size=shape).astype("f4") for name, shape in shapes.items()}
+    save_file(load_file(folder / "model.safetensors") | head, folder / "model.safetensors")
+    context = dataclasses.replace(world[0], settings=Settings(model=ModelSettings(str(folder))))
+    task = daat.post_training_task(context, None, None)
+    kernel = task.start().params["masked_lm"]["dense"]["kernel"]
+    assert np.array_equal(kernel, head[f"{modules[0]}.weight"].T)
+    assert task.facts["pretrained_masked_lm"] and "masked-LM" not in caplog.text
 
 
 @pytest.mark.pretrained
@@ -259,7 +269,34 @@ def test_the_bandit_finds_the_layer_that_is_worth_its_cost(cost, expected):
     )
 
 
-def test_the_bandit_explores_past_an_unlucky_start():
-    payoffs = np.tile([0.5, 0.6], (500, 1))
-    payoffs[1, 1] = 0
-    assert (ceebert.best_arm(payoffs, 0), ceebert.best_arm(payoffs, 2)) == (0, 1)
+@pytest.mark.parametrize(("exploration", "expected"), [(0, 0.5), (2, 0.55)])
+def test_the_bandit_explores_past_an_unlucky_start(exploration, expected):
+    bandit = Bandit(2, 3, 0, exploration)
+    for turn in range(2000):
+        arm = bandit.next_arm()
+        bandit.learn(arm, {0: 0.5, 1: 0.6 * (turn > 1)}.get(arm, 0), 0)
+    assert bandit.best == Threshold(expected)
+
+
+def test_online_the_bandit_comes_to_take_the_exit_that_pays():
+    confidences = np.tile(np.float32([0.62, 0.92, 0.92, 0.92]), (2000, 1))
+    stream = np.stack([confidences, 1 - confidences], -1)
+    exits = replay(Bandit(2, 4, 0.3, 0.5), stream)
+    assert (
+        exits[:10].tolist() == [0, 0, 0, 1, 1, 1, 1, 1, 1, 3] and np.mean(exits[-500:] == 1) > 0.9
+    )
+
+
+def test_a_model_learns_online_as_the_replay_does_and_reads_no_text_ahead(finished):
+    model, saved = dadee_jax.load(finished), read_saved(RunFolder(finished), (), None)
+    texts = [text for text, _ in toy_rows(40, "the it for on my with", 3)]
+    full = saved.outputs(saved.text_tokenizer.encode(texts)).probabilities
+    expected = replay(Bandit(2, 3, 0.2, 0.1), full)
+    answers = model.predict_online(stream := iter(texts), depth_cost=0.2, exploration=0.1)
+    found = list(itertools.islice(answers, 39))
+    assert [*stream] == texts[-1:] and len(set(expected)) > 1
+    assert [x.exit_layer - 1 for x in found] == expected[:39].tolist()
+    at_exit = full[np.arange(39), expected[:39]]
+    np.testing.assert_allclose([x.probabilities for x in found], at_exit, atol=1e-4)
+    with pytest.raises(dadee_jax.InputError, match="depth_cost must be"):
+        model.predict_online(texts, depth_cost=-1)

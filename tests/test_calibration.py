@@ -5,14 +5,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.exits import calibration
+from dadee_jax.exits.by_layer import agreement_curve
 from dadee_jax.exits.calibration import CANDIDATES, calibrate, proves, within_tolerance
-from dadee_jax.exits.rules import FULL_DEPTH, Threshold, answers_under
+from dadee_jax.exits.rules import (
+    FULL_DEPTH,
+    LayerThresholds,
+    Threshold,
+    answers_under,
+    rule_from_json,
+    rule_to_json,
+)
 from dadee_jax.settings import ExitSettings, validate
 from tests.helpers import REFERENCE, read, tiny_config, toy_rows, write_csv
 
@@ -73,6 +81,72 @@ def test_a_reserve_takes_the_strictest_threshold_that_keeps_that_much_of_the_sav
     assert chosen > loosest and saved(chosen) >= kept * saved(loosest)
     stricter = [t for t in (1.0, *CANDIDATES) if t > chosen][-1:]
     assert all(saved(t) < kept * saved(loosest) for t in stricter)
+
+
+@pytest.fixture(scope="module")
+def boastful(pool):
+    """Its first exit is far surer than it should be."""
+    return softmax(np.log(pool) * np.float32([[8], [1], [1], [1], [1], [1]]), -1)
+
+
+def test_an_exits_agreement_curve_is_found():
+    draw = np.random.default_rng(0)
+    log_odds = draw.uniform(0, 6, 20_000)
+    agrees = draw.random(20_000) < expit(0.5 * log_odds - 1)
+    assert agreement_curve(expit(log_odds), agrees) == pytest.approx((0.5, -1), abs=0.05)
+
+
+def test_a_threshold_for_each_exit_changes_fewer_answers_at_the_same_speed(boastful):
+    (_, one), (rule, each) = (
+        calibrate(boastful, "abc", ExitSettings(speedup=2, per_layer=x)) for x in (False, True)
+    )
+    assert each["speedup"] >= 2 and each["disagreement"] < 0.75 * one["disagreement"]
+    assert rule.confidences[0] > max(rule.confidences[1:])
+
+
+@given(st.lists(st.sampled_from([0, 0.4, 0.6, 0.9, 1]), min_size=5, max_size=5))
+def test_a_text_leaves_at_the_first_exit_that_reaches_its_own_threshold(pool, bars):
+    rule = rule_from_json(json.loads(json.dumps(rule_to_json(LayerThresholds(tuple(bars))))))
+    expected = [
+        next((i + 1 for i, bar in enumerate(bars) if 1 > bar <= text[i]), 6)
+        for text in pool[:30].max(-1)
+    ]
+    assert answers_under(rule, pool[:30])[1].tolist() == expected
+
+
+def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
+    wanted, draw = ExitSettings(tolerance=0.05, per_layer=True), np.random.default_rng(1)
+    sets = draw.integers(len(boastful), size=(40, 400))
+    rules = [calibrate(boastful[rows], "abc", wanted)[0] for rows in sets]
+    full = boastful[:, -1].argmax(-1)
+    rates = np.array([np.mean(answers_under(x, boastful)[0] != full) for x in rules])
+    assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.01
+    agreeing = np.tile(np.float32([0.9, 0.1]), (78, 3, 1))
+    found = [calibrate(agreeing[:n], "ab", wanted)[1] for n in (77, 78)]
+    assert [(x["texts_needed"], x["speedup"]) for x in found] == [(78, 1), (78, 3)]
+
+
+def test_thresholds_for_each_exit_in_a_run_and_an_export(
+    corpus, finished, quantized, tmp_path, capsys
+):
+    changes = {
+        "exit.speedup": 1.5,
+        "exit.per_layer": True,
+        "source.run": finished,
+        "adapt.epochs": 0,
+    }
+    rule = dadee_jax.run(tiny_config(corpus, changes), tmp_path / "run")["exit_rule"]
+    assert dadee_jax.load(tmp_path / "run").exit_rule == LayerThresholds(tuple(rule["confidences"]))
+    file = write_csv(tmp_path / "new.csv", new := list(toy_rows(80, "for on my with but was", 5)))
+    flags = [str(file), "--speedup", "2", "--per-layer", "-o", str(out := tmp_path / "out")]
+    assert cli.main(["calibrate", str(quantized), *flags]) == 2
+    assert "An ONNX export has one threshold" in capsys.readouterr().err
+    assert cli.main(["calibrate", str(finished), *flags]) == 0 == cli.main(["info", str(out)])
+    layers = dadee_jax.load(out).predict(text for text, _ in new).exit_layers
+    record = json.loads((out / "calibration.json").read_text())
+    assert record["speedup"] == pytest.approx(3 / layers.mean())
+    assert cli.main(["export", str(out), str(tmp_path / "onnx"), "--format", "onnx"]) == 2
+    assert "not one for each layer" in capsys.readouterr().err
 
 
 def test_a_rare_class_shows_in_its_own_row():
@@ -148,6 +222,7 @@ def test_mistakes_in_calibrate(corpus, finished, tmp_path, capsys, file, flags, 
     ("changes", "message"),
     [
         ({"exit.tolerance": 0.05, "exit.speedup": 2}, "not both"),
+        ({"exit.per_layer": True}, "needs exit.tolerance or exit.speedup"),
         ({"exit.tolerance": 0.05, "method": "dann"}, "trains only the last"),
     ],
 )

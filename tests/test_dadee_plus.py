@@ -148,12 +148,6 @@ def test_every_exit_learns_the_teacher_and_the_labels_alike():
     assert [*terms.values()] == pytest.approx([2 * on_source, on_target], rel=1e-5)
 
 
-def test_the_rates_rise_for_a_tenth_of_the_steps_and_then_fall():
-    factors = dadee_plus.rise_and_fall(100, np.array([0, 9, 55, 99]))
-    np.testing.assert_allclose(factors, [0.1, 1, 0.5, 1 / 90], rtol=1e-6)
-    assert dadee_plus.rise_and_fall(1, np.array(0)) == 1
-
-
 def test_a_first_step_moves_each_part_by_its_own_rate(monkeypatch):
     """Adam's first update of a weight is its rate."""
     classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)

@@ -1,16 +1,20 @@
 import gzip
+import itertools
 import json
 import re
 import shutil
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import mahalanobis
 
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.base.schema import flatten
+from dadee_jax.engine.path_search import search_weights
 from dadee_jax.main import main
 from dadee_jax.models import gpt2
+from dadee_jax.reports.clusters import outline
 from dadee_jax.settings import validate_hierarchy
 from dadee_jax.training import loop
 from tests.helpers import (
@@ -18,6 +22,7 @@ from tests.helpers import (
     ROOT,
     TINY,
     TINY_GPT2,
+    changed,
     documents,
     hierarchy_config,
     hierarchy_settings,
@@ -94,6 +99,45 @@ def test_an_unseen_domain_goes_to_its_kin(trained, results):
     assert by_name["late"] < model.perplexity(texts, model.route(mixed)) < by_name["low"]
 
 
+def test_every_two_paths_are_scored_and_the_clusters_drawn(trained, results):
+    row = results["unseen"]["new.example.org"]
+    pairs = {frozenset(x["paths"]): x["perplexity"] for x in row["by_two_paths"]}
+    assert len(pairs) == 6 and "low" in min(pairs, key=pairs.get)
+    centres = {name: np.mean(x, 0) for name, x in results["map"]["blocks"].items()}
+    distances = np.linalg.norm(results["map"]["means"] - centres["new.example.org"], axis=1)
+    assert results["map"]["owners"][distances.argmin()] == "low"
+    assert 'alt="the clusters"' in (trained / "report.html").read_text()
+    covariance, points = [[2, 1], [1, 3]], outline([5, 7], [[2, 1], [1, 3]]).T
+    assert [mahalanobis(x, [5, 7], np.linalg.inv(covariance)) for x in points] == pytest.approx(
+        [2] * 60
+    )
+
+
+def test_routing_by_loss_finds_weights_that_no_nearby_ones_beat(trained, results):
+    row = results["unseen"]["new.example.org"]
+    assert next(iter(row["weights"]["tree"])) == "low" and [*row["weights"]["shared"]] == ["shared"]
+    assert row["perplexity"]["tree_by_loss"] < row["perplexity"]["shared_by_loss"]
+    model, texts = dadee_jax.load(trained), documents("wxyz ", 2, 9) + documents("wx01 ", 1)
+    weights = model.route_by_loss(texts)
+    best = model.perplexity(texts, weights)
+    assert next(iter(weights)) == ("late",) and best < model.perplexity(texts, 1)
+    for name, change in itertools.product(model.domains, (-0.15, 0.15)):
+        nearby = weights | {(name,): max(0, weights.get((name,), 0) + change)}
+        assert model.perplexity(texts, nearby) > 0.99 * best
+    assert model.perplexity(texts, {"low": 0.5, "late": 0.5}) == pytest.approx(
+        model.perplexity(texts, [["low"], ["late"]])
+    )
+
+
+def test_a_path_that_hurts_gets_no_weight_and_leaves_the_plain_model(trained):
+    model, texts = dadee_jax.load(trained), documents("wxyz ", 3, 9)
+    tree, blocks = model._config.tree, model._stream(texts).sample(4)
+    backwards = {node: -x for node, x in tree.mixture([tree.leaf_of("late")]).items()}
+    inputs = model._decoder, model._backbone, model._adapters, blocks
+    assert search_weights(*inputs, [backwards]) == [0]
+    assert model.perplexity(texts, {"late": 0}) == model.perplexity(texts, 0)
+
+
 def test_plain_perplexity_is_pytorchs(trained):
     expected = np.load(REFERENCE / "tiny-gpt2.npz")["perplexity"]
     assert dadee_jax.load(trained).perplexity(make.SINGLES, 0) == pytest.approx(expected, rel=1e-5)
@@ -108,6 +152,10 @@ def test_the_commands(trained, finished, tmp_path, capsys):
         "perplexity": model.perplexity(texts, 1),
         "base_perplexity": model.perplexity(texts, 0),
     }
+    assert cli.main(["perplexity", str(trained), str(file), "--json", "--route", "loss"]) == 0
+    found, weights = json.loads(capsys.readouterr().out), model.route_by_loss(texts)
+    assert dict(zip(map(tuple, found["paths"]), found["weights"], strict=True)) == weights
+    assert found["perplexity"] == model.perplexity(texts, weights)
     assert cli.main(["info", str(trained)]) == 0
     assert "7 nodes" in capsys.readouterr().out
     assert cli.main(["predict", str(trained), str(file)]) == 2
@@ -118,7 +166,8 @@ def test_the_commands(trained, finished, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("texts", "paths"),
-    [([], 2), ([""], 2), (None, 2), ([("a", "b")], 2), ("a", -1), ("a", 1.5), ("a", ["low"])],
+    [([], 2), ([""], 2), (None, 2), ([("a", "b")], 2), ("a", -1), ("a", 1.5), ("a", ["low"])]
+    + [("a", x) for x in ({"low": -1}, {"lows": 1}, {"low": "1"})],
 )
 def test_bad_arguments_are_refused(trained, texts, paths):
     with pytest.raises(InputError):
@@ -233,11 +282,29 @@ def test_the_slides_settings(preset, seen, unseen):
     )
 
 
+@pytest.mark.parametrize(
+    "preset", ["four_sites", pytest.param("thirty_sites", marks=pytest.mark.thorough)]
+)
+def test_the_slides_settings_run_to_the_end(preset, tmp_path):
+    config = dadee_jax.load_config(f"hierarchy:{preset}")
+    sites = [*config.corpus.domains, *config.corpus.unseen]
+    pages = (
+        json.dumps({"text": text, "url": f"https://{site}/"})
+        for site in sites
+        for text in documents(site, 6)
+    )
+    (file := tmp_path / "pages.jsonl").write_text("\n".join(pages))
+    tiny = hierarchy_settings(file, TREE_ALONE | {"train.max_steps": 2})
+    changes = {k: x for k, x in tiny.items() if k not in ("corpus.unseen", "train.batch_size")}
+    found = dadee_jax.run(changed(config, changes), tmp_path / "run")
+    assert sorted([*found["in_domain"], *found["unseen"]]) == sorted(sites)
+
+
 def test_the_reference_lists_every_key_and_field(trained, results):
     quoted = " ".join(re.findall("`(.+?)`", (ROOT / "docs/reference.md").read_text()))
     keys = flatten(json.loads((trained / "config.json").read_text()))
     assert keys.keys() - set(re.findall(r"[\w.]+", quoted)) == set()
     names = flatten(results | results["comparisons"][0])
     fields = {part for key in names for part in key.split(".")}
-    domains = {"early", "late", "two", "short", "new", "example", "org"}
+    domains = {"low", "high", "early", "late", "two", "short", "new", "example", "org"}
     assert fields - set(re.findall(r"\w+", quoted)) <= domains

@@ -60,6 +60,12 @@ def test_early_stopping_returns_the_best_epoch(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("last", "kept"), [(0.88, 8), (0.86, 4)])
+def test_an_earlier_epoch_must_beat_the_last_by_its_head_start(tmp_path, last, kept):
+    rank = {2: 0.5, 4: 0.9, 6: 0.89, 8: last}
+    assert count(tmp_path, rank=lambda scores: [rank[scores["count"]]], head_start=0.03)[0] == kept
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_the_next_run_carries_on(tmp_path, number):
     with pytest.raises(Stopped) as stop:

@@ -62,3 +62,13 @@ def test_custom_guards_new_runs_and_lets_an_unguarded_one_go_on(tmp_path, monkey
     assert "guard" not in dadee_jax.run(config, "run")["training"]["adapt"]
     config.source.run, config.adapt.max_steps = "run", 1
     assert "guard" in dadee_jax.run(config, "new")["training"]["adapt"]
+
+
+def test_a_run_older_than_a_presets_schedule_keeps_its_constant_rate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store_runs.write_inputs(tmp_path)
+    shutil.unpack_archive(REFERENCE / "run-v2-dadee.zip", "run")
+    config = store_runs.config_of("dadee")
+    config.train.schedule = dadee_jax.load_config("demo").train.schedule
+    results = dadee_jax.run(config, "run", "evaluate")
+    assert config.train.schedule != "constant" and dadee_jax.run(config, "run") == results

@@ -1,6 +1,7 @@
 """Sweeps, and through them every method from start to end."""
 
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.main import main
 from dadee_jax.methods.registry import BUILT_IN
+from dadee_jax.reports.charts import loss_charts
 from dadee_jax.sweeps import outputs, scoring, tables
 from dadee_jax.sweeps.plan import plan, share_of
 from dadee_jax.sweeps.records import pack_bits, unpack_bits
@@ -69,7 +72,7 @@ def records(folder):
 def first_table(corpus):
     extra = {"sweep.domains.dvd.extra_path": "source.csv", "sweep.keep_models": True}
     cells = {"sweep.pairs": "books:dvd", "sweep.methods": ",".join(BUILT_IN)}
-    return changes_for(corpus, cells | extra)
+    return changes_for(corpus, cells | extra | {"target.test_share": 0.2})
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +133,8 @@ def test_daat_post_trains_and_then_starts_from_that_encoder(swept):
     untouched = weights(run_of(swept, "udapter"))["encoder"]["embeddings"]["words"]
     assert [np.array_equal(x[-1], untouched[-1]) for x in words] == [False, True]
     assert not (run_of(swept, "daat") / "checkpoints/prepare").exists()
+    for page in (swept / "table.md", run_of(swept, "daat") / "report.html"):
+        assert "not DAAT as published" in page.read_text()
 
 
 def test_dadee_plus_is_guarded_and_calibrated_without_being_asked(swept):
@@ -163,7 +168,61 @@ def test_the_tables_hold_the_runs_own_scores(swept):
     assert not any(row["paper"] for row in rows.values()), "these are not the paper's settings"
     assert r"source\_only" in (swept / "table.tex").read_text()
     figures = sorted(path.name for path in (swept / "figures").iterdir())
-    assert figures == [f"figure{n}-books-dvd.png" for n in ("2a", "2bc", "3")]
+    assert figures == [f"{x}-books-dvd.png" for x in ("figure2a", "figure2bc", "figure3", "losses")]
+    assert float(rows["dadee"]["own_gain"]) == pytest.approx(
+        100 * target["adaptation_gain"]["mean"], abs=1e-3
+    )
+    assert not rows["pabee"]["own_gain"] and rows["pabee"]["auroc"]
+    online = records(swept)["ceebert"]["results"]["target"]["online"]
+    assert [float(rows["ceebert online"][key]) for key in ("accuracy", "speedup")] == pytest.approx(
+        [100 * online["accuracy"], online["speedup"]], abs=2e-3
+    )
+
+
+def test_a_cells_auroc_is_scikit_learns(corpus, swept):
+    texts, labels = zip(*read(corpus / "target.csv"), strict=True)
+    found = records(swept)["dann"]["scored"]["all"]["auroc"]
+    for stage, key in (("source", "unadapted"), ("adapt", "final_layer")):
+        odds = dadee_jax.load(run_of(swept, "dann"), stage=stage).predict(texts).probabilities
+        assert found[key] == pytest.approx(roc_auc_score(labels, odds[:, 1]), abs=1e-3)
+
+
+def test_losses_that_oppose_each_other_have_a_curve_each(swept):
+    assert [*records(swept)["dann"]["losses"]] == ["adapt: domain_loss", "adapt: label_loss"]
+    charts = loss_charts("adapt", metrics(run_of(swept, "dadee")))
+    assert [len(chart.series) for chart in charts] == [1, 1, 1]
+
+
+def test_a_cell_of_other_code_runs_again_and_no_other_does(
+    swept, first_table, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(swept, tmp_path / "copy")
+    monkeypatch.setitem(BUILT_IN, "dann", dataclasses.replace(BUILT_IN["dann"], version=2))
+    two = first_table | {"sweep.methods": "source_only,dann"}
+    assert (
+        dadee_jax.run(sweep_config("table1", two | {"sweep.tables_only": True}), folder)["finished"]
+        == 1
+    )
+    assert dadee_jax.run(sweep_config("table1", two), folder)["finished"] == 2
+    old, new = records(swept), records(folder)
+    assert [name for name in old if old[name] != new[name]] == ["dann"]
+    assert new["dann"]["code"]["stages"]["adapt"] == "1.2"
+    assert (
+        new["dann"]["results"]["training"]["adapt"] != old["dann"]["results"]["training"]["adapt"]
+    )
+
+
+def test_the_seed_changes_no_test_text_and_2000_reviews_give_1000(tmp_path):
+    file = write_csv(tmp_path / "all.csv", [(f"text {i}", "ab"[i % 2]) for i in range(2000)])
+    paths = {f"sweep.domains.{name}.path": file for name in ("books", "dvd")}
+
+    def test_sets(changes):
+        cells = {"sweep.pairs": "books:dvd", "sweep.methods": "dadee", "sweep.seeds": "0,1,2"}
+        corpora = (read_corpus(x.settings) for x in planned("table1", paths | cells | changes)[1])
+        return {tuple(corpus.target_test.rows) for corpus in corpora}
+
+    (rows,) = test_sets({})
+    assert len(rows) >= 1000 and len(test_sets({"sweep.test_seed": None})) == 3
 
 
 def test_copied_cells_merge_and_are_not_run_again(swept, first_table, tmp_path, caplog):
@@ -198,6 +257,26 @@ def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
     )
 
 
+def pair_paths(corpus, folder):
+    rows = [(text, "it is", label) for text, label in read(corpus / "source.csv")]
+    pairs = write_csv(folder / "pairs.csv", rows, ("premise", "hypothesis", "label"))
+    return {f"sweep.domains.{x}": pairs for x in ("rte.path", "qqp.path", "qqp.test_path")}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "table", ["table2", "table3", "table4", "table5", "options", "ablation", "plus"]
+)
+def test_every_column_of_the_other_tables_runs_to_the_end(corpus, tmp_path, table):
+    changes = {
+        "table2": {"model.name": REFERENCE / "tiny-roberta", "sweep.pairs": "books:dvd"},
+        "table3": pair_paths(corpus, tmp_path) | {"sweep.pairs": "rte:qqp"},
+        **{x: {"sweep.pairs": "books:dvd", "sweep.sizes": 24} for x in ("table4", "table5")},
+    }.get(table, {})
+    summary = dadee_jax.run(sweep_config(table, changes_for(corpus, changes)), tmp_path / "out")
+    assert summary["failed"] == {} and all(x["seeds"] == 1 for x in summary["entries"])
+
+
 @pytest.mark.parametrize(
     ("table", "changes"),
     [
@@ -211,9 +290,7 @@ def test_a_failed_cell_is_reported_and_costs_no_other(corpus, tmp_path, capsys):
     ],
 )
 def test_the_other_tables_run_to_the_end(corpus, tmp_path, tmp_path_factory, table, changes):
-    rows = [(text, "it is", label) for text, label in read(corpus / "source.csv")]
-    pairs = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
-    paths = {f"sweep.domains.{x}": pairs for x in ("rte.path", "qqp.path", "qqp.test_path")}
+    paths = pair_paths(corpus, tmp_path)
     sizes = {"sweep.sizes": 500} if table in ("table4", "table5") else {}
     changes = {"sweep.pairs": "books:dvd", "sweep.seeds": 1} | paths | sizes | changes
     # In one workdir, the tables share their source models.
@@ -282,7 +359,7 @@ def test_intervals_over_seeds_are_scipys_paired_ones():
     accuracies = np.array([[0.6, 0.9, 0.7, 0.95], [0.7] * 4])[..., None]
     ours, baseline = np.random.default_rng(0).random((2, 4, 203)) < accuracies
     seeds, mean, deviation, gain, *interval, _ = tables.summarise(
-        [scored(ours)], [scored(baseline)], final=False
+        [scored(ours)], [scored(baseline)], "early_exit"
     )
     first, second = 100 * ours.mean(1), 100 * baseline.mean(1)
     assert (seeds, mean, deviation) == pytest.approx((4, first.mean(), first.std(ddof=1)))
@@ -360,6 +437,7 @@ def test_names_stay_text_in_every_table():
         ({"sweep.methods": "dadee,dan"}, "Did you mean dann"),
         ({"sweep.shard": "2/2"}, "INDEX below COUNT"),
         ({"seed": 3}, "sweep.seeds"),
+        ({"target.test_seed": 3}, "sweep.test_seed"),
         ({"method_options.nothing": 1}, "No method of this sweep"),
         ({"sweep.domains.dvd.path": "missing.csv"}, "no file or folder missing.csv"),
     ],

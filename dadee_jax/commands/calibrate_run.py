@@ -14,6 +14,7 @@ from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data import splits
 from dadee_jax.data.dataset import Inventory
 from dadee_jax.data.parts import Part, listed
+from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.exits.calibration import (
     calibrate,
     calibrate_domain,
@@ -22,7 +23,7 @@ from dadee_jax.exits.calibration import (
 )
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.predictor import SavedClassifier
-from dadee_jax.exits.rules import Threshold, Thresholds, thresholds_of
+from dadee_jax.exits.rules import StoredRule, Threshold, Thresholds, thresholds_of
 from dadee_jax.reports.summary import calibration_table, calibration_verdict
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
@@ -43,10 +44,13 @@ def calibrate_run(
         unseen = _unseen(folder, texts)
     config = saved.model_config
     check_exit_settings(exit_settings, config.num_layers, config.early_exits, "--")
+    if exit_settings.per_layer and (config.domains or isinstance(saved, OnnxModel)):
+        kind = "Each domain" if config.domains else "An ONNX export"
+        raise InputError(f"{kind} has one threshold for all layers. Leave out --per-layer.")
     limit = exit_settings.max_calibration_examples
     rows = splits.sample_by_turns(unseen, texts.hashes, texts.domains, limit, seed=0)
     outputs = saved.full_pass(Part(texts, rows))
-    rule: Threshold | Thresholds
+    rule: StoredRule
     if config.domains:
         rule, record = _by_domain(saved, outputs, exit_settings)
     else:

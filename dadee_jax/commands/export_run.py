@@ -18,7 +18,7 @@ from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.engine.loading import SavedModel
 from dadee_jax.exits.predictor import SavedClassifier
-from dadee_jax.exits.rules import Threshold, Thresholds, rule_to_json
+from dadee_jax.exits.rules import StoredRule, Threshold, Thresholds, rule_to_json
 from dadee_jax.models.exported import exported_files, transformers_config
 from dadee_jax.reports.model_card import WITHDRAWN, model_card
 from dadee_jax.run_folder.layout import RunFolder
@@ -62,8 +62,9 @@ def empty_destination(destination: storage.PathLike) -> RunFolder:
     return out
 
 
-def with_rule(saved: Any, rule: Threshold | Thresholds) -> SavedClassifier:
+def with_rule(saved: Any, rule: StoredRule) -> SavedClassifier:
     if isinstance(saved, OnnxModel):
+        assert isinstance(rule, Threshold | Thresholds)
         content = with_threshold(saved.content, rule, len(saved.model_config.domains))
         saved = dataclasses.replace(saved, content=content)
     return dataclasses.replace(saved, rule=rule)

@@ -11,18 +11,26 @@ from dadee_jax.engine.loading import read_language_model
 from dadee_jax.run_folder.opening import opened
 
 
-def score_file(run: str, file: InputFile, paths: int, as_json: bool) -> str:
-    if paths < 1:
+def score_file(run: str, file: InputFile, by: str, paths: int | None, as_json: bool) -> str:
+    if paths is not None and by == "loss":
+        raise InputError("--route loss chooses how many paths to use, so leave out --paths.")
+    if paths is not None and paths < 1:
         raise InputError(f"--paths must be at least 1, not {paths}.")
     dataset = open_dataset(file.path, Request(file.reading, labels="ignored"), file.data_dir)
     all_rows(dataset)
     with opened(run) as (folder, _):
         model = read_language_model(folder)
     texts = [example.text for example in dataset.examples(need_labels=False)]
-    route = model.route(texts, paths)
-    adapted, plain = model.perplexity(texts, route), model.perplexity(texts, 0)
+    weights = model.route_by_loss(texts) if by == "loss" else None
+    route = model.route(texts, paths or 2) if weights is None else [list(x) for x in weights]
+    adapted = model.perplexity(texts, route if weights is None else weights)
+    plain = model.perplexity(texts, 0)
     if as_json:
-        return json.dumps({"paths": route, "perplexity": adapted, "base_perplexity": plain})
-    facts = [(f"path {number}", " + ".join(names)) for number, names in enumerate(route, 1)]
+        found = {"paths": route, "perplexity": adapted, "base_perplexity": plain}
+        return json.dumps(found if weights is None else found | {"weights": [*weights.values()]})
+    names = [" + ".join(path) for path in route]
+    if weights is not None:
+        names = [f"{name} ({x:g})" for name, x in zip(names, weights.values(), strict=True)]
+    facts = [(f"path {number}", name) for number, name in enumerate(names, 1)]
     facts += [("perplexity", f"{adapted:.2f}"), ("plain model's", f"{plain:.2f}")]
     return format_facts(facts)

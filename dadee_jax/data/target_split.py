@@ -52,7 +52,8 @@ def split_target(
     settings: Settings, source: Inventory, labelled: np.ndarray
 ) -> tuple[Part, Part | None]:
     """Texts to adapt on and any to score, without those whose hashes are in `labelled`."""
-    target, seed = settings.target, settings.seed
+    target = settings.target
+    seed = settings.seed if target.test_seed is None else target.test_seed
     request = Request(
         target, "target.", "ignored" if target.test_path else "evident", source.dataset.columns
     )

@@ -15,7 +15,7 @@ from dadee_jax.engine.devices import Devices, precise_jit
 from dadee_jax.models.classifier import Params, apply
 from dadee_jax.models.gpt2 import Gpt2
 from dadee_jax.models.next_token import token_losses
-from dadee_jax.models.node_adapters import Paths, mix_adapters
+from dadee_jax.models.node_adapters import Paths, mix_adapters, node_count
 from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.tree.tree import NodeWeights
 
@@ -64,6 +64,28 @@ class Decoder:
         program = functools.partial(_compiled(self, Decoder.losses), backbone, adapters)
         return self._in_batches(program, blocks, paths).astype(np.float64)
 
+    def losses_through(
+        self, backbone: Params, adapters: Params, blocks: Blocks, mixture: NodeWeights
+    ) -> np.ndarray:
+        """With the same nodes for every block. None at all is the plain model."""
+        if not mixture:
+            return self.all_losses(backbone, None, blocks, None)
+        # A few sizes serve all mixtures, since each is compiled.
+        slots = min(2 ** (len(mixture) - 1).bit_length(), node_count(adapters))
+        paths = as_paths([mixture] * len(blocks.ids), slots)
+        return self.all_losses(backbone, adapters, blocks, paths)
+
+    def loss_and_slopes(
+        self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The mean loss of a token with every node at its weight, and its gradient by those."""
+        rows = len(blocks.ids), 1
+        nodes = np.tile(np.arange(len(weights), dtype=np.int32), rows)
+        paths = Paths(nodes, np.tile(weights.astype(np.float32), rows))
+        program = functools.partial(_compiled(self, _with_slopes), backbone, adapters)
+        means = self._in_batches(program, blocks, paths).sum(0, np.float64) / blocks.real.sum()
+        return float(means[0]), means[1:]
+
     def representations(self, backbone: Params, blocks: Blocks) -> np.ndarray:
         """Plain GPT-2's last hidden state, averaged over each block."""
         return self._in_batches(functools.partial(_compiled(self, _mean_state), backbone), blocks)
@@ -100,6 +122,16 @@ def perplexity(losses: np.ndarray, blocks: Blocks) -> float:
 def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
     hidden = decoder.hidden(backbone, None, blocks.ids, None).astype(jnp.float32)
     return (hidden * blocks.real[..., None]).sum(1) / blocks.real.sum(1, keepdims=True)
+
+
+def _with_slopes(
+    decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: Paths
+) -> Array:
+    """Each block's loss, and then its gradient by the block's own weights."""
+    losses, pull_back = jax.vjp(
+        lambda x: decoder.losses(backbone, adapters, blocks, Paths(paths.nodes, x)), paths.weights
+    )
+    return jnp.column_stack([losses, *pull_back(jnp.ones_like(losses))])
 
 
 @functools.cache

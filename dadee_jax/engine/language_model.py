@@ -1,7 +1,7 @@
 """The model that `dadee_jax.load` returns for a hierarchy run."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,16 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.blocks import Stream
 from dadee_jax.data.tokens import TextTokenizer
-from dadee_jax.engine.decoder import Decoder, as_paths
+from dadee_jax.engine.decoder import Decoder
+from dadee_jax.engine.path_search import largest_first, search_weights
 from dadee_jax.exits.predictor import checked_texts
 from dadee_jax.models.classifier import Params
 from dadee_jax.run_folder.configs import TreeConfig
 from dadee_jax.tree.routing import Router, best_leaves, domain_votes
+from dadee_jax.tree.tree import NodeWeights, blend
 
 Texts = str | Iterable[str]
+WeightedPaths = dict[tuple[str, ...], float]
 _BLOCKS_AT_ONCE = 64
 
 
@@ -56,27 +59,54 @@ class LanguageModel:
         leaves = self._leaves(self._stream(texts), paths)
         return [list(self._config.tree.domains[leaf]) for leaf in leaves]
 
-    def perplexity(self, texts: Texts, paths: int | Sequence[Sequence[str]] = 2) -> float:
+    def route_by_loss(self, texts: Texts, blocks: int = 16) -> WeightedPaths:
+        """Finds the paths, and their weights, under which a few of a domain's blocks are likeliest.
+
+        Args:
+            texts: A string or an iterable of strings, taken together as one domain.
+            blocks: How many evenly spaced blocks to read. Each is read about ten times.
+
+        Returns:
+            The weight of each path that helps, largest first, by the domains of its leaf.
+        """
+        if not isinstance(blocks, numbers.Integral) or isinstance(blocks, bool) or blocks < 1:
+            raise InputError(f"blocks must be a whole number, 1 or more, not {blocks!r}.")
+        tree, sample = self._config.tree, self._stream(texts).sample(blocks)
+        paths = [tree.mixture([leaf]) for leaf in tree.leaves]
+        weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
+        return largest_first([tuple(tree.domains[leaf]) for leaf in tree.leaves], weights)
+
+    def perplexity(
+        self, texts: Texts, paths: int | Sequence[Sequence[str]] | Mapping[Any, float] = 2
+    ) -> float:
         """The exponential of the mean cross-entropy of every token.
 
         Args:
             texts: A string or an iterable of strings, taken together as one domain.
-            paths: How many routed paths to average, or paths as `route` gives them. 0 is GPT-2
-                without adapters.
+            paths: How many routed paths to average, or what `route` or `route_by_loss` gave. 0 is
+                GPT-2 without adapters.
         """
-        stream, tree = self._stream(texts), self._config.tree
-        is_count = isinstance(paths, numbers.Number)
-        leaves = self._leaves(stream, paths) if is_count else self._named(paths)
-        total, adapters = 0.0, self._adapters if leaves else None
+        stream, total = self._stream(texts), 0.0
+        if isinstance(paths, Mapping):
+            mixture = self._weighted(paths)
+        else:
+            is_count = isinstance(paths, numbers.Number)
+            leaves = self._leaves(stream, paths) if is_count else self._named(paths)
+            mixture = self._config.tree.mixture(leaves)
         with progress_bar("perplexity", len(stream), "block") as bar:
             for indices in chunked(range(len(stream)), _BLOCKS_AT_ONCE):
-                mixtures = [tree.mixture(leaves)] * len(indices)
-                slots = tree.longest_path * len(leaves)
-                along = as_paths(mixtures, slots) if leaves else None
-                blocks = stream.take(np.array(indices))
-                total += self._decoder.all_losses(self._backbone, adapters, blocks, along).sum()
+                inputs = self._backbone, self._adapters, stream.take(np.array(indices))
+                total += self._decoder.losses_through(*inputs, mixture).sum()
                 bar.update(len(indices))
         return float(np.exp(total / stream.tokens))
+
+    def _weighted(self, weights: Mapping[Any, Any]) -> NodeWeights:
+        if not all(
+            isinstance(x, numbers.Real) and 0 <= float(x) < np.inf for x in weights.values()
+        ):
+            raise InputError(f"The weights of paths must be numbers, 0 or more, not {weights!r}.")
+        leaves = [self._named([[x] if isinstance(x, str) else x]) for x in weights]
+        return blend([*map(self._config.tree.mixture, leaves)], [*weights.values()])
 
     def _stream(self, texts: Texts) -> Stream:
         def single() -> Iterable[str]:

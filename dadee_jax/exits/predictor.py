@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.examples import Text, valid_unicode
 from dadee_jax.data.parts import Part, domain_indices
 from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, as_rule
 from dadee_jax.run_folder.configs import ModelConfig
@@ -155,6 +157,39 @@ class Predictor:
         """Like `predict`, with one `Prediction` a text and memory that does not grow."""
         rule, windows = self._rule(exit), self._windows(texts, domain)
         return (one for window in windows for one in self._package(*self._run(window, rule)))
+
+    def predict_online(
+        self,
+        texts: str | Iterable[Text],
+        depth_cost: float = DEPTH_COST,
+        exploration: float = EXPLORATION,
+    ) -> Iterator[Prediction]:
+        """Answers one text at a time, while CeeBERT's bandit learns the threshold from them.
+
+        What it learns lasts as long as the iterator, and the model does not change.
+
+        Args:
+            texts: As for `predict`. None is read before the one before it is answered.
+            depth_cost: The confidence that running all the layers must gain to be worth it.
+            exploration: How long thresholds that have paid less keep being tried.
+        """
+        for name, value in (("depth_cost", depth_cost), ("exploration", exploration)):
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
+                raise InputError(f"{name} must be a number, 0 or more, not {value!r}.")
+        exits, at_once = self.num_layers + 1 - self.first_exit, self._rule(0)
+        bandit = Bandit(len(self.label_names), exits, depth_cost, exploration)
+
+        def answer(text: Text) -> Prediction:
+            # An engine reports only the exit taken, and the reward needs the first one's too.
+            rule = bandit.arms[arm := bandit.next_arm()]
+            (first,) = (taken,) = self.predict([text], at_once)
+            if first.confidence < rule.confidence:
+                (taken,) = self.predict([text], rule)
+            gained = taken.confidence - first.confidence
+            bandit.learn(arm, gained, taken.exit_layer - self.first_exit)
+            return taken
+
+        return map(answer, checked_texts(texts))
 
     def warmup(self, exit: Exit = None) -> None:
         """Compiles ahead, so that no later call waits. One call serves every threshold."""

@@ -36,6 +36,17 @@ class Threshold:
 
 
 @dataclasses.dataclass(frozen=True)
+class LayerThresholds:
+    """One for each exit but the last, as section 6 proposes."""
+
+    confidences: tuple[float, ...]
+
+    def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        bars = np.array([*self.confidences, 1], np.float32)
+        return ((probabilities.max(-1) >= bars) & (bars < 1))[:, layer]
+
+
+@dataclasses.dataclass(frozen=True)
 class Patience:
     """PABEE: leave once `patience` exits in a row have repeated the answer before them."""
 
@@ -59,7 +70,7 @@ class Thresholds:
 
 FULL_DEPTH = Threshold(1.0)
 
-StoredRule = Threshold | Patience | Thresholds
+StoredRule = Threshold | LayerThresholds | Patience | Thresholds
 
 
 def for_texts(rule: R, domains: np.ndarray | None) -> R | Threshold:
@@ -71,7 +82,7 @@ def for_texts(rule: R, domains: np.ndarray | None) -> R | Threshold:
 
 def thresholds_of(rule: StoredRule, domains: int) -> list[float]:
     """Each domain's. An unfinished run has one for all."""
-    assert not isinstance(rule, Patience)
+    assert not isinstance(rule, Patience | LayerThresholds)
     return [*rule.confidences] if isinstance(rule, Thresholds) else [rule.confidence] * domains
 
 
@@ -93,7 +104,8 @@ def as_rule(choice: Any, default: ExitRule) -> ExitRule:
 
 
 def rule_to_json(rule: StoredRule) -> dict[str, Any]:
-    return {"kind": type(rule).__name__.lower(), **dataclasses.asdict(rule)}
+    kind = "layer_thresholds" if isinstance(rule, LayerThresholds) else type(rule).__name__.lower()
+    return {"kind": kind, **dataclasses.asdict(rule)}
 
 
 def rule_from_json(stored: dict[str, Any]) -> StoredRule:
@@ -102,6 +114,8 @@ def rule_from_json(stored: dict[str, Any]) -> StoredRule:
             return Threshold(stored["confidence"])
         case "thresholds":
             return Thresholds(tuple(stored["confidences"]))
+        case "layer_thresholds":
+            return LayerThresholds(tuple(stored["confidences"]))
         case "patience":
             return Patience(stored["patience"])
     raise InputError(f"The exit rule {stored['kind']!r} needs a newer dadee_jax.")

@@ -35,6 +35,7 @@ from dadee_jax.methods.common.source import validation_scores
 from dadee_jax.models.classifier import Classifier, Params, apply
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import RateFactor, adam
 from dadee_jax.training.updates import Learner, accumulate, step_key
 
 
@@ -154,10 +155,12 @@ def discriminator_step(
     return learner, metrics
 
 
-def generator_optimizer(rate: float, options: Options) -> optax.GradientTransformation:
+def generator_optimizer(
+    rate: float, options: Options, factor: RateFactor | None = None
+) -> optax.GradientTransformation:
     if options.gradient_clip is None:
-        return optax.adam(rate)
-    return optax.chain(optax.clip_by_global_norm(options.gradient_clip), optax.adam(rate))
+        return adam(rate, factor)
+    return optax.chain(optax.clip_by_global_norm(options.gradient_clip), adam(rate, factor))
 
 
 def adaptation_task(
@@ -167,8 +170,9 @@ def adaptation_task(
     exits, size = source_model["exits"], len(context.source.tokens)
     sources, pack = context.shuffles(adapt)[0], context.both_domains(adapt)
     frozen_features = _frozen_features(context, source_model, sources)
-    for_generator = generator_optimizer(adapt.learning_rate, options)
-    for_discriminators = optax.adam(adapt.learning_rate)
+    factor = context.rate_factor(adapt)
+    for_generator = generator_optimizer(adapt.learning_rate, options, factor)
+    for_discriminators = adam(adapt.learning_rate, factor)
     update_generator = devices.jit_update(
         partial(generator_step, classifier, options, for_generator, added_loss=added_loss)
     )

@@ -5,25 +5,23 @@ from functools import partial
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
 from scipy.special import softmax
 
 from dadee_jax.base.schema import NonNegative
 from dadee_jax.methods.common.context import Context, Teacher
-from dadee_jax.methods.common.joint import Objective, TargetState, WeightPath, joint_task
+from dadee_jax.methods.common.joint import Objective, TargetState, joint_task
 from dadee_jax.methods.common.losses import Outputs
 from dadee_jax.methods.common.method import Defaults, Method
 from dadee_jax.methods.probe.method import teacher_probabilities
 from dadee_jax.methods.teacher import make_teacher
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import WeightPath, rate_factor
 
 _SHARPENING = 2  # Of the teacher's logits, so that the exits grow sure enough to be taken.
 _ENCODER_RATE_TIMES, _EXIT_RATE_TIMES = 5, 100
-_WARM_UP = 0.1  # Of the steps.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +50,6 @@ def rate_times(options: Options, path: WeightPath) -> float:
     return options.word_rate_times if path[-1] == "words" else _ENCODER_RATE_TIMES
 
 
-def rise_and_fall(total: int, step: Array) -> Array:
-    """Up to 1 and down towards 0, so that the last weights owe little to the last batches."""
-    peak = _WARM_UP * total
-    return jnp.minimum((step + 1) / peak, (total - step) / (total - peak)).clip(max=1)
-
-
 def chosen_teacher(context: Context, model: Params, options: Options) -> Teacher:
     teacher = make_teacher(context, model)
     if options.teacher == "probe":
@@ -79,7 +71,7 @@ def adaptation_task(context: Context, model: Params, options: Options) -> Task:
     objective = Objective(
         terms=partial(terms, options),
         rate=lambda path: adapt.learning_rate * rate_times(options, path),
-        rate_factor=partial(rise_and_fall, adapt.total_steps(len(context.source.tokens))),
+        rate_factor=rate_factor("warmup_decay", adapt.total_steps(len(context.source.tokens))),
         target_state=TargetState(soft_labels(context.teacher, options)),
     )
     return joint_task(context, model, objective, adapt)

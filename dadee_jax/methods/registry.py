@@ -10,6 +10,8 @@ from dadee_jax.methods import custom, dadee, dadee_plus
 from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, iatn, pabee, udapter
 from dadee_jax.methods.common.method import ONE_EXIT, Method, ModelSpec, NoOptions
 from dadee_jax.methods.probe import method as probe
+from dadee_jax.run_folder.layout import STAGES
+from dadee_jax.run_folder.provenance import STAGE_VERSIONS
 from dadee_jax.settings import Settings
 
 BUILT_IN = {
@@ -92,6 +94,14 @@ def model_spec(settings: Settings) -> ModelSpec:
     return find_method(settings.method).model_spec(method_options(settings))
 
 
+def stage_versions(settings: Settings) -> dict[str, str]:
+    """Of the code that would compute each stage. A method's own version is part of adaptation's."""
+    versions = {stage: STAGE_VERSIONS[stage] for stage in STAGES}
+    if (version := find_method(settings.method).version) > 1:
+        versions["adapt"] += f".{version}"
+    return versions
+
+
 def with_method_defaults(settings: Settings) -> Settings:
     adapt, exit_settings = settings.adapt, settings.exit
     method = find_method(settings.method)
@@ -124,6 +134,8 @@ def check_supported(settings: Settings) -> None:
         )
     if not target.path and (method.fit is None or target.class_shares is not None):
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
+    if settings.exit.per_layer and not settings.exit.calibrates:
+        raise InputError("exit.per_layer needs exit.tolerance or exit.speedup to aim at.")
     if settings.adapt.guard and method.fit is not None:
         raise InputError(f"{name} has no checkpoints for adapt.guard to choose among.")
 
@@ -135,6 +147,8 @@ def _check_domains(settings: Settings) -> None:
         return
     if settings.method != "probe":
         raise InputError(f"Only probe can use a domain column, and {settings.method} cannot.")
+    if settings.exit.per_layer:
+        raise InputError("Each domain has one threshold, so exit.per_layer cannot go with them.")
     if settings.target.labelled_path:
         raise InputError("With a domain column, put the texts of --labels in the labelled file.")
     if settings.target.class_shares is not None or settings.source.run:

@@ -18,6 +18,7 @@ from dadee_jax.models.classifier import Params
 from dadee_jax.models.node_adapters import Paths, init_adapters
 from dadee_jax.settings import HierarchySettings
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import rate_factor
 from dadee_jax.training.updates import Learner, accumulate, step_key
 from dadee_jax.tree.tree import NodeWeights, Tree
 
@@ -133,6 +134,7 @@ def adapter_task(
     train, devices, a = settings.train, decoder.devices, decoder.architecture
     epoch = len(domains) * max(domain.train.whole_blocks for domain in domains.values())
     total = train.total_steps(epoch)
+    factor = rate_factor(train.schedule, total)
     update = devices.jit_update(partial(train_step, decoder))
 
     def seed(stream: int, step: int = 0) -> np.ndarray:
@@ -145,7 +147,7 @@ def adapter_task(
         blocks, names = draw_blocks(domains, train.batch_size, settings.seed, number)
         mixtures = [layout.mixtures[name] for name in names]
         batches, active = step_inputs(blocks, mixtures, layout, train.micro_batches, devices.count)
-        rate = np.float32(train.learning_rate * (1 - number / total))
+        rate = np.float32(train.learning_rate * (factor(number) if factor else 1))
         rest = devices.put_batch(Step(active, rate, seed(_DROPOUT, number)))
         return update(learner, backbone, devices.put_rows(batches, 1), rest)
 

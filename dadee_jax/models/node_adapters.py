@@ -29,6 +29,10 @@ def init_adapters(key: Array, layers: int, nodes: int, size: int, width: int) ->
     }
 
 
+def node_count(adapters: Params) -> int:
+    return len(adapters["layers_0"]["down"])
+
+
 def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
     """The weighted sum of the outputs along each row's path, for `x` [rows, tokens, size].
 

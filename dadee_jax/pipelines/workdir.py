@@ -16,7 +16,7 @@ from dadee_jax.base.lock import LOCK_NAME, lock_workdir
 from dadee_jax.base.schema import suggest
 from dadee_jax.engine.devices import is_leader, wait_for_hosts
 from dadee_jax.run_folder.integrity import checksums
-from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.layout import RunFolder, owning_stage
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS, is_current, new_manifest
 from dadee_jax.training.metrics import MetricsLog
 
@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 class Workdir:
     folder: RunFolder
     manifest: dict[str, Any]
+    versions: dict[str, str]
 
     def is_finished(self, stage: str) -> bool:
         return stage in self.manifest["stages"]
@@ -36,7 +37,7 @@ class Workdir:
         return {key: x for key, x in self.manifest["stages"][stage].items() if key != "code"}
 
     def finish(self, stage: str, summary: dict[str, Any]) -> None:
-        self.manifest["stages"][stage] = {"code": STAGE_VERSIONS[stage], **summary}
+        self.manifest["stages"][stage] = {"code": self.versions[stage], **summary}
         if is_leader() and (weights := self.folder.weights(stage)).exists():
             self.manifest["checksums"] |= checksums(self.folder, weights)
         self.save()
@@ -53,7 +54,7 @@ class Workdir:
         self.save()  # The manifest says first what is redone, in case of a kill.
         on_leader(write)
         log = MetricsLog(folder.metrics, folder.tensorboard if with_board else None)
-        log.discard(lambda line: line["stage"].replace("prepare", "adapt") in redone)
+        log.discard(lambda line: owning_stage(line["stage"]) in redone)
         self.manifest["restarting"] = []
         self.save()
         return log
@@ -96,6 +97,7 @@ class RunSpec(NamedTuple):
     data: dict[str, str]  # Fingerprints.
     # From a stored manifest, what differs, by the first stage that it matters to.
     changes: Callable[[dict[str, Any]], dict[str, list[str]]]
+    versions: dict[str, str] = STAGE_VERSIONS  # Of the code, by stage.
 
 
 @contextlib.contextmanager
@@ -137,7 +139,7 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
     elif any(LOCK_NAME not in p.name and not p.name.startswith(".") for p in _children(folder)):
         raise InputError(f"{folder.path} holds files and is not a run. Choose another --workdir.")
     for stage, done in stages.items():
-        warn_if_other_code(stage, done, folder)
+        warn_if_other_code(stage, done, run_spec.versions[stage], folder)
     manifest = new_manifest(run_spec.task) | {
         "data": run_spec.data,
         "config": run_spec.config,
@@ -145,11 +147,11 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
         "checksums": sums,
         "restarting": list(redone),
     }
-    return Workdir(folder, manifest)
+    return Workdir(folder, manifest, run_spec.versions)
 
 
-def warn_if_other_code(stage: str, record: dict[str, Any], folder: RunFolder) -> None:
-    if not is_current(stage, record):
+def warn_if_other_code(stage: str, record: dict[str, Any], version: str, folder: RunFolder) -> None:
+    if not is_current(record, version):
         _log.warning(
             "Reusing the %s stage of %s, which other code computed. --restart-from %s redoes it.",
             *(stage, folder.path, stage),

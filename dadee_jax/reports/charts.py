@@ -57,3 +57,20 @@ def curve(lines: Sequence[Mapping[str, Any]], key: str, scale: float = 1) -> tup
     """One field of metrics.jsonl against the step."""
     having = [line for line in lines if key in line]
     return [line["step"] for line in having], [scale * line[key] for line in having]
+
+
+def loss_names(lines: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The terms of a stage's training loss, or its total if it has none."""
+    keys = dict.fromkeys(key for line in lines for key in line if key.endswith("_loss"))
+    return [key for key in keys if key != "validation_loss"] or ["loss"]
+
+
+def loss_charts(stage: str, lines: Sequence[Mapping[str, Any]]) -> list[Chart]:
+    """A chart a term. Some pull against each other, so their sum can rise while all is well."""
+    charts = []
+    for key in loss_names(lines):
+        series = {"": curve(lines, key)}
+        if key in ("loss", "label_loss"):
+            series = {"training": series[""], "validation": curve(lines, "validation_loss")}
+        charts.append(Chart(f"{stage}: {key.replace('_', ' ')}", "step", "", series))
+    return charts

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dadee_jax.base.tables import Rows, percent
-from dadee_jax.reports.charts import Chart, by_layer, curve, images
+from dadee_jax.reports.charts import Chart, by_layer, curve, images, loss_charts
 from dadee_jax.reports.domains import domain_table
 from dadee_jax.reports.outlook import next_step
 from dadee_jax.reports.page import image, label, page, paragraphs, table
@@ -126,12 +126,7 @@ def _training_charts(metrics: Sequence[dict[str, Any]], names: list[str]) -> lis
     charts = []
     for stage in ("source", "prepare", "adapt"):
         lines = [line for line in metrics if line["stage"] == stage]
-        keys = dict.fromkeys(key for line in lines for key in line if key.endswith("_loss"))
-        losses = {
-            key.removesuffix("_loss").replace("_", " "): curve(lines, key)
-            for key in (["loss", *keys] if keys.keys() <= {"validation_loss"} else keys)
-        }
-        charts.append(Chart(f"Losses of the {stage} stage", "step", "", losses))
+        charts += loss_charts(stage, lines)
     judged = {"": curve(lines, "discriminator_accuracy", 100)}
     having = [line for line in lines if "predicted_shares" in line]
     shares = np.reshape([line["predicted_shares"] for line in having], (-1, len(names)))

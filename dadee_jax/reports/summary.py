@@ -12,7 +12,12 @@ from dadee_jax.reports.domains import (
 from dadee_jax.reports.outlook import outlook, warnings_of
 from dadee_jax.reports.perplexity import perplexity_tables, perplexity_verdict
 
-_ROWS = {"unadapted": "unadapted", "final_layer": "final layer", "early_exit": "early exit"}
+_ROWS = {
+    "unadapted": "unadapted",
+    "final_layer": "final layer",
+    "early_exit": "early exit",
+    "online": "learning online",
+}
 CLASS_COLUMNS = ("precision", "recall", "F1", "texts")
 _RULE_ORIGINS = {
     "ceebert": "was learnt on unlabelled target texts",
@@ -30,7 +35,17 @@ def verdict(results: dict[str, Any]) -> list[str]:
     guarded = [guard_verdict(adaptation)] if "guard" in adaptation else []
     lines = [_adaptation_verdict(results), *guarded, *outlook(results), *_exit_verdict(results)]
     routing = [routing_verdict(results)] if "routing" in results else []
-    return lines + routing + warnings_of(results)
+    return lines + routing + warnings_of(results) + method_caveats(results)
+
+
+def method_caveats(results: dict[str, Any]) -> list[str]:
+    """Where the run could not follow its method's paper."""
+    if results["training"]["adapt"].get("preparation", {}).get("pretrained_masked_lm", True):
+        return []
+    return [
+        f"Warning: {results['backbone']} has no masked-LM head, so daat post-trained with an "
+        "untrained one. That is not DAAT as published."
+    ]
 
 
 def _adaptation_verdict(results: dict[str, Any]) -> str:
@@ -110,6 +125,8 @@ def guard_table(adaptation: dict[str, Any]) -> Rows:
 def rule_name(rule: dict[str, Any]) -> str:
     if rule["kind"] == "thresholds":
         return f"confidence {min(rule['confidences']):g} to {max(rule['confidences']):g}"
+    if rule["kind"] == "layer_thresholds":
+        return "confidences " + ", ".join(f"{x:.4g}" for x in rule["confidences"])
     key = "patience" if rule["kind"] == "patience" else "confidence"
     return f"{key} {rule[key]:g}"
 
@@ -119,6 +136,8 @@ def rule_wording(rule: dict[str, Any]) -> str:
         return f"a text leaves once {rule['patience'] + 1} exits in a row agree"
     if rule["kind"] == "thresholds":
         return "a text leaves at the first exit whose confidence reaches its domain's threshold"
+    if rule["kind"] == "layer_thresholds":
+        return "a text leaves at the first exit whose confidence reaches that exit's own threshold"
     if rule["confidence"] == 1:
         return "every text runs through them all"
     return f"a text leaves at the first exit whose confidence reaches {rule['confidence']:g}"
@@ -165,9 +184,8 @@ def score_table(results: dict[str, Any]) -> Rows:
     title = f"{results['data']['target_test']['examples']:,} {domain} texts"
     rows = [[title, "accuracy", "macro-F1", "speed-up in layers", f"exits per layer{from_zero}"]]
     for key, name in _ROWS.items():
-        row = results["target"][key]
-        exits = " ".join(map(str, row["exits_per_layer"]))
-        rows.append([name, *score_cells(row), exits])
+        if row := results["target"].get(key):
+            rows.append([name, *score_cells(row), " ".join(map(str, row["exits_per_layer"]))])
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from dadee_jax.base.tables import Rows
 from dadee_jax.reports import page
 from dadee_jax.reports.charts import Chart, curve, images
+from dadee_jax.reports.clusters import draw_clusters
 from dadee_jax.reports.page import paragraphs, table
 from dadee_jax.reports.perplexity import MODELS, perplexity_tables, perplexity_verdict
 from dadee_jax.tree.tree import ROOT, Tree
@@ -24,10 +25,13 @@ def render_tree_report(results: dict[str, Any], metrics: Sequence[dict[str, Any]
         f"The tree, {origin}": page.image(draw_tree(results, "svg"), "svg", "the tree of domains"),
         "Perplexity in domain": in_domain,
         "Perplexity on unseen domains": unseen,
-        "Where unseen domains were routed": table(_routes(results)),
+        "Where unseen domains were routed": table(route_table(results)),
         "Unseen domains through each single path": table(path_table(results)),
-        "Domains and clusters": paragraphs(
-            "How many of each domain's blocks fall in each component."
+        "Unseen domains through every two paths": table(two_path_table(results)),
+        "Domains and clusters": page.image(draw_clusters(results, "svg"), "svg", "the clusters")
+        + paragraphs(
+            "Each point is a test block, and each ellipse a component, in the colour of the domain "
+            "that gets its votes. The table counts the training blocks in each component."
         )
         + table(_clusters(results)),
         "Models": table(model_table(results)),
@@ -70,7 +74,7 @@ def model_table(results: dict[str, Any]) -> Rows:
     return rows
 
 
-def _routes(results: dict[str, Any]) -> Rows:
+def route_table(results: dict[str, Any]) -> Rows:
     def path(row: dict[str, Any], index: int) -> str:
         if index >= len(row["paths"]):
             return "-"
@@ -78,14 +82,27 @@ def _routes(results: dict[str, Any]) -> Rows:
         share = sum(votes.get(x, 0) for x in names) / sum(votes.values())
         return f"{' + '.join(names)} ({share:.0%})"
 
-    rows = ([name, path(row, 0), path(row, 1)] for name, row in results["unseen"].items())
-    return [["domain", "first path (votes)", "second path"], *rows]
+    rows = ([k, path(x, 0), path(x, 1), _weighted(x)] for k, x in results["unseen"].items())
+    return [["domain", "first path (votes)", "second path", "by loss (weights)"], *rows]
+
+
+def _weighted(row: dict[str, Any]) -> str:
+    return "; ".join(f"{k} ({x:.2f})" for k, x in row["weights"].get("tree", {}).items()) or "-"
 
 
 def path_table(results: dict[str, Any]) -> Rows:
     columns = {name: row["by_path"] for name, row in results["unseen"].items()}
     paths: dict[str, float] = next(iter(columns.values()), {})
     return [["path", *columns], *([p, *(f"{x[p]:.2f}" for x in columns.values())] for p in paths)]
+
+
+def two_path_table(results: dict[str, Any]) -> Rows:
+    columns = {name: row["by_two_paths"] for name, row in results["unseen"].items()}
+    rows = [
+        [*cells[0]["paths"], *(f"{x['perplexity']:.2f}" for x in cells)]
+        for cells in zip(*columns.values(), strict=True)
+    ]
+    return [["first path", "second path", *columns], *rows]
 
 
 def _clusters(results: dict[str, Any]) -> Rows:

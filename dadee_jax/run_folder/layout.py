@@ -21,6 +21,11 @@ STAGES = ("source", "adapt", "exit", "evaluate")
 HIERARCHY_STAGES = ("tree", "train", "shared", "per_domain", "evaluate")
 
 
+def owning_stage(name: str) -> str:
+    """A method's preparation trains under a name of its own, and is part of adaptation."""
+    return "adapt" if name == "prepare" else name
+
+
 class RunFolder:
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.resolve(path)

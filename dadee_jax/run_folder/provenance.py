@@ -1,10 +1,13 @@
 """What a run was made from, and whether a workdir's finished stages still hold for it."""
 
 import dataclasses
+import functools
+import hashlib
 import importlib.metadata
 import platform
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from dadee_jax.base.schema import flatten
@@ -14,6 +17,7 @@ from dadee_jax.settings import Reading
 _PACKAGES = "dadee_jax jax jaxlib flax optax orbax-checkpoint transformers tokenizers numpy"
 
 _HAS_TEST_FILE = "target.test_path is set"
+_OF_THE_TEST_SPLIT = ("target.max_test_examples", "target.test_share", "target.test_seed")
 _NO_STAGE = dict.fromkeys(("data_dir", "checkpoint.", "log.", "sharding.", "model.remat"))
 # The first stage that each key affects, by the longest prefix that matches. None: no result
 # depends on it, or it only says where data is, which is compared by its content.
@@ -39,7 +43,7 @@ _FIRST_HIERARCHY_STAGE: dict[str, str | None] = {
     "": "tree",
     **dict.fromkeys(("train.", "hierarchy.adapter_width", "corpus.max_validation"), "train"),
     "hierarchy.baselines": "shared",
-    "corpus.max_test_blocks": "evaluate",
+    **dict.fromkeys(("corpus.max_test", "hierarchy.search", "hierarchy.max_paired"), "evaluate"),
     **_NO_STAGE,
     **dict.fromkeys(("corpus.path", "corpus.text_column", "corpus.format", "corpus.encoding")),
 }
@@ -73,10 +77,16 @@ def new_manifest(task: str) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "task": task, "packages": packages}
 
 
-def is_current(stage: str, record: Mapping[str, Any]) -> bool:
-    """Whether this code would compute a finished stage as it was computed."""
-    version = "1" if record["code"] in _HASHES_OF_VERSION_1 else record["code"]
-    return bool(version == STAGE_VERSIONS[stage])
+def is_current(record: Mapping[str, Any], version: str) -> bool:
+    """Whether a finished stage was computed as that version of the code would."""
+    return version == ("1" if record["code"] in _HASHES_OF_VERSION_1 else record["code"])
+
+
+@functools.cache
+def source_hash() -> str:
+    """Of the package's Python files, so that it tells apart commits of one release."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
 def source_inputs(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,6 +149,6 @@ def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
 def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
     if key == _HAS_TEST_FILE:
         return "adapt"
-    if key in ("target.max_test_examples", "target.test_share") and config["target.test_path"]:
+    if key in _OF_THE_TEST_SPLIT and config["target.test_path"]:
         return "evaluate"
     return _by_prefix(_FIRST_STAGE, key)

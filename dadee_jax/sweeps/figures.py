@@ -1,4 +1,4 @@
-"""The paper's Figures 2 and 3, for one pair, from its cells' records."""
+"""The paper's Figures 2 and 3 and the methods' losses, for one pair, from its cells' records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +29,22 @@ def pair_figures(title: str, columns: RecordsByMethod) -> Iterator[tuple[str, by
                 figure.suptitle(title)
                 panels(figure, wanted)
                 yield name, page.rendered(figure, "png")
+        if losses := {k: x[0]["losses"] for k, x in columns.items() if x[0].get("losses")}:
+            size = 2.8 * max(2, *map(len, losses.values())), 0.4 + 1.8 * len(losses)
+            figure = figure_type(figsize=size, layout="constrained")
+            figure.suptitle(title)
+            _losses(figure, losses)
+            yield "losses", page.rendered(figure, "png")
+
+
+def _losses(figure: Any, losses: dict[str, dict[str, Any]]) -> None:
+    """A row a method and a panel a term, since some pull against each other."""
+    grid = figure.add_gridspec(len(losses), max(map(len, losses.values())))
+    for row, (method, curves) in enumerate(losses.items()):
+        for column, (name, points) in enumerate(curves.items()):
+            title, side = name.removesuffix("_loss").replace("_", " "), "" if column else method
+            chart = Chart(title, "step", page.label(side), {"": points})
+            draw(figure.add_subplot(grid[row, column]), chart)
 
 
 def _among(

@@ -10,10 +10,11 @@ from dadee_jax.base import storage
 from dadee_jax.base.tables import Rows, draw_table, escape_latex, escape_markdown
 from dadee_jax.data.writing import inert
 from dadee_jax.reports import page
+from dadee_jax.reports.summary import method_caveats
 from dadee_jax.sweeps.figures import RecordsByMethod, pair_figures
 from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord
-from dadee_jax.sweeps.tables import FINAL, Entry, entries
+from dadee_jax.sweeps.tables import VIEWS, Entry, entries
 
 OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
 _SETS = {
@@ -24,6 +25,8 @@ _SETS = {
 _LEGEND = (
     "Accuracy is in per cent, with the deviation over seeds after ±. Figures in square brackets "
     "are the paper's. A gain's 95% interval is paired, over the seeds or texts, whichever is wider."
+    " AUROC ignores where the line between the classes is drawn: a gain in accuracy without one in"
+    " AUROC is a moved line, not learning."
 )
 
 
@@ -48,6 +51,9 @@ def write_outputs(
         "cells": len(cells),
         "finished": sum("results" in record for _, record in found),
         "failed": {cell.name: record["error"] for cell, record in found if "error" in record},
+        "caveats": sorted(
+            {x for _, r in found if "results" in r for x in method_caveats(r["results"])}
+        ),
         "entries": [entry._asdict() for entry in figures],
     }
     sections = {title: page.table(rows) for title, rows in tables.items()}
@@ -68,7 +74,11 @@ def write_outputs(
 
 def status(summary: dict[str, Any]) -> list[str]:
     failed = [f"Failed: {name}: {error}" for name, error in summary["failed"].items()]
-    return [f"{summary['finished']} of {summary['cells']} cells are finished.", *failed]
+    return [
+        f"{summary['finished']} of {summary['cells']} cells are finished.",
+        *failed,
+        *summary["caveats"],
+    ]
 
 
 def format_sweep(summary: dict[str, Any]) -> str:
@@ -79,9 +89,33 @@ def format_sweep(summary: dict[str, Any]) -> str:
 
 
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
-    """For each test set, the accuracies and the gains. Then the speed-ups."""
+    """For each test set, the accuracies and the gains. Then speed-ups, and adaptation's part."""
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
-    measures = []
+    yield from _score_tables(sets, seeds)
+    for name, part in sets.items():
+        yield from _adaptation_tables(_SETS[name], part)
+
+
+def _adaptation_tables(texts: str, figures: list[Entry]) -> Iterator[tuple[str, Rows]]:
+    title = f"The last layer against its own unadapted model, on {texts}"
+    shown = [e for e in figures if e.own_gain is not None or e.auroc is not None]
+    measures = [
+        _Measure(f"{title}: {heading}", heading, shown, show)
+        for heading, show in (
+            ("gain in accuracy", partial(_gain, field="own_gain")),
+            ("gain in AUROC", partial(_gain, field="auroc_gain")),
+            ("AUROC", lambda e: "-" if e.auroc is None else f"{e.auroc:.1f}"),
+        )
+        if any(show(e) != "-" for e in shown)
+    ]
+    if len({e.pair for e in figures}) != 1:
+        yield from ((x.title, _grid(x.entries, x.show)) for x in measures)
+    elif measures:
+        yield title, _side_by_side(measures)
+
+
+def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Iterator[tuple[str, Rows]]:
+    figures, measures = [e for part in sets.values() for e in part], []
     for name, part in sets.items():
         texts, first = _SETS[name], _baseline(part)
         measures.append(_Measure(f"Accuracy on {texts}", texts, part, partial(_accuracy, seeds)))
@@ -94,17 +128,21 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
     if len({e.pair for e in figures}) != 1:
         yield from ((x.title, _grid(x.entries, x.show)) for x in measures)
         return
-    columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
-    rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
     title = f"Accuracy on {figures[0].pair}"
     if any(e.gain is not None for e in figures):
         title += f", and the gain over {_baseline(figures)}"
-    yield title, [["method", *(x.heading for x in measures)], *rows]
+    yield title, _side_by_side(measures)
+
+
+def _side_by_side(measures: list[_Measure]) -> Rows:
+    columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
+    rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
+    return [["method", *(x.heading for x in measures)], *rows]
 
 
 def _baseline(figures: Sequence[Entry]) -> str:
-    """The first method. `FINAL` stands before `dadee`, and is no method."""
-    return next(e.method for e in figures if e.method != FINAL)
+    """The first method. A view stands before its method, and is none itself."""
+    return next(e.method for e in figures if e.method not in VIEWS)
 
 
 def _accuracy(seeds: int, e: Entry) -> str:
@@ -114,8 +152,9 @@ def _accuracy(seeds: int, e: Entry) -> str:
     return ours + (f" [{e.paper:.1f}]" if e.paper is not None else "")
 
 
-def _gain(e: Entry) -> str:
-    return "-" if e.gain is None else f"{e.gain:+.1f} ({e.gain_low:+.1f} to {e.gain_high:+.1f})"
+def _gain(e: Entry, field: str = "gain") -> str:
+    mean, low, high = (getattr(e, field + end) for end in ("", "_low", "_high"))
+    return "-" if mean is None else f"{mean:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def _speedup(e: Entry) -> str:

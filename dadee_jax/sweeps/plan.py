@@ -28,6 +28,7 @@ class Sweep:
     pairs: tuple[str, ...] = ()
     methods: tuple[str, ...] = ("source_only", "dadee")
     seeds: tuple[Seed, ...] = (0,)
+    test_seed: Seed | None = 0  # None: each cell's own seed draws its test texts.
     sizes: tuple[Count, ...] | None = None
     domains: dict[str, Any] = dataclasses.field(default_factory=dict)
     variants: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -94,6 +95,8 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
             dict.fromkeys(sweep.methods), dict.fromkeys(sweep.seeds)
         ):
             chosen = _merged(_for_column(base, sweep, column), data | {"seed": seed})
+            if sweep.test_seed != seed:  # Else it stays unset, so that equal cells have one key.
+                chosen["target"]["test_seed"] = sweep.test_seed
             resolved = validate(resolved_config(validate(chosen)))
             cells.append(Cell(row, column, resolved, target.extra_path))
     return sweep, cells
@@ -120,6 +123,7 @@ def _check_base(base: Mapping[str, Any], sweep: Sweep) -> None:
         ("source.run", "sweep.keep_models", given.source.run),
         ("target.path", "sweep.domains", given.target.path),
         ("target.test_path", "sweep.domains", given.target.test_path),
+        ("target.test_seed", "sweep.test_seed", given.target.test_seed is not None),
     ):
         if is_set:
             raise InputError(f"A sweep sets {key} for each cell. See {instead}.")

@@ -13,16 +13,17 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.parts import Part, in_source_classes, read_inventory
 from dadee_jax.data.splits import spread
-from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.engine.full_pass import ANALYSED_TEXTS
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.distance import plane
-from dadee_jax.evaluation.scores import layer_flops, layer_speedup
+from dadee_jax.evaluation.ranking import auroc_change
+from dadee_jax.evaluation.scores import class_shares, layer_flops, layer_speedup
 from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.predictor import tokens_for
 from dadee_jax.exits.rules import answers_under
 from dadee_jax.exits.selection import tradeoffs
-from dadee_jax.models.classifier import build_classifier
+from dadee_jax.pipelines.classifier.passes import Passes
+from dadee_jax.pipelines.classifier.results import online_answers
 from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.sweeps.plan import Cell
@@ -51,54 +52,49 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
     return sets
 
 
-class CellScorer:
-    """For the cells of one source model, whose answers it remembers."""
+def score_cell(
+    cell: Cell, corpus: Corpus, folder: RunFolder, wanted: tuple[str, ...], passes: Passes
+) -> CellRecord:
+    saved = read_saved(folder, (), "adapt")
+    is_adapted = storage.read_json(folder.results)["training"]["adapt"]["chosen_step"] > 0
+    config, last = saved.model_config, "adapt" if is_adapted else "source"
 
-    def __init__(self, wanted: tuple[str, ...]) -> None:
-        self._wanted = wanted
-        self._unadapted: dict[str, ExitOutputs] = {}
+    def outputs(part: Part, stage: str) -> ExitOutputs:
+        def compute() -> ExitOutputs:
+            model = saved if stage == last else read_saved(folder, (), stage)
+            return model.full_pass(part, ANALYSED_TEXTS)
 
-    def score(self, cell: Cell, corpus: Corpus, folder: RunFolder) -> CellRecord:
-        saved = read_saved(folder, (), "adapt")
-        adapted = storage.read_json(folder.results)["training"]["adapt"]["chosen_step"] > 0
-        source = read_saved(folder, (), "source").params if adapted else saved.params
-        classifier, devices = build_classifier(saved.model_config), Devices.local()
+        return passes.over(part, stage, compute)
 
-        def tokenized(part: Part) -> Tokens:
-            return saved.text_tokenizer.encode(x.texts for x in part.inventory.select(part.rows))
-
-        def passes(part: Part, tokens: Tokens) -> tuple[ExitOutputs, ExitOutputs]:
-            if (key := _fingerprint(part)) not in self._unadapted:
-                self._unadapted[key] = full_pass(classifier, source, tokens, devices, _TEXTS_MAPPED)
-            before = self._unadapted[key]
-            return before, adapted_pass(tokens) if adapted else before
-
-        def adapted_pass(tokens: Tokens) -> ExitOutputs:
-            return full_pass(classifier, saved.params, tokens, devices, _TEXTS_MAPPED)
-
-        record: CellRecord = {"scored": {}}
-        for name, part in scored_sets(cell, corpus, self._wanted).items():
-            tokens, labels = tokenized(part), in_source_classes(part, corpus.label_names)
-            assert labels is not None
-            both = passes(part, tokens)
-            before, after = (x.probabilities for x in both)
-            early, exits = answers_under(saved.rule, after, classifier.first_exit)
-            final = {"unadapted": before[:, -1].argmax(-1), "final_layer": after[:, -1].argmax(-1)}
-            record["scored"][name] = {
-                "texts": len(labels),
-                "fingerprint": _fingerprint(part),
-                "speedup": layer_speedup(exits, saved.model_config.num_layers),
-                "gflop": _gflop(saved.model_config.architecture, tokens.lengths, exits),
-                "right": {
-                    k: pack_bits(x == labels) for k, x in (final | {"early_exit": early}).items()
-                },
-                **tradeoffs(saved.model_config, before, after, labels),
-            }
-            if name == "held_out" and cell.settings.seed == 0:
-                validation = corpus.source_validation
-                of_source = adapted_pass(tokenized(validation)), validation.labels
-                record["map"] = _map(of_source, (both[1], labels))
-        return record
+    record: CellRecord = {"scored": {}}
+    for name, part in scored_sets(cell, corpus, wanted).items():
+        labels = in_source_classes(part, corpus.label_names)
+        assert labels is not None
+        before, after = outputs(part, "source"), outputs(part, last)
+        answers = {
+            "unadapted": before.probabilities[:, -1].argmax(-1),
+            "final_layer": after.probabilities[:, -1].argmax(-1),
+        }
+        early = answers_under(saved.rule, after.probabilities, config.first_exit)
+        answers["early_exit"], exits = early
+        scored: CellRecord = {"speedup": layer_speedup(exits, config.num_layers)}
+        if online := online_answers(cell.settings, after.probabilities):
+            answers["online"] = online[0]
+            scored["online_speedup"] = layer_speedup(online[1], config.num_layers)
+        classes = len(config.label_names)
+        record["scored"][name] = scored | {
+            "texts": len(labels),
+            "fingerprint": _fingerprint(part),
+            "gflop": _gflop(config.architecture, tokens_for(saved, part).lengths, exits),
+            "right": {key: pack_bits(x == labels) for key, x in answers.items()},
+            "predicted_shares": {k: class_shares(x, classes).tolist() for k, x in answers.items()},
+            "auroc": auroc_change(before.logits[:, -1], after.logits[:, -1], labels),
+            **tradeoffs(config, before.probabilities, after.probabilities, labels),
+        }
+        if name == "held_out" and cell.settings.seed == 0:
+            validation = corpus.source_validation
+            record["map"] = _map((outputs(validation, last), validation.labels), (after, labels))
+    return record
 
 
 def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -> float:
@@ -109,8 +105,12 @@ def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -
 
 def _map(*domains: tuple[ExitOutputs, np.ndarray]) -> dict[str, Any]:
     """Figure 2b: t-SNE of the last layer, on source validation and held-out target texts."""
-    classes = [labels[spread(len(labels), _TEXTS_MAPPED)] for _, labels in domains]
-    x, y = plane(np.concatenate([found.features[:, -1] for found, _ in domains])).T.tolist()
+    features, classes = [], []
+    for found, labels in domains:
+        chosen = spread(len(found.features), _TEXTS_MAPPED)
+        features.append(found.features[chosen, -1])
+        classes.append(labels[spread(len(labels), ANALYSED_TEXTS)][chosen])
+    x, y = plane(np.concatenate(features)).T.tolist()
     both = np.concatenate(classes).tolist()
     return {"source_texts": len(classes[0]), "classes": both, "x": x, "y": y}
 

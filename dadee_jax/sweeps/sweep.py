@@ -10,17 +10,23 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import lock_workdir
-from dadee_jax.methods.registry import resolved_config
+from dadee_jax.data.splits import spread
+from dadee_jax.methods.registry import resolved_config, stage_versions
 from dadee_jax.models.pretrained import load_architecture
+from dadee_jax.pipelines.classifier.passes import Passes
 from dadee_jax.pipelines.classifier.run import corpus_for, run_classification, train_source
+from dadee_jax.reports.charts import curve, loss_names
 from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.provenance import is_current, source_hash
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
 from dadee_jax.sweeps.outputs import OUTPUTS, write_outputs
 from dadee_jax.sweeps.plan import Cell, Sweep, plan, share_of
 from dadee_jax.sweeps.records import CellRecord, read_records, write_record
-from dadee_jax.sweeps.scoring import CellScorer, scored_sets
+from dadee_jax.sweeps.scoring import score_cell, scored_sets
+from dadee_jax.training.metrics import MetricsLog
 
 _log = logging.getLogger(__name__)
+_POINTS_KEPT, _ENOUGH_TEXTS = 40, 1000
 
 
 def run_sweep(config: Mapping[str, Any], workdir: storage.PathLike) -> dict[str, Any]:
@@ -56,14 +62,19 @@ def _check_inputs(sweep: Sweep, cells: list[Cell]) -> None:
     for name in {cell.settings.model.reference for cell in cells}:
         load_architecture(name)
     for cell in {cell.row[:2]: cell for cell in cells}.values():
-        scored_sets(cell, corpus_for(cell.settings), sweep.scored_on)
+        held_out = scored_sets(cell, corpus_for(cell.settings), sweep.scored_on)["held_out"]
+        if len(held_out.rows) < _ENOUGH_TEXTS:
+            _log.warning(
+                "%s has only %d held-out texts. Under 1,000, a few points can be noise.",
+                *(cell.row.title, len(held_out.rows)),
+            )
 
 
 def _run_group(
     sweep: Sweep, cells: list[Cell], root: storage.Path, cells_dir: storage.Path
 ) -> None:
     """At any time the disk holds one source model and one cell's checkpoints."""
-    source, scorer = root / "sources" / cells[0].source_name, CellScorer(sweep.scored_on)
+    source, passes = root / "sources" / cells[0].source_name, Passes()
     with lock_workdir(root / ".locks" / source.name):
         source_error = None
         try:
@@ -72,7 +83,8 @@ def _run_group(
             source_error = _failure(cells[0], error)
         for cell in cells:
             folder = RunFolder(root / "runs" / cell.name)
-            outcome = source_error or _attempt(cell, RunFolder(source), folder, scorer)
+            outcome = source_error or _attempt(sweep, cell, RunFolder(source), folder, passes)
+            passes.forget_adapted()
             config = resolved_config(cell.settings) | {"data_dir": DEFAULT_DATA_DIR}
             write_record(cells_dir, cell, {"config": config, **outcome})
             if not sweep.keep_models:
@@ -82,28 +94,52 @@ def _run_group(
 
 
 def _ensure_source(settings: Settings, folder: RunFolder) -> None:
+    _clear_if_stale(settings, folder)
     if not folder.manifest.exists() or "source" not in folder.read_manifest()["stages"]:
         train_source(settings, folder)
 
 
-def _attempt(cell: Cell, source: RunFolder, folder: RunFolder, scorer: CellScorer) -> CellRecord:
+def _clear_if_stale(settings: Settings, folder: RunFolder) -> None:
+    """A cell must be the work of this code alone. Without a manifest, only reports are left."""
+    stages = folder.read_manifest()["stages"] if folder.manifest.exists() else None
+    versions = stage_versions(settings)
+    if stages is None or not all(is_current(x, versions[name]) for name, x in stages.items()):
+        storage.remove(folder.path)
+
+
+def _attempt(
+    sweep: Sweep, cell: Cell, source: RunFolder, folder: RunFolder, passes: Passes
+) -> CellRecord:
     _log.info("\nCell %s", cell.name)
     settings = cell.settings
     reusing = dataclasses.replace(settings.source, run=os.fspath(source.path))
     try:
-        if not folder.manifest.exists():
-            storage.remove(folder.path)  # The reports of a run whose record is gone.
-        results = run_classification(dataclasses.replace(settings, source=reusing), folder, None)
+        _clear_if_stale(settings, folder)
+        results = run_classification(
+            dataclasses.replace(settings, source=reusing), folder, None, passes
+        )
         trained = source.read_manifest()["stages"]["source"]
         results["training"]["source"] = {k: v for k, v in trained.items() if k != "code"}
         return {
             "machine": {"cores": os.cpu_count(), "processor": _processor()},
             "packages": folder.read_manifest()["packages"],
+            "code": {"stages": stage_versions(settings), "files": source_hash()},
             "results": results,
-            **scorer.score(cell, corpus_for(settings), folder),
+            "losses": _losses(folder),
+            **score_cell(cell, corpus_for(settings), folder, sweep.scored_on, passes),
         }
     except Exception as error:  # One cell's fault, or lack of memory, must not cost the others.
         return _failure(cell, error)
+
+
+def _losses(folder: RunFolder) -> dict[str, Any]:
+    """A few points of each term's curve, by "stage: term"."""
+    lines, curves = MetricsLog(folder.metrics, None).records, {}
+    for stage in ("prepare", "adapt"):
+        own = [line for line in lines if line["stage"] == stage and "loss" in line]
+        few = [own[index] for index in spread(len(own), _POINTS_KEPT)]
+        curves |= {f"{stage}: {key}": curve(few, key) for key in loss_names(few) if few}
+    return curves
 
 
 def _failure(cell: Cell, error: Exception) -> CellRecord:

@@ -14,7 +14,9 @@ from dadee_jax.settings import Settings
 from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord, unpack_bits
 
-FINAL = "dadee final"
+FINAL, ONLINE = "dadee final", "ceebert online"
+# Columns that show another of a method's answers, and stand before that method's own.
+VIEWS = {FINAL: ("dadee", "final_layer"), ONLINE: ("ceebert", "online")}
 AVERAGE = "average"
 _BACKBONES = {"table2": "roberta-base"}
 
@@ -35,35 +37,43 @@ class Entry(NamedTuple):
     gain_high: float | None = None
     speedup: float | None = None
     paper: float | None = None
+    # These are of the last layer, and the gains are over the method's own unadapted model.
+    own_gain: float | None = None
+    own_gain_low: float | None = None
+    own_gain_high: float | None = None
+    auroc: float | None = None
+    auroc_gain: float | None = None
+    auroc_gain_low: float | None = None
+    auroc_gain_high: float | None = None
 
 
 def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord]) -> list[Entry]:
     rows = list(dict.fromkeys(cell.row for cell in cells))
-    columns = [
-        shown
-        for column in dict.fromkeys(sweep.methods)
-        for shown in ([FINAL, column] if column == "dadee" and len(sweep.methods) > 1 else [column])
-    ]
+    views = {method: [view] for view, (method, _) in VIEWS.items() if len(sweep.methods) > 1}
+    columns = [x for name in dict.fromkeys(sweep.methods) for x in (*views.get(name, []), name)]
     by_place: dict[tuple[DomainPair, str], list[Cell]] = {}
     for cell in cells:
         by_place.setdefault((cell.row, cell.column), []).append(cell)
     keys = {id(cell): cell.key for cell in cells}
 
     def scored(test_set: str, row: DomainPair, column: str) -> Scored:
+        method, answer = _view(column)
         found = (
             (cell.settings.seed, records.get(keys[id(cell)], {}).get("scored", {}).get(test_set))
-            for cell in by_place[row, "dadee" if column == FINAL else column]
+            for cell in by_place[row, method]
         )
-        return {seed: part for seed, part in found if part}
+        return {seed: part for seed, part in found if part and answer in part["right"]}
 
     def entry(test_set: str, title: str, among: list[DomainPair], column: str) -> Entry:
         ours = [scored(test_set, row, column) for row in among]
         first = [scored(test_set, row, sweep.methods[0]) for row in among]
-        places = [by_place[row, "dadee" if column == FINAL else column][0] for row in among]
+        method, answer = _view(column)
+        places = [by_place[row, method][0] for row in among]
         quoted = [papers_figure(sweep.name, cell, column) for cell in places]
         paper = None if None in quoted else float(np.mean(np.array(quoted)))
-        figures = summarise(ours, None if column == sweep.methods[0] else first, column == FINAL)
-        return Entry(test_set, title, column, *figures)._replace(paper=paper)
+        figures = summarise(ours, None if column == sweep.methods[0] else first, answer)
+        learnt = {} if column in VIEWS else adaptation(ours)
+        return Entry(test_set, title, column, *figures)._replace(paper=paper, **learnt)
 
     table = []
     for test_set in sweep.scored_on:
@@ -74,16 +84,35 @@ def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord])
     return table
 
 
-def summarise(ours: list[Scored], baseline: list[Scored] | None, final: bool) -> tuple[Any, ...]:
+def summarise(ours: list[Scored], baseline: list[Scored] | None, answer: str) -> tuple[Any, ...]:
     """An entry's figures, from the seeds that every one of the pairs has."""
-    answer, seeds = "final_layer" if final else "early_exit", _common_seeds(ours)
-    if not seeds:
+    if not (seeds := _common_seeds(ours)):
         return (0,)
     by_seed = [100 * np.mean([unpack_bits(x[s], answer).mean() for x in ours]) for s in seeds]
     deviation = float(np.std(by_seed, ddof=1)) if len(seeds) > 1 else None
-    speedup = 1.0 if final else float(np.mean([x[s]["speedup"] for x in ours for s in seeds]))
+    key = {"early_exit": "speedup", "online": "online_speedup"}.get(answer)
+    speedup = float(np.mean([x[s][key] for x in ours for s in seeds])) if key else 1.0
     gain = (None,) * 3 if baseline is None else paired(ours, baseline, answer)
     return len(seeds), float(np.mean(by_seed)), deviation, *gain, speedup
+
+
+def adaptation(ours: list[Scored]) -> dict[str, Any]:
+    """What adaptation did to the last layer. Moving the line between classes leaves AUROC be."""
+    seeds = _common_seeds(ours)
+    found: dict[str, Any] = {}
+    parts = [x[seed] for x in ours for seed in seeds]
+    has_auroc = bool(parts) and all(x.get("auroc") for x in parts)
+    if has_auroc:
+        found["auroc"] = 100 * float(np.mean([x["auroc"]["final_layer"] for x in parts]))
+    if not any(map(_has_changed, parts)):
+        return found
+    gains = {"own_gain": paired(ours, ours, "final_layer", against="unadapted")}
+    if has_auroc:
+        by_seed = [[x[seed]["auroc"]["gain"] for seed in seeds] for x in ours]
+        gains["auroc_gain"] = _over_seeds(by_seed, ours, seeds)
+    for name, values in gains.items():
+        found |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+    return found
 
 
 def paired(
@@ -102,6 +131,10 @@ def paired(
         [paired_gain(unpack_bits(b[s], against), unpack_bits(x[s], answer)) for s in seeds]
         for x, b in both
     ]
+    return _over_seeds(gains, ours, seeds)
+
+
+def _over_seeds(gains: list[Any], ours: list[Scored], seeds: list[int]) -> tuple[float | None, ...]:
     test_sets = [len({x[seed]["fingerprint"] for seed in seeds}) for x in ours]
     return tuple(100 * x for x in gain_over_seeds(gains, test_sets).values())
 
@@ -121,7 +154,14 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
         )
         model = s.model.max_length, s.model.pooling, s.model.truncation, s.model.prefix
         s = with_method_defaults(s)
-        return *schedules, *model, s.train.exit_learning_rate, s.adapt.guard, s.exit
+        return (
+            *schedules,
+            *model,
+            s.train.schedule,
+            s.train.exit_learning_rate,
+            s.adapt.guard,
+            s.exit,
+        )
 
     backbone = settings.model.name.rpartition("/")[2]
     is_same = essentials(settings) == essentials(Settings())
@@ -136,6 +176,15 @@ def _paper() -> dict[tuple[object, ...], dict[str, str]]:
             (x["table"], x["source"], x["target"], int(x["examples"] or 0) or None): x
             for x in csv.DictReader(file)
         }
+
+
+def _view(column: str) -> tuple[str, str]:
+    return VIEWS.get(column, (column, "early_exit"))
+
+
+def _has_changed(part: CellRecord) -> bool:
+    right, ranking = part["right"], part.get("auroc")
+    return right["unadapted"] != right["final_layer"] or bool(ranking and ranking["gain"]["high"])
 
 
 def _common_seeds(parts: list[Scored]) -> list[int]:

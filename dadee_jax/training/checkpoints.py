@@ -12,6 +12,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.engine.devices import Devices, is_leader, wait_for_hosts
 from dadee_jax.engine.weights import abstract_tree, short_reason
+from dadee_jax.run_folder.layout import owning_stage
 
 _log = logging.getLogger(__name__)
 RETRY_SECONDS = (0, 1, 5)  # Before each try at a checkpoint.
@@ -60,7 +61,7 @@ class Checkpoints:
         raise InputError(
             f"No checkpoint in {self._folder} can be read ({unread[max(unread)]}). If the storage "
             "is failing, run the same command later. If they are damaged, redo the stage with "
-            f"--restart-from {self._folder.parent.name}."
+            f"--restart-from {owning_stage(self._folder.parent.name)}."
         )
 
     def _set_aside(self, step: int, reason: str) -> None:

@@ -17,6 +17,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import DivergenceError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.engine.devices import Devices, sum_over_hosts
+from dadee_jax.run_folder.layout import owning_stage
 from dadee_jax.settings import HierarchySettings, Settings
 from dadee_jax.training.checkpoints import Checkpoints
 from dadee_jax.training.metrics import MetricsLog
@@ -40,6 +41,8 @@ class Task:
     # Orders validation results, higher first. Without it, the last weights are the result.
     rank: Callable[[Metrics], list[float]] | None = None
     patience: int | None = None
+    head_start: float = 0.0  # Added to the first number of the last step's rank.
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)  # For the summary.
 
 
 @dataclasses.dataclass
@@ -83,6 +86,7 @@ class Loop:
             "steps": progress.step,
             "chosen_step": progress.chosen_step,
             "seconds": progress.seconds + time.monotonic() - self._saved_at,
+            **self._task.facts,
         }
         return self._state.get("best") or self._task.weights(self._state["current"]), summary
 
@@ -162,8 +166,12 @@ class Loop:
         self._log.add(self._stage, progress.step, {"epoch": epoch, **scores})
         if task.rank is None:
             progress.chosen_step = progress.step
-        elif progress.chosen_rank is None or task.rank(scores) > progress.chosen_rank:
-            progress.chosen_step, progress.chosen_rank = progress.step, task.rank(scores)
+            return
+        rank = task.rank(scores)
+        if progress.step == task.total_steps:
+            rank[0] += task.head_start
+        if progress.chosen_rank is None or rank > progress.chosen_rank:
+            progress.chosen_step, progress.chosen_rank = progress.step, rank
             progress.stale_epochs = 0
             self._remember_best()
         else:
@@ -203,7 +211,7 @@ class Loop:
             kept = f"The checkpoint of step {self._saved_step} is kept."
         return DivergenceError(
             f"{what} became non-finite at step {self._progress.step} of the {self._stage} stage. "
-            f"{kept} Lower the learning rate and add --restart-from {self._stage}."
+            f"{kept} Lower the learning rate and add --restart-from {owning_stage(self._stage)}."
         )
 
 

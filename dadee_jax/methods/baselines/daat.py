@@ -3,6 +3,7 @@
 Both steps start from the pretrained backbone. The source stage is the model to compare with.
 """
 
+import dataclasses
 import logging
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,8 +11,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
+from dadee_jax.base.schema import NonNegative
 from dadee_jax.data.packing import PADDING, Packed
 from dadee_jax.data.tokens import share_budget
 from dadee_jax.methods.common.context import DROPOUT, NEW_HEADS, SAMPLING, Context
@@ -23,12 +25,19 @@ from dadee_jax.models.classifier import Classifier, Params, apply
 from dadee_jax.models.masked_lm import MaskedLm, load_masked_lm, new_masked_lm
 from dadee_jax.models.pretrained import load_encoder
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import adam, boosted
 from dadee_jax.training.updates import Learner, accumulate, step_key
 
 _log = logging.getLogger(__name__)
 HEAD = DomainHeads(widths=())
 MASKED_SHARE = 0.15
-PEAK_REVERSAL = 0.07  # DANN's.
+_DOMAIN_HEAD_TIMES = 10  # The exits' rate. A head that falls behind is fooled without bound.
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    # What it ramps up to. At the paper's 1 the encoder outruns the linear head, in a short run.
+    reversal: NonNegative = 0.01
 
 
 class MaskedPairs(NamedTuple):
@@ -105,6 +114,14 @@ def post_training_step(
     return learner.descend(optimizer, gradients), {name: x.sum() for name, x in terms.items()}
 
 
+def post_training_optimizer(context: Context, untrained: list[str]) -> optax.GradientTransformation:
+    """Untrained heads learn at the exits' rate, or the encoder would bend to their noise."""
+    adapt, for_heads = context.settings.adapt, context.settings.train.exit_learning_rate
+    usual = adam(adapt.learning_rate, context.rate_factor(adapt))
+    times = (for_heads or adapt.learning_rate) / adapt.learning_rate
+    return boosted(usual, lambda path: times if path[0] in untrained else 1)
+
+
 def post_training_task(context: Context, _source_model: Params, _options: Any) -> Task:
     classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
     a, name, size = (
@@ -112,7 +129,9 @@ def post_training_task(context: Context, _source_model: Params, _options: Any) -
         context.settings.model.reference,
         len(context.source.tokens),
     )
-    optimizer = optax.adam(adapt.learning_rate)
+    if (head := load_masked_lm(name, a)) is None:
+        _log.warning("%s has no masked-LM head, so post-training starts an untrained one.", name)
+    optimizer = post_training_optimizer(context, ["mixed"] if head else ["mixed", "masked_lm"])
     update = devices.jit_update(partial(post_training_step, classifier, optimizer))
 
     def init(params: Params, seed: Array) -> Learner:
@@ -120,10 +139,6 @@ def post_training_task(context: Context, _source_model: Params, _options: Any) -
         return Learner.start(optimizer, params | {"mixed": mixed})
 
     def start() -> Learner:
-        if (head := load_masked_lm(name, a)) is None:
-            _log.warning(
-                "%s has no masked-LM head, so post-training starts an untrained one.", name
-            )
         params = {"encoder": load_encoder(name, a), "masked_lm": head or new_masked_lm(a)}
         return Learner(*devices.jit_init(init, devices.put_state(params), context.seed(NEW_HEADS)))
 
@@ -138,34 +153,22 @@ def post_training_task(context: Context, _source_model: Params, _options: Any) -
         validate=lambda _: {},  # There is no classifier yet.
         steps_per_epoch=adapt.steps_per_epoch(size),
         total_steps=adapt.total_steps(size),
+        facts={"pretrained_masked_lm": head is not None},
     )
 
 
-def adversarial_terms(classifier: Classifier, outputs: Outputs) -> Metrics:
-    """The reversal stops at texts that already fool the head.
-
-    The loss has no upper bound, and an encoder outruns a linear head: it would push on, and swap
-    the domains instead of mixing them.
-    """
-
-    def until_fooled(features: Array, sign: int) -> Array:
-        is_caught = sign * apply(HEAD, outputs.own, features[-1:]) > 0
-        return jnp.where(is_caught[..., None], features, lax.stop_gradient(features))
-
-    held = outputs._replace(
-        source_features=until_fooled(outputs.source_features, 1),
-        target_features=until_fooled(outputs.target_features, -1),
-    )
-    confusion = domain_loss(HEAD, held, 1, PEAK_REVERSAL * ramp(outputs.progress))
+def adversarial_terms(classifier: Classifier, options: Options, outputs: Outputs) -> Metrics:
+    confusion = domain_loss(HEAD, outputs, 1, options.reversal * ramp(outputs.progress))
     return {"label_loss": label_loss(classifier, outputs), **confusion}
 
 
-def adversarial_task(context: Context, post_trained: Params, _options: Any) -> Task:
+def adversarial_task(context: Context, post_trained: Params, options: Options) -> Task:
     classifier, train = context.classifier, context.settings.train
     for_heads = train.exit_learning_rate or train.learning_rate
     objective = Objective(
-        terms=partial(adversarial_terms, classifier),
+        terms=partial(adversarial_terms, classifier, options),
         rate=lambda path: train.learning_rate if path[0] == "encoder" else for_heads,
+        boost=lambda path: _DOMAIN_HEAD_TIMES if path[0] == "own" else 1,
         init_own=lambda key: HEAD.start(key, 1, classifier.architecture.hidden_size),
     )
     return joint_task(context, new_model(context, post_trained["encoder"]), objective, train)
@@ -196,8 +199,10 @@ def _corrupted(context: Context, words: np.ndarray, draw: np.random.Generator) -
 
 
 METHOD = Method(
+    Options,
     model_spec=lambda _: ONE_EXIT,
     preparation_task=post_training_task,
     adaptation_task=adversarial_task,
     needs_mask_token=True,
+    version=2,
 )

@@ -17,10 +17,11 @@ from dadee_jax.methods.common.losses import Outputs
 from dadee_jax.methods.common.method import Method, ModelSpec
 from dadee_jax.methods.common.source import new_model
 from dadee_jax.models.classifier import Params
+from dadee_jax.settings import Schedule, Settings
 from dadee_jax.training.loop import Metrics, Task
 
 _BANDWIDTHS = (0.5, 1.0, 2.0)
-_TASK_RATE_FACTOR = 10  # The original's 1e-4, where whole encoders train at 1e-5.
+_RATE_TIMES = 10  # The original's 1e-4 for a task adapter, where whole encoders train at 1e-5.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,11 @@ def divergence(source: Array, target: Array) -> Array:
     return within / max(1, count * (count - 1)) - 2 * kernel[:count, count:].mean()
 
 
+def adapter_rate(settings: Settings, schedule: Schedule) -> float:
+    """An adapter starts at zero, and at a pretrained encoder's rate it would stay there."""
+    return settings.train.exit_learning_rate or _RATE_TIMES * schedule.learning_rate
+
+
 def domain_adapter_task(context: Context, source_model: Params, _: Options) -> Task:
     adapt = context.settings.adapt
 
@@ -50,13 +56,17 @@ def domain_adapter_task(context: Context, source_model: Params, _: Options) -> T
         name: {part: x for part, x in module.items() if not part.endswith("_adapter")}
         for name, module in source_model["encoder"].items()
     }
-    objective = Objective(terms, lambda path: adapt.learning_rate * ("domain_adapter" in path))
+    objective = Objective(
+        terms,
+        rate=lambda path: adapt.learning_rate * ("domain_adapter" in path),
+        boost=lambda path: adapter_rate(context.settings, adapt) / adapt.learning_rate,
+    )
     return joint_task(context, new_model(context, backbone), objective, adapt)
 
 
 def task_adapter_task(context: Context, model: Params, _: Options | None = None) -> Task:
     train = context.settings.train
-    rate = train.exit_learning_rate or _TASK_RATE_FACTOR * train.learning_rate
+    rate = adapter_rate(context.settings, train)
     objective = Objective(
         terms=lambda outputs: {"label_loss": label_loss(context.classifier, outputs)},
         rate=lambda path: rate * (path[0] == "exits" or "task_adapter" in path),
@@ -75,4 +85,5 @@ METHOD = Method(
     source_task=source_task,
     preparation_task=domain_adapter_task,
     adaptation_task=task_adapter_task,
+    version=2,
 )

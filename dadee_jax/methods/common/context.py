@@ -13,6 +13,7 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.models.classifier import Classifier
 from dadee_jax.settings import Schedule, Settings
+from dadee_jax.training.schedules import RateFactor, rate_factor
 from dadee_jax.tree.tree import Tree
 
 _STEPS_WORTH_A_SHAPE = 64
@@ -83,6 +84,11 @@ class Context:
             max_shapes=shapes,
             row_multiple=self.devices.count,
         )
+
+    def rate_factor(self, schedule: Schedule) -> RateFactor | None:
+        """`train.schedule`, over the steps of that stage."""
+        steps = schedule.total_steps(len(self.source.tokens))
+        return rate_factor(self.settings.train.schedule, steps)
 
     def seed(self, stream: int, step: int = 0) -> np.ndarray:
         """Input for `step_key`."""

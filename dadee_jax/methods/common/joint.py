@@ -15,8 +15,8 @@ from dadee_jax.data.packing import Packed
 from dadee_jax.methods.common.context import DROPOUT, NEW_HEADS, Context, micro_batched
 from dadee_jax.methods.common.losses import Outputs, predicted_shares
 from dadee_jax.methods.common.source import (
-    by_validation,
     class_weights,
+    keeping_best,
     source_loss,
     trained_exits,
     validation_scores,
@@ -24,9 +24,8 @@ from dadee_jax.methods.common.source import (
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.settings import Schedule, Settings, TrainSettings
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import RateFactor, WeightPath, adam, boosted, map_weights
 from dadee_jax.training.updates import Learner, accumulate, step_key
-
-WeightPath = tuple[str, ...]  # To a weight. It starts with "encoder", "exits" or "own".
 
 
 class TargetState(NamedTuple):
@@ -41,11 +40,13 @@ class TargetState(NamedTuple):
 class Objective:
     # Named means over the texts. Those whose names end in "_loss" are added up and minimised.
     terms: Callable[[Outputs], Metrics]
-    rate: Callable[[WeightPath], float]  # 0 freezes a weight.
+    rate: Callable[[WeightPath], float]  # By "encoder", "exits" or "own" and so on. 0 freezes.
     init_own: Callable[[Array], Any] | None = None
     target_state: TargetState | None = None
     reads_target: bool = True
-    rate_factor: Callable[[Any], Array] | None = None  # On every rate, by the step.
+    rate_factor: RateFactor | None = None  # In place of `train.schedule`.
+    # On `rate`. A checkpoint names its parts by that, so only this can change between releases.
+    boost: Callable[[WeightPath], float] = lambda path: 1
 
 
 class JointBatch(NamedTuple):
@@ -117,6 +118,8 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
     else:
         pack = context.batcher(schedule, [source.tokens], lambda n: sources.epoch_batch(n)[:1])
     by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
+    if objective.rate_factor is None:
+        objective = dataclasses.replace(objective, rate_factor=context.rate_factor(schedule))
     update = devices.jit_update(partial(joint_step, classifier, objective))
     unclaimed = [model]  # Handed over once, so that its memory can be freed.
 
@@ -149,30 +152,25 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
         learner, metrics = update(state["learner"], state.get("notes"), *inputs)
         return state | {"learner": learner}, metrics
 
-    selects = isinstance(schedule, TrainSettings)
-    return Task(
+    task = Task(
         start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(NEW_HEADS)),
         step=step,
         weights=weights,
         validate=partial(validation_scores, context),
         steps_per_epoch=schedule.steps_per_epoch(size),
         total_steps=total,
-        rank=by_validation(train) if selects else None,
-        patience=train.patience if selects else None,
     )
+    return keeping_best(task, train) if isinstance(schedule, TrainSettings) else task
 
 
 def _optimizer(objective: Objective, params: Params) -> optax.GradientTransformation:
     """Adam at each weight's rate. A frozen weight has no state."""
     rates, factor = _map_rates(lambda rate, _: rate, objective, params), objective.rate_factor
-
-    def adam(rate: float) -> optax.GradientTransformation:
-        return optax.adam(rate if factor is None else lambda step: rate * factor(step))
-
     by_rate = {
-        _group(rate): adam(rate) if rate else optax.set_to_zero() for rate in jax.tree.leaves(rates)
+        _group(rate): adam(rate, factor) if rate else optax.set_to_zero()
+        for rate in jax.tree.leaves(rates)
     }
-    return optax.partition(by_rate, jax.tree.map(_group, rates))
+    return boosted(optax.partition(by_rate, jax.tree.map(_group, rates)), objective.boost)
 
 
 def _group(rate: float) -> str:
@@ -180,7 +178,4 @@ def _group(rate: float) -> str:
 
 
 def _map_rates(function: Callable[[float, Any], Any], objective: Objective, params: Params) -> Any:
-    def at(path: Any, x: Any) -> Any:
-        return function(objective.rate(tuple(str(getattr(k, "key", k)) for k in path)), x)
-
-    return jax.tree.map_with_path(at, params)
+    return map_weights(lambda path, x: function(objective.rate(path), x), params)

@@ -56,6 +56,8 @@ class Method:
     preparation_task: Callable[[Context, Params, Any], Task] | None = None
     adaptation_task: Callable[[Context, Params, Any], Task] | None = None
     choose_rule: Callable[[RuleInputs, Any], StoredRule] | None = None  # None: section 4.3.
+    # For a rule that goes on learning: each text's exit, from a full pass, the options and a seed.
+    online_exits: Callable[[np.ndarray, Any, int], np.ndarray] | None = None
     needs_mask_token: bool = False
     # From the source model. Adaptation finds its result in `Context.teacher`.
     teacher: Callable[[Context, Params, Any], Teacher] | None = None
@@ -63,4 +65,5 @@ class Method:
     fit: Callable[[Context, Params, bool], tuple[Params, dict[str, Any]]] | None = None
     uses_class_shares: Callable[[Any], bool] = lambda options: False
     defaults: Callable[[Any], Defaults] = lambda options: Defaults()
+    version: int = 1  # Raise it when the same inputs would adapt to another result.
     anneals: bool = False  # If so, only the last step of adaptation is a finished model.

@@ -1,5 +1,6 @@
 """Stage 1: train the encoder and all its exits on labelled source text (section 3.1)."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +26,10 @@ from dadee_jax.methods.common.context import (
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.settings import TrainSettings
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import RateFactor, adam
 from dadee_jax.training.updates import Learner, accumulate, step_key
+
+_HEAD_START = 0.03
 
 
 class SourceBatch(NamedTuple):
@@ -63,7 +67,9 @@ def source_step(
     return learner.descend(optimizer, gradients), {"loss": losses.sum()}
 
 
-def source_optimizer(train: TrainSettings) -> optax.GradientTransformation:
+def source_optimizer(
+    train: TrainSettings, factor: RateFactor | None = None
+) -> optax.GradientTransformation:
     rates = {
         "encoder": train.learning_rate,
         "exits": train.exit_learning_rate or train.learning_rate,
@@ -77,7 +83,7 @@ def source_optimizer(train: TrainSettings) -> optax.GradientTransformation:
         by_module = {name: "exits" if name == "readout" else "encoder" for name in encoder}
         return {"encoder": by_module, "exits": "exits"}
 
-    return optax.partition({part: optax.adam(rate) for part, rate in rates.items()}, parts)
+    return optax.partition({part: adam(rate, factor) for part, rate in rates.items()}, parts)
 
 
 def new_model(context: Context, encoder: Params) -> Params:
@@ -107,8 +113,18 @@ def validation_scores(context: Context, params: Params) -> Metrics:
     }
 
 
-def by_validation(train: TrainSettings) -> Callable[[Metrics], list[float]]:
-    return lambda scores: [scores[f"validation_{train.select_by}"], -scores["validation_loss"]]
+def keeping_best(task: Task, train: TrainSettings) -> Task:
+    """The task, with its epochs ranked on source validation.
+
+    Weights from before a decay has ended lean to one class on the target, which source validation
+    cannot show. So they must win clearly.
+    """
+    return dataclasses.replace(
+        task,
+        rank=lambda scores: [scores[f"validation_{train.select_by}"], -scores["validation_loss"]],
+        patience=train.patience,
+        head_start=0.0 if train.schedule == "constant" else _HEAD_START,
+    )
 
 
 def class_weights(labels: np.ndarray, num_classes: int, mode: str) -> np.ndarray:
@@ -122,7 +138,7 @@ def class_weights(labels: np.ndarray, num_classes: int, mode: str) -> np.ndarray
 def source_task(context: Context, pretrained: Callable[[], Params]) -> Task:
     classifier, devices, source = context.classifier, context.devices, context.source
     train, size = context.settings.train, len(source.tokens)
-    optimizer = source_optimizer(train)
+    optimizer = source_optimizer(train, context.rate_factor(train))
     shuffle = Shuffle(size, train.batch_size, (context.settings.seed, SOURCE_STAGE_ORDER))
     pack = context.batcher(train, [source.tokens], lambda step: shuffle.epoch_batch(step)[:1])
     by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
@@ -141,13 +157,12 @@ def source_task(context: Context, pretrained: Callable[[], Params]) -> Task:
             learner, *devices.put_batch((batches, context.seed(SOURCE_STAGE_DROPOUT, number)))
         )
 
-    return Task(
+    task = Task(
         start=start,
         step=step,
         weights=lambda learner: learner.params,
         validate=partial(validation_scores, context),
         steps_per_epoch=train.steps_per_epoch(size),
         total_steps=train.total_steps(size),
-        rank=by_validation(train),
-        patience=train.patience,
     )
+    return keeping_best(task, train)

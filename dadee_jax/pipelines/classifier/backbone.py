@@ -24,6 +24,7 @@ from dadee_jax.pipelines.classifier.domains import domain_samples
 from dadee_jax.pipelines.workdir import Workdir, warn_if_other_code
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.provenance import STAGE_VERSIONS
 from dadee_jax.settings import Settings
 from dadee_jax.tree.kin import arrange, given_tree
 from dadee_jax.tree.text_router import TextRouter
@@ -161,7 +162,7 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
     ):
         if theirs != ours:
             raise InputError(f"source.run has {what} {theirs!r}, but this run has {ours!r}.")
-    warn_if_other_code("source", manifest["stages"]["source"], earlier)
+    warn_if_other_code("source", manifest["stages"]["source"], STAGE_VERSIONS["source"], earlier)
     config = manifest["config"]
     if (manifest["data"]["source"], config["seed"], config["source"]["validation_share"]) != (
         corpus.fingerprints()["source"],

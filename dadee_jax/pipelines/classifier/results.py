@@ -12,9 +12,11 @@ from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares, score
 from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under, for_texts
 from dadee_jax.exits.selection import score_rule, tradeoffs
+from dadee_jax.methods.registry import find_method, method_options
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.reports.classifier_report import TargetAnswers
 from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.settings import Settings
 
 
 def early_answers(
@@ -32,6 +34,14 @@ def early_answers(
     return predicted, exit_layers
 
 
+def online_answers(settings: Settings, full: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Classes and layers, for a method whose rule learns from these very texts as they come."""
+    if (online_exits := find_method(settings.method).online_exits) is None:
+        return None
+    exits = online_exits(full, method_options(settings), settings.seed)
+    return full[np.arange(len(full)), exits].argmax(-1), exits + 1
+
+
 def collect_answers(
     before: np.ndarray,
     after: np.ndarray,
@@ -46,7 +56,11 @@ def collect_answers(
 
 
 def target_scores(
-    model_config: ModelConfig, answers: TargetAnswers, before: np.ndarray, after: np.ndarray
+    model_config: ModelConfig,
+    answers: TargetAnswers,
+    before: np.ndarray,
+    after: np.ndarray,
+    online: tuple[np.ndarray, np.ndarray] | None,
 ) -> dict[str, Any]:
     """What results.json holds under "target"."""
     layers, names, labels = model_config.num_layers, model_config.label_names, answers.labels
@@ -63,6 +77,7 @@ def target_scores(
         "unadapted": scored(answers.unadapted),
         "final_layer": scored(answers.final_layer),
         "early_exit": scored(answers.early_exit, answers.exit_layers),
+        **({"online": scored(*online)} if online else {}),
         "adaptation_gain": None,
         "accuracy_by_layer": None,
         "agreement_by_layer": by_layer(after, "agreement") if model_config.early_exits else None,

@@ -10,15 +10,17 @@ from dadee_jax.base import storage
 from dadee_jax.data.corpus import Corpus, read_corpus
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.devices import Devices
-from dadee_jax.exits.calibration import texts_needed
+from dadee_jax.exits.calibration import texts_to_calibrate
 from dadee_jax.methods.registry import (
     check_supported,
     find_method,
     model_spec,
     resolved_config,
+    stage_versions,
     with_method_defaults,
 )
 from dadee_jax.pipelines.classifier.backbone import prepare_backbone
+from dadee_jax.pipelines.classifier.passes import Passes
 from dadee_jax.pipelines.classifier.stages import Stages
 from dadee_jax.pipelines.workdir import RunSpec, claimed, stages_from
 from dadee_jax.run_folder.layout import STAGES, RunFolder
@@ -31,15 +33,16 @@ _log = logging.getLogger(__name__)
 
 
 def run_classification(
-    settings: Settings, folder: RunFolder, restart_from: str | None
+    settings: Settings, folder: RunFolder, restart_from: str | None, passes: Passes | None = None
 ) -> dict[str, Any]:
-    with _opened(settings, folder, restart_from) as stages:
+    with _opened(settings, folder, restart_from, passes or Passes()) as stages:
         return dict(storage.read_json(folder.results)) if stages is None else stages.run()
 
 
 def train_source(settings: Settings, folder: RunFolder) -> None:
     """A run that stops after its source stage, for others to name in `source.run`."""
-    with _opened(settings, folder, "adapt") as stages:  # So only the source's keys must match.
+    # Restarting from "adapt" means that only the source's keys must match.
+    with _opened(settings, folder, "adapt", Passes()) as stages:
         assert stages is not None
         stages.train_source()
 
@@ -49,16 +52,16 @@ def corpus_for(settings: Settings) -> Corpus:
     check_supported(settings := with_method_defaults(settings))
     if find_method(settings.method).fit is None:
         return read_corpus(settings)
-    tolerance = settings.exit.tolerance
-    return read_corpus(settings, texts_needed(tolerance) if tolerance else 1)
+    return read_corpus(settings, texts_to_calibrate(settings.exit))
 
 
 @contextlib.contextmanager
 def _opened(
-    settings: Settings, folder: RunFolder, restart_from: str | None
+    settings: Settings, folder: RunFolder, restart_from: str | None, passes: Passes
 ) -> Iterator[Stages | None]:
     """Checks everything and locks the folder. None: the run is already finished."""
-    settings = with_method_defaults(_as_it_began(settings, folder))
+    began = folder.read_manifest().get("config") if folder.manifest.exists() else None
+    settings = with_method_defaults(_as_it_began(settings, began, restart_from))
     if settings.log.tensorboard:
         tensorboard.check_installed()
     redone = stages_from(restart_from, STAGES)
@@ -72,7 +75,9 @@ def _opened(
         )
     enable_compile_cache()
     devices = Devices.everywhere(settings.sharding.parameters)
-    with claimed(folder, _run_spec(settings, corpus), redone) as work:
+    with claimed(
+        folder, _run_spec(settings, corpus, _lacks_schedule(began, restart_from)), redone
+    ) as work:
         if work is None:
             yield None
             return
@@ -90,21 +95,31 @@ def _opened(
             files[folder.labelled_texts] = corpus.few_labels.hashes.astype("<u8").tobytes()
         log = work.begin(files, settings.log.tensorboard)
         with work.token_cache() as cache:
-            yield Stages(settings, corpus, backbone, work, devices, log, cache)
+            yield Stages(settings, corpus, backbone, work, devices, log, cache, passes)
 
 
-def _as_it_began(settings: Settings, folder: RunFolder) -> Settings:
-    """`adapt.default_guard` is for new runs. One that began without the guard stays so."""
-    if not (settings.adapt.default_guard and folder.manifest.exists()):
-        return settings
-    began = folder.read_manifest().get("config", {}).get("adapt", {})
-    adapt = dataclasses.replace(
-        settings.adapt, default_guard=began.get("default_guard", False) or bool(began.get("guard"))
-    )
-    return dataclasses.replace(settings, adapt=adapt)
+def _as_it_began(
+    settings: Settings, began: dict[str, Any] | None, restart_from: str | None
+) -> Settings:
+    """A preset's guard and schedule are for new runs. One that began without them stays so."""
+    train, adapt = settings.train, settings.adapt
+    if began is not None and adapt.default_guard:
+        old = began.get("adapt", {})
+        had_guard = bool(old.get("default_guard") or old.get("guard"))
+        adapt = dataclasses.replace(adapt, default_guard=had_guard)
+    if _lacks_schedule(began, restart_from) and train.schedule != "constant":
+        _log.info("This run keeps the constant rate that it began with.")
+        train = dataclasses.replace(train, schedule="constant")
+    return dataclasses.replace(settings, train=train, adapt=adapt)
 
 
-def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
+def _lacks_schedule(began: dict[str, Any] | None, restart_from: str | None) -> bool:
+    """Whether the run is older than `train.schedule`, and keeps its source model."""
+    is_kept = began is not None and restart_from != "source"
+    return is_kept and "schedule" not in (began or {}).get("train", {})
+
+
+def _run_spec(settings: Settings, corpus: Corpus, lacks_schedule: bool) -> RunSpec:
     data = corpus.fingerprints()
 
     def inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
@@ -116,7 +131,10 @@ def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
         old = inputs(validate(stored["config"]), stored["data"])
         return classification_changes(old, inputs(settings, data))
 
-    return RunSpec("classification", STAGES, resolved_config(settings), data, changes)
+    config = resolved_config(settings)
+    if lacks_schedule:  # So that the next resume knows it too.
+        del config["train"]["schedule"]
+    return RunSpec("classification", STAGES, config, data, changes, stage_versions(settings))
 
 
 def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
@@ -126,7 +144,11 @@ def _warn_if_too_few_to_calibrate(settings: Settings, corpus: Corpus) -> None:
             "There are too few target texts to keep some for calibration. The threshold will come "
             "from source texts, and promises nothing on the target."
         )
-    if tolerance and held_out and len(held_out.rows) < (needed := texts_needed(tolerance)):
+    if (
+        tolerance
+        and held_out
+        and len(held_out.rows) < (needed := texts_to_calibrate(settings.exit))
+    ):
         _log.warning(
             "exit.tolerance=%g needs %d calibration texts and has %d, so no text will leave "
             "early. Add target texts, or raise exit.calibration_share.",

@@ -30,9 +30,11 @@ from dadee_jax.methods.registry import find_method, method_options
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.pipelines.classifier.backbone import Backbone
 from dadee_jax.pipelines.classifier.domains import calibrate_domains, domain_results
+from dadee_jax.pipelines.classifier.passes import Passes
 from dadee_jax.pipelines.classifier.results import (
     collect_answers,
     early_answers,
+    online_answers,
     source_scores,
     target_scores,
 )
@@ -59,13 +61,14 @@ class Stages:
         devices: Devices,
         log: MetricsLog,
         cache: pathlib.Path,
+        passes: Passes,
     ) -> None:
         self._settings, self._corpus, self._backbone = settings, corpus, backbone
         self._work, self._folder, self._devices, self._log = work, work.folder, devices, log
         self._method, self._options = find_method(settings.method), method_options(settings)
         self._model_config = backbone.model_config
         self._models: dict[str, Params] = {}
-        self._passes: dict[tuple[str, str], ExitOutputs] = {}
+        self._passes = passes
         with storage.writing(cache):
             self._tokens = {
                 name: part.tokenize(backbone.text_tokenizer, cache)
@@ -225,6 +228,7 @@ class Stages:
         test = self._tokens["target_test"]
         early = early_answers(model_config, self._model("adapt"), rule_from_json(rule), test, after)
         answers = collect_answers(before, after, early, corpus.test_labels, model_config.first_exit)
+        online = online_answers(self._settings, after)
         results = {
             "format_version": FORMAT_VERSION,
             "task": "classification",
@@ -249,7 +253,7 @@ class Stages:
             "source": source_scores(
                 self._pass("source", "source_validation").probabilities, corpus, before
             ),
-            "target": target_scores(model_config, answers, before, after),
+            "target": target_scores(model_config, answers, before, after, online),
             "a_distance": self._a_distances(),
         }
         if router := self._backbone.router:
@@ -279,11 +283,12 @@ class Stages:
         return {title: report.example_table(x, texts, answers, names) for title, x in picks.items()}
 
     def _pass(self, stage: str, part: str) -> ExitOutputs:
-        key = stage if self._is_adapted else "source", part
-        if key not in self._passes:
+        def compute() -> ExitOutputs:
             inputs = self._model(stage), self._tokens[part], self._devices, ANALYSED_TEXTS
-            self._passes[key] = full_pass(build_classifier(self._model_config), *inputs)
-        return self._passes[key]
+            return full_pass(build_classifier(self._model_config), *inputs)
+
+        model = stage if self._is_adapted else "source"
+        return self._passes.over(self._corpus.parts()[part], model, compute)
 
     def _probabilities(self, stage: str, tokens: Tokens) -> np.ndarray:
         classifier = build_classifier(self._model_config)

@@ -1,5 +1,7 @@
 """The test perplexities of a hierarchy run, in domain and out of it."""
 
+import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,18 +10,23 @@ import numpy as np
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.blocks import Blocks
 from dadee_jax.data.domains import DomainStreams
-from dadee_jax.engine.decoder import Decoder, as_paths, perplexity
+from dadee_jax.engine.decoder import Decoder, perplexity
+from dadee_jax.engine.path_search import largest_first, search_weights
 from dadee_jax.evaluation.intervals import perplexity_ratio
 from dadee_jax.methods.tree_adapters import AdapterLayout
 from dadee_jax.models.classifier import Params
 from dadee_jax.run_folder.configs import TreeConfig
+from dadee_jax.settings import HierarchySettings, TreeSettings
 from dadee_jax.tree.routing import Router, best_leaves, domain_votes
+from dadee_jax.tree.tree import NodeWeights, blend
 
 _COMPARED = {
     "in_domain": [("tree", "plain"), ("tree", "shared"), ("tree", "per_domain")],
     "unseen": [("two_paths", x) for x in ("plain", "one_path", "shared", "per_domain")]
-    + [("one_path", "shared")],
+    + [("one_path", "shared")]
+    + [("tree_by_loss", x) for x in ("plain", "two_paths", "shared_by_loss", "per_domain_by_loss")],
 }
+_BLOCKS_MAPPED = 40  # Of each domain.
 
 
 class Trained(NamedTuple):
@@ -29,10 +36,14 @@ class Trained(NamedTuple):
     router: Router
     models: dict[str, tuple[Params, AdapterLayout]]  # "tree", and any baselines.
 
+    def losses(self, model: str, blocks: Blocks, mixture: NodeWeights) -> np.ndarray:
+        return self.decoder.losses_through(self.backbone, self.models[model][0], blocks, mixture)
+
 
 def score_domains(
-    trained: Trained, domains: Mapping[str, DomainStreams], limit: int
+    trained: Trained, domains: Mapping[str, DomainStreams], settings: HierarchySettings
 ) -> dict[str, Any]:
+    limit = settings.corpus.max_test_blocks
     rows: dict[str, dict[str, Any]] = {setting: {} for setting in _COMPARED}
     losses: dict[str, list[dict[str, np.ndarray]]] = {setting: [] for setting in _COMPARED}
     with progress_bar("scoring", len(domains), "domain") as bar:
@@ -42,7 +53,10 @@ def score_domains(
             if name in trained.tree_config.domains:
                 setting, found = "in_domain", _as_domain(trained, name, blocks, [*trained.models])
             else:
-                setting, (found, more) = "unseen", _unseen(trained, domain, blocks)
+                setting, (found, more) = (
+                    "unseen",
+                    _unseen(trained, domain, blocks, settings.hierarchy),
+                )
             scores = {model: perplexity(x, blocks) for model, x in found.items()}
             rows[setting][name] = {"tokens": int(blocks.real.sum()), "perplexity": scores, **more}
             losses[setting].append({model: x / blocks.real.sum(1) for model, x in found.items()})
@@ -52,7 +66,7 @@ def score_domains(
         | perplexity_ratio([x[model] - x[other] for x in losses[setting]])
         for setting, pairs in _COMPARED.items()
         for model, other in pairs
-        if losses[setting] and other in losses[setting][0]
+        if losses[setting] and {model, other} <= losses[setting][0].keys()
     ]
     return {**rows, "comparisons": comparisons}
 
@@ -61,16 +75,12 @@ def _as_domain(
     trained: Trained, name: str, blocks: Blocks, models: list[str]
 ) -> dict[str, np.ndarray]:
     """Each block's loss under plain GPT-2, and under each model's adapters for that domain."""
-    found = {"plain": trained.decoder.all_losses(trained.backbone, None, blocks, None)}
-    for model in models:
-        adapters, layout = trained.models[model]
-        paths = as_paths([layout.mixtures[name]] * len(blocks.ids), layout.slots)
-        found[model] = trained.decoder.all_losses(trained.backbone, adapters, blocks, paths)
-    return found
+    own = {x: trained.losses(x, blocks, trained.models[x][1].mixtures[name]) for x in models}
+    return {"plain": trained.losses("tree", blocks, {}), **own}
 
 
 def _unseen(
-    trained: Trained, domain: DomainStreams, blocks: Blocks
+    trained: Trained, domain: DomainStreams, blocks: Blocks, chosen: TreeSettings
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Routed by other documents than those that are scored."""
     decoder, backbone, tree_config, router, models = trained
@@ -78,16 +88,58 @@ def _unseen(
     votes, tree = domain_votes(router, tree_config.domains, sample), tree_config.tree
     best = best_leaves(tree, votes, 2)
 
+    @functools.cache
     def through(*leaves: int) -> np.ndarray:
-        paths = as_paths([tree.mixture(leaves)] * len(blocks.ids), tree.longest_path * len(leaves))
-        return decoder.all_losses(backbone, models["tree"][0], blocks, paths)
+        return trained.losses("tree", blocks, tree.mixture(leaves))
 
-    single = {leaf: through(leaf) for leaf in tree.leaves}
     found = _as_domain(trained, next(iter(votes)), blocks, [x for x in models if x != "tree"])
-    found["one_path"] = single[best[0]]
-    found["two_paths"] = through(*best) if len(best) > 1 else single[best[0]]
-    return found, {
+    found |= {"one_path": through(best[0]), "two_paths": through(*sorted(best))}
+    paired = tree.leaves if len(tree.leaves) <= chosen.max_paired_leaves else []
+    facts: dict[str, Any] = {
         "votes": votes,
         "paths": [tree.domains[leaf] for leaf in best],
-        "by_path": {tree.names[leaf]: perplexity(x, blocks) for leaf, x in single.items()},
+        "by_path": {tree.names[x]: perplexity(through(x), blocks) for x in tree.leaves},
+        "by_two_paths": [
+            {"paths": [tree.names[x] for x in two], "perplexity": perplexity(through(*two), blocks)}
+            for two in itertools.combinations(paired, 2)
+        ],
+        "weights": {},
+    }
+    for model in models if chosen.search_blocks else ():
+        mixture, facts["weights"][model] = _search(
+            trained, model, domain.train.sample(chosen.search_blocks)
+        )
+        found[f"{model}_by_loss"] = trained.losses(model, blocks, mixture)
+    return found, facts
+
+
+def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[NodeWeights, dict[str, float]]:
+    """The same search for every model. The shared adapter has one path, so it is only scaled."""
+    adapters, layout = trained.models[model]
+    tree = trained.tree_config.tree
+    paths = {
+        "tree": {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves},
+        "shared": {"shared": next(iter(layout.mixtures.values()))},
+        "per_domain": layout.mixtures,
+    }[model]
+    weights = search_weights(trained.decoder, trained.backbone, adapters, blocks, [*paths.values()])
+    return blend([*paths.values()], weights), largest_first([*paths], weights)
+
+
+def cluster_map(
+    trained: Trained, domains: Mapping[str, DomainStreams], limit: int
+) -> dict[str, Any]:
+    """Test blocks and the mixture's components, on the first two principal axes."""
+    router = trained.router
+
+    def placed(domain: DomainStreams) -> Any:
+        blocks = domain.test.sample(min(limit, _BLOCKS_MAPPED))
+        found = trained.decoder.representations(trained.backbone, blocks)
+        return ((found - router.centre) @ router.axes[:, :2]).round(2).tolist()
+
+    return {
+        "blocks": {name: placed(domain) for name, domain in domains.items()},
+        "means": router.means[:, :2].round(2).tolist(),
+        "covariances": router.covariances[:, :2, :2].round(2).tolist(),
+        "owners": [trained.tree_config.domains[owner] for owner in router.owners],
     }

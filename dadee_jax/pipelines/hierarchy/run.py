@@ -20,7 +20,7 @@ from dadee_jax.methods.tree_adapters import AdapterLayout, adapter_layouts, adap
 from dadee_jax.models import gpt2, pretrained
 from dadee_jax.models.classifier import Params, compute_dtype
 from dadee_jax.pipelines.hierarchy.domains import DomainSplit, choose_domains, given_tree
-from dadee_jax.pipelines.hierarchy.results import Trained, score_domains
+from dadee_jax.pipelines.hierarchy.results import Trained, cluster_map, score_domains
 from dadee_jax.pipelines.workdir import RunSpec, Workdir, claimed, on_leader, stages_from
 from dadee_jax.reports.tree_report import render_tree_report
 from dadee_jax.run_folder.configs import TreeConfig
@@ -73,7 +73,8 @@ def run_hierarchy(
                 _build_tree(settings, work, frozen, seen, given)
             trained = _train_all(settings, work, frozen, seen, log)
             results = _describe(settings, work, trained, domains) | {"too_small": too_small}
-            results |= score_domains(trained, domains, settings.corpus.max_test_blocks)
+            results |= score_domains(trained, domains, settings)
+            results["map"] = cluster_map(trained, domains, settings.corpus.max_test_blocks)
         return work.conclude(results, lambda: render_tree_report(results, log.records))
 
 
