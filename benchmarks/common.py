@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dadee_jax.base import storage
 from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Example
@@ -29,6 +31,16 @@ def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[s
     config = storage.read_json(RunFolder(run).config) | {"data_dir": data_dir}
     held_out = corpus_for(validate(config)).target_test
     return shuffled(held_out.inventory.select(held_out.rows))
+
+
+def pool_pass(run: str, pool: str, data_dir: str) -> tuple[np.ndarray, np.ndarray]:
+    """Every exit's probabilities for the pool's texts, and their labels as indices."""
+    from dadee_jax.engine.loading import read_saved
+
+    texts, names = pool_examples(run, pool, data_dir)
+    saved = read_saved(RunFolder(run), (), None)
+    labels = np.array([*map(saved.model_config.label_names.index, names)])
+    return saved.outputs(saved.text_tokenizer.encode(texts)).probabilities, labels
 
 
 def shuffled_examples(spec: str, data_dir: str) -> tuple[list[str], list[str]]:

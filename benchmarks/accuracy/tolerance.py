@@ -5,14 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import POOL_HELP, pool_examples, write_json
-from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import full_pass
-from dadee_jax.engine.loading import read_saved
+from benchmarks.common import POOL_HELP, pool_pass, write_json
 from dadee_jax.exits.calibration import CANDIDATES, changes, within_tolerance
 from dadee_jax.exits.rules import Threshold, answers_under
-from dadee_jax.models.classifier import build_classifier
-from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
 TOLERANCE, SETS = 0.05, 1000
@@ -45,15 +40,9 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a JSON file")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
-    texts, names = pool_examples(flags.run, flags.pool, flags.data_dir)
-    saved = read_saved(RunFolder(flags.run), (), None)
-    tokens = saved.text_tokenizer.encode(texts)
-    labels = np.array([*map(saved.model_config.label_names.index, names)])
-    probabilities = full_pass(
-        build_classifier(saved.model_config), saved.params, tokens, Devices.local()
-    ).probabilities
+    probabilities, labels = pool_pass(flags.run, flags.pool, flags.data_dir)
     report = {
-        "pool": len(texts),
+        "pool": len(labels),
         "full_depth_accuracy": float((probabilities[:, -1].argmax(-1) == labels).mean()),
         "trials": [trials(probabilities, labels, size) for size in (100, 400, 1600)],
     }

@@ -11,6 +11,7 @@ from benchmarks.pages import probe_blocks as probe
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
 from dadee_jax.base import storage
+from dadee_jax.reports.clusters import draw_clusters
 from dadee_jax.reports.tree_report import draw_tree
 from dadee_jax.sweeps.figures import pair_figures
 from dadee_jax.sweeps.outputs import by_row
@@ -29,7 +30,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         },
         "best, held out": partial(sweeps.best_block, sweeps.FOUR, "held_out", records),
         "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
-        "coverage": partial(sweeps.coverage_block, records),
+        "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),
         **deployed.BLOCKS,
         **probe.BLOCKS,
@@ -44,6 +45,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
 
 def pictures(records: dict[str, CellRecord]) -> Iterator[tuple[str, bytes]]:
     yield "tree.png", draw_tree(studies.hierarchy_results("many"), "png")
+    yield "clusters.png", draw_clusters(studies.routing_results("many"), "png")
     yield "deployed.png", deployed.deployed_figure()
     cells = sweeps.planned(*sweeps.SWEEPS["every method"])[1]
     for row, columns in by_row([(cell, records.get(cell.key, {})) for cell in cells]).items():

@@ -11,7 +11,7 @@ from benchmarks.pages.sweep_blocks import markdown_table
 from dadee_jax.base.tables import Rows
 from dadee_jax.evaluation.intervals import gain_over_seeds
 from dadee_jax.reports.perplexity import MODELS, SETTINGS, perplexity_tables
-from dadee_jax.reports.tree_report import model_table, path_table
+from dadee_jax.reports.tree_report import model_table, path_table, route_table, two_path_table
 
 GUARD_COLUMNS = "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"
 
@@ -29,13 +29,52 @@ def comparisons_table(results: dict[str, Any]) -> Rows:
     ]
 
 
-def hierarchy_block(results: dict[str, Any]) -> str:
+def hierarchy_block(name: str) -> str:
+    results, routed = hierarchy_results(name), routing_results(name)
     in_domain, unseen = perplexity_tables(results)
-    routes = ["; ".join(map(" + ".join, x["paths"])) for x in results["unseen"].values()]
-    unseen = [[*row, route] for row, route in zip(unseen, ["paths", *routes, ""], strict=True)]
-    single = [path_table(results)] * results["tree"]["given"]
-    tables = model_table(results), in_domain, unseen, *single, comparisons_table(results)
-    return "\n".join(map(markdown_table, tables))
+    choices = [path_table(routed), two_path_table(routed)] if results["tree"]["given"] else []
+    tables = model_table(results), in_domain, unseen, route_table(routed), *choices
+    return "\n".join(map(markdown_table, (*tables, comparisons_table(results))))
+
+
+def routing_results(name: str) -> dict[str, Any]:
+    return dict(by_name("routing")[name])
+
+
+def routed_domains() -> dict[str, dict[str, float]]:
+    """The perplexities of the unseen domains of both settings."""
+    settings = (routing_results(name)["unseen"] for name in ("few", "many"))
+    return {name: row["perplexity"] for unseen in settings for name, row in unseen.items()}
+
+
+def routed_block() -> str:
+    models = "plain", "two_paths", "shared", "shared_by_loss", "tree_by_loss"
+    rows = [[name, *(f"{x[key]:.2f}" for key in models)] for name, x in routed_domains().items()]
+    return markdown_table([["unseen", *(MODELS[key] for key in models)], *rows])
+
+
+def routing_block() -> str:
+    scores = routed_domains().values()
+    rows = [["The tree by loss, against", "Perplexity", "Best domain", "Worst domain", "Lower on"]]
+    for other in ("plain", "two_paths", "shared", "shared_by_loss"):
+        ratios = np.array([x["tree_by_loss"] / x[other] for x in scores])
+        figures = np.exp(np.log(ratios).mean()), ratios.min(), ratios.max()
+        lower = f"{(ratios < 1).sum()} of {len(ratios)}"
+        rows.append([MODELS[other], *(f"{x - 1:+.1%}" for x in figures), lower])
+    return markdown_table(rows)
+
+
+def layers_block() -> str:
+    def cell(x: dict[str, float]) -> str:
+        return f"{x['speedup']:.2f}x, {x['disagreement']:.1%}, {100 * x['accuracy']:.1f}"
+
+    rows = [
+        [name.replace("-", "→"), f"{key} {value:g}", cell(x["one"]), cell(x["each"])]
+        for name, pool in by_name("layers").items()
+        for x in pool["trials"]
+        for key, value in x["aim"].items()
+    ]
+    return markdown_table([["Pair", "Aim", "One threshold", "One for each exit"], *rows])
 
 
 def gain(x: dict[str, float]) -> str:
@@ -150,11 +189,14 @@ def skew_block() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     "clock": clock_block,
-    "few domains": lambda: hierarchy_block(hierarchy_results("few")),
+    "few domains": lambda: hierarchy_block("few"),
     "guard": guard_block,
     "inference": inference_block,
+    "layers": layers_block,
+    "routed": routed_block,
+    "routing": routing_block,
     "lengths": lengths_block,
-    "many domains": lambda: hierarchy_block(hierarchy_results("many")),
+    "many domains": lambda: hierarchy_block("many"),
     "many domains, in short": lambda: markdown_table(comparisons_table(hierarchy_results("many"))),
     "skew": skew_block,
     "stress": stress_block,

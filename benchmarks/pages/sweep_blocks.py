@@ -11,21 +11,26 @@ from dadee_jax.sweeps.records import CellRecord, unpack_bits
 from dadee_jax.sweeps.tables import FINAL, entries, paired
 
 FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
-ONE_SEED = {"seeds": "0", "scored_on": "held_out,extra"}
+TWO = "airline:books,airline:electronics"
+CONSTANT = {"train.schedule": "constant"}
+# The paper's split: a fifth of the target, drawn by each cell's own seed.
+A_FIFTH = {"target.test_share": "0.2", "test_seed": "None"}
+ONE_SEED = {"seeds": "0", "scored_on": "held_out,extra"} | CONSTANT | A_FIFTH
+HELD_OUT = {"pairs": TWO, "scored_on": "held_out"}
 SWEEPS = {
     "options": ("options,cpu", ONE_SEED),
     "ablation": ("ablation,cpu", ONE_SEED),
     "plus": ("plus,cpu", ONE_SEED),
     "plus on four pairs": (
         "table1,cpu",
-        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"},
+        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"} | CONSTANT | A_FIFTH,
     ),
-    "four pairs": (
-        "table1,cpu",
-        {"pairs": FOUR, "methods": "source_only,dadee", "seeds": "0,1,2"},
+    "three seeds": ("table1,cpu", HELD_OUT | {"methods": "source_only,dadee", "seeds": "0,1,2"}),
+    "every method": ("table1,cpu", HELD_OUT | {"seeds": "0"}),
+    "bert-base": (
+        "table1",
+        {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"} | A_FIFTH,
     ),
-    "every method": ("table1,cpu", {"pairs": "dvd:electronics,airline:books", "seeds": "0"}),
-    "bert-base": ("table1", {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"}),
 }
 _STEPS_TO_BEST = (
     ("table1,cpu", {"methods": "dadee"}),
@@ -39,11 +44,15 @@ def markdown_table(rows: Rows) -> str:
 
 
 def planned(table: str, keys: dict[str, str]) -> tuple[Sweep, list[Cell]]:
-    """A key without a dot is one of the sweep's."""
     config = dadee_jax.load_config(f"tables:{table}")
     for key, value in keys.items():
-        override(config, key if "." in key else f"sweep.{key}", value)
+        override(config, _in_full(key), value)
     return plan(config.to_dict())
+
+
+def _in_full(key: str) -> str:
+    """A key without a dot is one of the sweep's."""
+    return key if "." in key else f"sweep.{key}"
 
 
 def finished(cells: list[Cell], records: dict[str, CellRecord]) -> int:
@@ -59,7 +68,7 @@ def machines(cells: list[Cell], records: dict[str, CellRecord]) -> str:
 
 def sweep_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
     sweep, cells = planned(table, keys)
-    flags = " \\\n  ".join(f"--config.sweep.{key}={value}" for key, value in keys.items())
+    flags = " \\\n  ".join(f"--config.{_in_full(key)}={value}" for key, value in keys.items())
     command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
     done = finished(cells, records)
     parts = [
@@ -79,22 +88,33 @@ def summary_block(table: str, keys: dict[str, str], records: dict[str, CellRecor
     """A line a method, on the held-out texts of all the sweep's pairs."""
     figures = [e for e in entries(*planned(table, keys), records) if e.test_set == "held_out"]
     overall = [e for e in figures if e.pair == figures[-1].pair and e.method != FINAL]
-    ((_, rows),) = shown_tables(overall, overall[0].seeds)
-    return markdown_table(rows)
+    (_, scores), (_, learnt) = shown_tables(overall, overall[0].seeds)
+    gains = [index for index, heading in enumerate(learnt[0]) if heading.startswith("gain")]
+    own = {row[0]: [row[index] for index in gains] for row in learnt[1:]}
+    first = f"gain over {overall[0].method}"
+    header = ["method", "accuracy", first, scores[0][-1], "own gain", "own gain in AUROC"]
+    rows = [[*row, *own.get(row[0], ["-"] * len(gains))] for row in scores[1:]]
+    return markdown_table([header[: 4 + len(gains)], *rows])
 
 
-def coverage_block(records: dict[str, CellRecord]) -> str:
-    rows = [["The paper's table", "Cells run", "Command"]]
-    for number in range(1, 6):
-        cells = planned(f"table{number}", {})[1]
-        command = f"python -m dadee_jax.main --config tables:table{number}"
-        rows.append([str(number), f"{finished(cells, records)} of {len(cells):,}", command])
+def schedule_block(records: dict[str, CellRecord]) -> str:
+    """The plain model on the extra book reviews, which are the same under either split."""
+    keys = {"pairs": "airline:books", "methods": "source_only", "seeds": "0,1,2"}
+    rows = [["train.schedule", "Seed 0", "Seed 1", "Seed 2", "Range", "Source validation"]]
+    for more in (CONSTANT | A_FIFTH, {}):
+        cells = planned("table1,cpu", keys | more)[1]
+        found = [records[cell.key] for cell in cells]
+        right = [100 * unpack_bits(x["scored"]["extra"], "final_layer").mean() for x in found]
+        on_source = [x["results"]["source_validation"]["source"][-1]["accuracy"] for x in found]
+        figures = *right, np.ptp(right), 100 * np.mean(on_source)
+        rows.append([cells[0].settings.train.schedule, *(f"{x:.1f}" for x in figures)])
     return markdown_table(rows)
 
 
 def guarded_block(records: dict[str, CellRecord]) -> str:
     """The gain of `dadee_plus` over its own unadapted model, both at full depth."""
-    cells = planned("table1,cpu", {"pairs": FOUR, "methods": "dadee_plus", "seeds": "0,1,2"})[1]
+    table, keys = SWEEPS["plus on four pairs"]
+    cells = planned(table, keys | {"methods": "dadee_plus"})[1]
     by_pair: dict[str, dict[int, CellRecord]] = {}
     for cell in cells:
         if "scored" in (record := records.get(cell.key, {})):
@@ -119,7 +139,7 @@ def best_block(pairs: str, test_set: str, records: dict[str, CellRecord]) -> str
     """From the `cpu` preset's source model to `best`, one change at a time, with seed 0."""
 
     def scored(table: str, keys: dict[str, str]) -> list[CellRecord | None]:
-        cells = planned(table, {"pairs": pairs, "seeds": "0"} | keys)[1]
+        cells = planned(table, {"pairs": pairs, "seeds": "0"} | CONSTANT | A_FIFTH | keys)[1]
         return [records.get(cell.key, {}).get("scored", {}).get(test_set) for cell in cells]
 
     def accuracies(parts: list[CellRecord | None], answer: str) -> list[float]:
