@@ -1,5 +1,6 @@
 """The labelled texts that benchmarks score, and their result files."""
 
+import argparse
 import json
 import os
 import platform
@@ -17,10 +18,20 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Example
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.settings import validate
+from dadee_jax.settings import DEFAULT_DATA_DIR, validate
 
 RESULTS = Path(__file__).with_name("results")
 POOL_HELP = "labelled target texts that the run has not trained on, or held_out for its own"
+
+
+def pool_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """For a benchmark that takes RUN POOL OUT.json."""
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
+    parser.add_argument("run")
+    parser.add_argument("pool", help=POOL_HELP)
+    parser.add_argument("out", type=Path, help="a JSON file")
+    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
+    return parser
 
 
 def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[str]]:

@@ -1,14 +1,11 @@
 """A threshold for each exit against one for all, on texts that did not calibrate them."""
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 
-from benchmarks.common import POOL_HELP, pool_pass, write_json
+from benchmarks.common import pool_parser, pool_pass, write_json
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.rules import answers_under
-from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings
+from dadee_jax.settings import ExitSettings
 
 HALVINGS = 20
 AIMS = {"tolerance": 0.05}, {"speedup": 1.5}, {"speedup": 2.0}
@@ -34,12 +31,7 @@ def trials(probabilities: np.ndarray, labels: np.ndarray, wanted: ExitSettings) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.accuracy.layers", description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("pool", help=POOL_HELP)
-    parser.add_argument("out", type=Path, help="a JSON file")
-    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
-    flags = parser.parse_args()
+    flags = pool_parser("accuracy.layers", __doc__).parse_args()
     probabilities, labels = pool_pass(flags.run, flags.pool, flags.data_dir)
     rows = [
         {

@@ -1,14 +1,10 @@
 """How often a calibrated threshold breaks its tolerance on the pool that its texts came from."""
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 
-from benchmarks.common import POOL_HELP, pool_pass, write_json
+from benchmarks.common import pool_parser, pool_pass, write_json
 from dadee_jax.exits.calibration import CANDIDATES, changes, within_tolerance
 from dadee_jax.exits.rules import Threshold, answers_under
-from dadee_jax.settings import DEFAULT_DATA_DIR
 
 TOLERANCE, SETS = 0.05, 1000
 
@@ -34,12 +30,7 @@ def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.accuracy.tolerance", description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("pool", help=POOL_HELP)
-    parser.add_argument("out", type=Path, help="a JSON file")
-    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
-    flags = parser.parse_args()
+    flags = pool_parser("accuracy.tolerance", __doc__).parse_args()
     probabilities, labels = pool_pass(flags.run, flags.pool, flags.data_dir)
     report = {
         "pool": len(labels),

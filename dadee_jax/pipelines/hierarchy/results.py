@@ -131,15 +131,16 @@ def cluster_map(
 ) -> dict[str, Any]:
     """Test blocks and the mixture's components, on the first two principal axes."""
     router = trained.router
+    plane = np.eye(router.axes.shape[1], 2)  # With one dimension, the second axis is empty.
 
     def placed(domain: DomainStreams) -> Any:
         blocks = domain.test.sample(min(limit, _BLOCKS_MAPPED))
         found = trained.decoder.representations(trained.backbone, blocks)
-        return ((found - router.centre) @ router.axes[:, :2]).round(2).tolist()
+        return ((found - router.centre) @ router.axes @ plane).round(2).tolist()
 
     return {
         "blocks": {name: placed(domain) for name, domain in domains.items()},
-        "means": router.means[:, :2].round(2).tolist(),
-        "covariances": router.covariances[:, :2, :2].round(2).tolist(),
+        "means": (router.means @ plane).round(2).tolist(),
+        "covariances": (plane.T @ router.covariances @ plane).round(2).tolist(),
         "owners": [trained.tree_config.domains[owner] for owner in router.owners],
     }
