@@ -1,5 +1,7 @@
 """A threshold for each exit against one for all, on texts that did not calibrate them."""
 
+from typing import Any
+
 import numpy as np
 
 from benchmarks.common import pool_parser, pool_pass, write_json
@@ -8,7 +10,7 @@ from dadee_jax.exits.rules import answers_under
 from dadee_jax.settings import ExitSettings
 
 HALVINGS = 20
-AIMS = {"tolerance": 0.05}, {"speedup": 1.5}, {"speedup": 2.0}
+AIMS: tuple[dict[str, Any], ...] = ({"tolerance": 0.05}, {"speedup": 1.5}, {"speedup": 2.0})
 
 
 def trials(probabilities: np.ndarray, labels: np.ndarray, wanted: ExitSettings) -> dict[str, float]:

@@ -27,7 +27,7 @@ from dadee_jax.engine.frozen import frozen_features
 from dadee_jax.evaluation.scores import class_shares, label_scores
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
-from dadee_jax.exits.rules import Threshold, answers_under
+from dadee_jax.exits.rules import StoredRule, answers_under
 from dadee_jax.methods.probe.distillation import Encoded, fit_exits
 from dadee_jax.methods.probe.teacher import Examples, Probe, Target, fit_teacher
 from dadee_jax.methods.registry import with_method_defaults
@@ -117,7 +117,7 @@ class Source:
 
     def adapted(
         self, target: Texts, shares: np.ndarray | None = None, labelled: Examples | None = None
-    ) -> tuple[Callable[[Texts], np.ndarray], Threshold]:
+    ) -> tuple[Callable[[Texts], np.ndarray], StoredRule]:
         """The model, as a function that gives a full pass, and its rule."""
         exit_settings, seed = self.settings.exit, self.settings.seed
         share, limit = exit_settings.calibration_share, exit_settings.max_calibration_examples

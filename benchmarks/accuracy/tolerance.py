@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.common import pool_parser, pool_pass, write_json
-from dadee_jax.exits.calibration import CANDIDATES, changes, within_tolerance
+from dadee_jax.exits.calibration import CANDIDATES, Rule, changes, within_tolerance
 from dadee_jax.exits.rules import Threshold, answers_under
 
 TOLERANCE, SETS = 0.05, 1000
@@ -12,7 +12,7 @@ TOLERANCE, SETS = 0.05, 1000
 def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str, float]:
     """Means over the sets. Labels only score the rules that were chosen without them."""
     changed, draw = changes(probabilities), np.random.default_rng(0)
-    on_pool = {}
+    on_pool: dict[Rule, tuple[float, ...]] = {}
     for rule in map(Threshold, (1.0, *CANDIDATES)):
         answers, exits = answers_under(rule, probabilities)
         disagreement = (answers != probabilities[:, -1].argmax(-1)).mean()

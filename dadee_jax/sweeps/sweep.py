@@ -134,7 +134,8 @@ def _attempt(
 
 def _losses(folder: RunFolder) -> dict[str, Any]:
     """A few points of each term's curve, by "stage: term"."""
-    lines, curves = MetricsLog(folder.metrics, None).records, {}
+    lines = MetricsLog(folder.metrics, None).records
+    curves: dict[str, Any] = {}
     for stage in ("prepare", "adapt"):
         own = [line for line in lines if line["stage"] == stage and "loss" in line]
         few = [own[index] for index in spread(len(own), _POINTS_KEPT)]
