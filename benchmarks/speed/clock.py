@@ -1,15 +1,12 @@
 """How much sooner a run answers with its own exit rule than at full depth, on the clock."""
 
-import argparse
 import time
-from pathlib import Path
 
 import dadee_jax
-from benchmarks.common import POOL_HELP, pool_examples, write_json
+from benchmarks.common import pool_examples, pool_parser, write_json
 from benchmarks.speed.harness import in_turns, median_and_range, ratios
 from dadee_jax.evaluation.scores import layer_speedup
 from dadee_jax.exits.predictor import Predictor
-from dadee_jax.settings import DEFAULT_DATA_DIR
 
 _RULES = {"full depth": False, "early exit": None}
 
@@ -34,11 +31,7 @@ def timed(model: Predictor, texts: list[str], rounds: int) -> dict[str, object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.speed.clock", description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("pool", help=POOL_HELP)
-    parser.add_argument("out", type=Path, help="a JSON file")
-    parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
+    parser = pool_parser("speed.clock", __doc__)
     parser.add_argument("--texts", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()

@@ -115,8 +115,9 @@ def _as_it_began(
 
 def _lacks_schedule(began: dict[str, Any] | None, restart_from: str | None) -> bool:
     """Whether the run is older than `train.schedule`, and keeps its source model."""
-    is_kept = began is not None and restart_from != "source"
-    return is_kept and "schedule" not in (began or {}).get("train", {})
+    if began is None or restart_from == "source":
+        return False
+    return "schedule" not in began.get("train", {})
 
 
 def _run_spec(settings: Settings, corpus: Corpus, lacks_schedule: bool) -> RunSpec:
