@@ -59,7 +59,7 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
     for name in values:
         if name not in hints:
             raise InputError(f"Unknown config key {prefix}{name}. {suggest(name, hints)}")
-    return cls(**{name: _check(hints[name], values[name], prefix + name) for name in values})
+    return cls(**{name: checked(hints[name], values[name], prefix + name) for name in values})
 
 
 def check_declaration(cls: Any) -> None:
@@ -71,7 +71,7 @@ def check_declaration(cls: Any) -> None:
     for field in dataclasses.fields(cls):
         if field.default is dataclasses.MISSING:
             raise InputError(f"The option {field.name} needs a default.")
-        _check(hints[field.name], field.default, f"The default of {field.name}")
+        checked(hints[field.name], field.default, f"The default of {field.name}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -92,7 +92,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _check(hint: Any, value: Any, key: str) -> Any:
+def checked(hint: Any, value: Any, key: str) -> Any:
+    """The value as that type, or an error that calls it `key`."""
     if dataclasses.is_dataclass(hint):
         return build(typing.cast(type, hint), value, f"{key}.")
     origins: list[Any] = [typing.get_origin(x) for x in (hint, *typing.get_args(hint))]

@@ -9,6 +9,7 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
+from dadee_jax.base.schema import Count, NonNegative, Whole, checked
 from dadee_jax.data.blocks import Stream
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.engine.decoder import Decoder
@@ -69,8 +70,7 @@ class LanguageModel:
         Returns:
             The weight of each path that helps, largest first, by the domains of its leaf.
         """
-        if not isinstance(blocks, numbers.Integral) or isinstance(blocks, bool) or blocks < 1:
-            raise InputError(f"blocks must be a whole number, 1 or more, not {blocks!r}.")
+        blocks = checked(Count, blocks, "blocks")
         tree, sample = self._config.tree, self._stream(texts).sample(blocks)
         paths = [tree.mixture([leaf]) for leaf in tree.leaves]
         weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
@@ -101,12 +101,9 @@ class LanguageModel:
         return float(np.exp(total / stream.tokens))
 
     def _weighted(self, weights: Mapping[Any, Any]) -> NodeWeights:
-        if not all(
-            isinstance(x, numbers.Real) and 0 <= float(x) < np.inf for x in weights.values()
-        ):
-            raise InputError(f"The weights of paths must be numbers, 0 or more, not {weights!r}.")
+        shares = [checked(NonNegative, x, f"The weight of {k!r}") for k, x in weights.items()]
         leaves = [self._named([[x] if isinstance(x, str) else x]) for x in weights]
-        return blend([*map(self._config.tree.mixture, leaves)], [*weights.values()])
+        return blend([*map(self._config.tree.mixture, leaves)], shares)
 
     def _stream(self, texts: Texts) -> Stream:
         def single() -> Iterable[str]:
@@ -120,16 +117,14 @@ class LanguageModel:
             raise InputError("There is no text to route or to score.")
         return Stream(tokens, self._config.separator, self._config.max_length)
 
-    def _leaves(self, stream: Stream, count: object) -> list[int]:
-        if not isinstance(count, numbers.Integral) or isinstance(count, bool) or count < 0:
-            raise InputError(f"paths must be a whole number, 0 or more, not {count!r}.")
-        if count == 0:
+    def _leaves(self, stream: Stream, paths: object) -> list[int]:
+        if (count := checked(Whole, paths, "paths")) == 0:
             return []
         found = self._decoder.representations(
             self._backbone, stream.sample(self._config.routing_blocks)
         )
         return best_leaves(
-            self._config.tree, domain_votes(self._router, self._config.domains, found), int(count)
+            self._config.tree, domain_votes(self._router, self._config.domains, found), count
         )
 
     def _named(self, paths: Any) -> list[int]:

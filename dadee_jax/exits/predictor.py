@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ import numpy as np
 from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import NonNegative, checked
 from dadee_jax.data.examples import Text, valid_unicode
 from dadee_jax.data.parts import Part, domain_indices
 from dadee_jax.data.tokens import TextTokenizer, Tokens
@@ -173,9 +173,8 @@ class Predictor:
             depth_cost: The confidence that running all the layers must gain to be worth it.
             exploration: How long thresholds that have paid less keep being tried.
         """
-        for name, value in (("depth_cost", depth_cost), ("exploration", exploration)):
-            if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
-                raise InputError(f"{name} must be a number, 0 or more, not {value!r}.")
+        depth_cost = checked(NonNegative, depth_cost, "depth_cost")
+        exploration = checked(NonNegative, exploration, "exploration")
         exits, at_once = self.num_layers + 1 - self.first_exit, self._rule(0)
         bandit = Bandit(len(self.label_names), exits, depth_cost, exploration)
 

@@ -16,6 +16,8 @@ from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord
 from dadee_jax.sweeps.tables import VIEWS, Entry, entries
 
+Tables = list[tuple[str, Rows]]
+
 OUTPUTS = ("figures", "report.html", "table.md", "table.tex", "table.csv", "results.json")
 _SETS = {
     "held_out": "held-out texts",
@@ -91,12 +93,12 @@ def format_sweep(summary: dict[str, Any]) -> str:
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
     """For each test set, the accuracies and the gains. Then speed-ups, and adaptation's part."""
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
-    yield from _score_tables(sets, seeds)
+    yield from _score_tables(sets, seeds) if sets else ()
     for name, part in sets.items():
         yield from _adaptation_tables(_SETS[name], part)
 
 
-def _adaptation_tables(texts: str, figures: list[Entry]) -> Iterator[tuple[str, Rows]]:
+def _adaptation_tables(texts: str, figures: list[Entry]) -> Tables:
     title = f"The last layer against its own unadapted model, on {texts}"
     shown = [e for e in figures if e.own_gain is not None or e.auroc is not None]
     measures = [
@@ -108,13 +110,10 @@ def _adaptation_tables(texts: str, figures: list[Entry]) -> Iterator[tuple[str, 
         )
         if any(show(e) != "-" for e in shown)
     ]
-    if len({e.pair for e in figures}) != 1:
-        yield from ((x.title, _grid(x.entries, x.show)) for x in measures)
-    elif measures:
-        yield title, _side_by_side(measures)
+    return _laid_out(title, measures, figures)
 
 
-def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Iterator[tuple[str, Rows]]:
+def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Tables:
     figures, measures = [e for part in sets.values() for e in part], []
     for name, part in sets.items():
         texts, first = _SETS[name], _baseline(part)
@@ -125,13 +124,17 @@ def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Iterator[tuple[st
     for name, part in list(sets.items())[:1]:
         title = f"Speed-up in layers on {_SETS[name]}"
         measures.append(_Measure(title, "speed-up in layers", part, _speedup))
-    if len({e.pair for e in figures}) != 1:
-        yield from ((x.title, _grid(x.entries, x.show)) for x in measures)
-        return
     title = f"Accuracy on {figures[0].pair}"
     if any(e.gain is not None for e in figures):
         title += f", and the gain over {_baseline(figures)}"
-    yield title, _side_by_side(measures)
+    return _laid_out(title, measures, figures)
+
+
+def _laid_out(title: str, measures: list[_Measure], figures: list[Entry]) -> Tables:
+    """A table for each measure, or for one pair a single table under that title."""
+    if len({e.pair for e in figures}) > 1:
+        return [(x.title, _grid(x.entries, x.show)) for x in measures]
+    return [(title, _side_by_side(measures))] if measures else []
 
 
 def _side_by_side(measures: list[_Measure]) -> Rows:
