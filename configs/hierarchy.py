@@ -35,9 +35,7 @@ def get_config(preset: str = "") -> ConfigDict:
     if preset == "cpu":
         config.model.update(name="distilbert/distilgpt2", max_length=128)
         config.corpus.update(max_validation_blocks=2, max_test_blocks=16)
-        config.hierarchy.update(
-            tree="auto", adapter_width=32, clustering_blocks=48, search_blocks=8
-        )
+        config.hierarchy.update(tree="auto", adapter_width=32, clustering_blocks=48)
         config.train.update(max_steps=140, batch_size=8, learning_rate=3e-3)
     elif preset == "four_sites":
         config.hierarchy.update(tree=FOUR_SITES, adapter_width=256)

@@ -18,6 +18,7 @@ from dadee_jax.data.sites import domain_name, site_name
 from dadee_jax.data.tokens import Tokens, uncut
 from dadee_jax.engine.decoder import Decoder, as_paths, perplexity
 from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.path_search import descend
 from dadee_jax.methods import tree_adapters
 from dadee_jax.models import gpt2, pretrained
 from dadee_jax.models.next_token import token_losses
@@ -255,3 +256,22 @@ def test_names():
     assert [*map(domain_name, files)] == ["ign.com", "notes", "v1.2", "si.com"]
     urls = ["https://WWW.ign.com/a?b", "ign.com/a", "http://u:p@ign.com:80", "", "http://["]
     assert [*map(site_name, urls)] == ["ign.com"] * 3 + [""] * 2
+
+
+def test_the_descent_nears_least_squares_in_few_passes_on_uneven_axes():
+    random, passes = np.random.default_rng(1), []
+    inputs = (random.normal(size=(2000, 12)) + random.normal(size=(2000, 1))) * np.logspace(
+        -2, 2, 12
+    )
+    targets = inputs @ (0.2 * random.normal(size=12) / inputs.std(0)) + random.normal(size=2000)
+
+    def measure(move):
+        passes.append(errors := inputs @ move - targets)
+        return np.mean(errors**2) / 2, errors[:, None] * inputs
+
+    move, _ = descend(measure, 12)
+    assert len(passes) <= 8
+    start, found, best = (
+        measure(x)[0] for x in (0 * move, move, np.linalg.lstsq(inputs, targets, None)[0])
+    )
+    assert start - found > 0.95 * (start - best)

@@ -1,5 +1,4 @@
 import gzip
-import itertools
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ from scipy.spatial.distance import mahalanobis
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.base.schema import flatten
-from dadee_jax.engine.path_search import search_weights
+from dadee_jax.engine.path_search import path_matrix, search_weights
 from dadee_jax.main import main
 from dadee_jax.models import gpt2
 from dadee_jax.reports.clusters import outline
@@ -113,29 +112,45 @@ def test_every_two_paths_are_scored_and_the_clusters_drawn(trained, results):
     )
 
 
-def test_routing_by_loss_finds_weights_that_no_nearby_ones_beat(trained, results):
+def test_routing_by_loss_beats_every_path_and_the_shared_adapter(trained, results):
     row = results["unseen"]["new.example.org"]
     assert next(iter(row["weights"]["tree"])) == "low" and [*row["weights"]["shared"]] == ["shared"]
     assert row["perplexity"]["tree_by_loss"] < row["perplexity"]["shared_by_loss"]
     model, texts = dadee_jax.load(trained), documents("wxyz ", 2, 9) + documents("wx01 ", 1)
     weights = model.route_by_loss(texts)
-    best = model.perplexity(texts, weights)
-    assert next(iter(weights)) == ("late",) and best < model.perplexity(texts, 1)
-    for name, change in itertools.product(model.domains, (-0.15, 0.15)):
-        nearby = weights | {(name,): max(0, weights.get((name,), 0) + change)}
-        assert model.perplexity(texts, nearby) > 0.99 * best
-    assert model.perplexity(texts, {"low": 0.5, "late": 0.5}) == pytest.approx(
+    assert next(iter(weights)) == ("late",) and len(set(weights["late",])) == 2
+    others = [0, 2, *([[name]] for name in model.domains)]
+    assert model.perplexity(texts, weights) < min(model.perplexity(texts, x) for x in others)
+    assert model.perplexity(texts, {"low": 0.5, "late": [0.5, 0.5]}) == pytest.approx(
         model.perplexity(texts, [["low"], ["late"]])
     )
 
 
-def test_a_path_that_hurts_gets_no_weight_and_leaves_the_plain_model(trained):
+def test_the_slopes_are_the_losses_differences(trained):
+    model = dadee_jax.load(trained)
+    blocks = model._stream(documents("wxyz ", 3, 9)).take(np.arange(3))
+    blocks.real[-1, 5:] = 0
+    inputs = model._backbone, model._adapters, blocks
+    weights, direction = np.random.default_rng(0).uniform(0, 0.2, (2, 2, 7))
+    loss, slopes = model._decoder.loss_and_slopes(*inputs, weights)
+    below, at, above = (
+        model._decoder.losses_by_layer(*inputs, weights + x * direction).sum() / blocks.real.sum()
+        for x in (-0.01, 0, 0.01)
+    )
+    assert loss == pytest.approx(at) and slopes.shape == (2 * 16 + 5, 2, 7)
+    assert (slopes.mean(0) * direction).sum() == pytest.approx((above - below) / 0.02, rel=1e-2)
+
+
+def test_a_search_that_does_not_beat_the_plain_model_leaves_it(trained, monkeypatch):
     model, texts = dadee_jax.load(trained), documents("wxyz ", 3, 9)
     tree, blocks = model._config.tree, model._stream(texts).sample(4)
-    backwards = {node: -x for node, x in tree.mixture([tree.leaf_of("late")]).items()}
+    own = path_matrix([tree.mixture([tree.leaf_of("late")])], model._adapters)
     inputs = model._decoder, model._backbone, model._adapters, blocks
-    assert search_weights(*inputs, [backwards]) == [0]
-    assert model.perplexity(texts, {"late": 0}) == model.perplexity(texts, 0)
+    monkeypatch.setattr(  # A search that stays where it starts.
+        "dadee_jax.engine.path_search.descend", lambda f, n: (np.zeros(n), f(np.zeros(n))[0])
+    )
+    assert search_weights(*inputs, own).all() and not search_weights(*inputs, -own).any()
+    assert model.perplexity(texts, {"late": 0}) == pytest.approx(model.perplexity(texts, 0))
 
 
 def test_plain_perplexity_is_pytorchs(trained):
@@ -167,7 +182,7 @@ def test_the_commands(trained, finished, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("texts", "paths"),
     [([], 2), ([""], 2), (None, 2), ([("a", "b")], 2), ("a", -1), ("a", 1.5), ("a", ["low"])]
-    + [("a", x) for x in ({"low": -1}, {"lows": 1}, {"low": "1"})],
+    + [("a", x) for x in ({"low": [1, 1, 1]}, {"low": np.nan}, {"lows": 1}, {"low": "1"})],
 )
 def test_bad_arguments_are_refused(trained, texts, paths):
     with pytest.raises(InputError):

@@ -1,6 +1,7 @@
 """`dadee perplexity`: routes a file as one domain, and scores it."""
 
 import json
+from statistics import fmean
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.tables import format_facts
@@ -13,7 +14,7 @@ from dadee_jax.run_folder.opening import opened
 
 def score_file(run: str, file: InputFile, by: str, paths: int | None, as_json: bool) -> str:
     if paths is not None and by == "loss":
-        raise InputError("--route loss chooses how many paths to use, so leave out --paths.")
+        raise InputError("--route loss weighs every path, so leave out --paths.")
     if paths is not None and paths < 1:
         raise InputError(f"--paths must be at least 1, not {paths}.")
     dataset = open_dataset(file.path, Request(file.reading, labels="ignored"), file.data_dir)
@@ -30,7 +31,8 @@ def score_file(run: str, file: InputFile, by: str, paths: int | None, as_json: b
         return json.dumps(found if weights is None else found | {"weights": [*weights.values()]})
     names = [" + ".join(path) for path in route]
     if weights is not None:
-        names = [f"{name} ({x:g})" for name, x in zip(names, weights.values(), strict=True)]
+        means = map(fmean, weights.values())
+        names = [f"{name} (mean weight {x:.2f})" for name, x in zip(names, means, strict=True)]
     facts = [(f"path {number}", name) for number, name in enumerate(names, 1)]
     facts += [("perplexity", f"{adapted:.2f}"), ("plain model's", f"{plain:.2f}")]
     return format_facts(facts)

@@ -75,16 +75,23 @@ class Decoder:
         paths = as_paths([mixture] * len(blocks.ids), slots)
         return self.all_losses(backbone, adapters, blocks, paths)
 
+    def losses_by_layer(
+        self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
+    ) -> np.ndarray:
+        """With every node at its weight in each layer, [layers, nodes]."""
+        return self.all_losses(backbone, adapters, blocks, _every_node(weights, len(blocks.ids), 1))
+
     def loss_and_slopes(
         self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        """The mean loss of a token with every node at its weight, and its gradient by those."""
-        rows = len(blocks.ids), 1
-        nodes = np.tile(np.arange(len(weights), dtype=np.int32), rows)
-        paths = Paths(nodes, np.tile(weights.astype(np.float32), rows))
+        """A token's mean loss, and the total's gradient by the weights at each token.
+
+        `weights` is [layers, nodes], and the gradient [tokens, layers, nodes].
+        """
         program = functools.partial(_compiled(self, _with_slopes), backbone, adapters)
-        means = self._in_batches(program, blocks, paths).sum(0, np.float64) / blocks.real.sum()
-        return float(means[0]), means[1:]
+        found = self._in_batches(program, blocks, _every_node(weights, *blocks.ids.shape))
+        slopes = found[:, 1:].reshape(*blocks.ids.shape, *weights.shape)[blocks.real > 0]
+        return float(found[:, 0].sum(dtype=np.float64) / len(slopes)), slopes
 
     def representations(self, backbone: Params, blocks: Blocks) -> np.ndarray:
         """Plain GPT-2's last hidden state, averaged over each block."""
@@ -115,6 +122,11 @@ def as_paths(mixtures: Sequence[NodeWeights], slots: int) -> Paths:
     return Paths(nodes, weights)
 
 
+def _every_node(weights: np.ndarray, rows: int, tokens: int) -> Paths:
+    nodes = np.tile(np.arange(weights.shape[1], dtype=np.int32), (rows, 1))
+    return Paths(nodes, np.tile(weights.astype(np.float32)[:, None], (rows, 1, tokens, 1)))
+
+
 def perplexity(losses: np.ndarray, blocks: Blocks) -> float:
     return float(np.exp(losses.sum() / blocks.real.sum()))
 
@@ -127,11 +139,12 @@ def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
 def _with_slopes(
     decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: Paths
 ) -> Array:
-    """Each block's loss, and then its gradient by the block's own weights."""
+    """Each block's loss, and then its gradient by its own weights, flat and token by token."""
     losses, pull_back = jax.vjp(
         lambda x: decoder.losses(backbone, adapters, blocks, Paths(paths.nodes, x)), paths.weights
     )
-    return jnp.column_stack([losses, *pull_back(jnp.ones_like(losses))])
+    (slopes,) = pull_back(jnp.ones_like(losses))
+    return jnp.column_stack([losses, slopes.swapaxes(1, 2).reshape(len(losses), -1)])
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """The model that `dadee_jax.load` returns for a hierarchy run."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,18 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
-from dadee_jax.base.schema import Count, NonNegative, Whole, checked
+from dadee_jax.base.schema import Count, Whole, checked
 from dadee_jax.data.blocks import Stream
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.engine.decoder import Decoder
-from dadee_jax.engine.path_search import largest_first, search_weights
+from dadee_jax.engine.path_search import largest_first, path_matrix, search_weights
 from dadee_jax.exits.predictor import checked_texts
 from dadee_jax.models.classifier import Params
 from dadee_jax.run_folder.configs import TreeConfig
 from dadee_jax.tree.routing import Router, best_leaves, domain_votes
-from dadee_jax.tree.tree import NodeWeights, blend
 
 Texts = str | Iterable[str]
-WeightedPaths = dict[tuple[str, ...], float]
+WeightedPaths = dict[tuple[str, ...], list[float]]
 _BLOCKS_AT_ONCE = 64
 
 
@@ -61,23 +61,23 @@ class LanguageModel:
         return [list(self._config.tree.domains[leaf]) for leaf in leaves]
 
     def route_by_loss(self, texts: Texts, blocks: int = 16) -> WeightedPaths:
-        """Finds the paths, and their weights, under which a few of a domain's blocks are likeliest.
+        """Finds the weights of the paths under which a few of a domain's blocks are likeliest.
 
         Args:
             texts: A string or an iterable of strings, taken together as one domain.
-            blocks: How many evenly spaced blocks to read. Each is read about ten times.
+            blocks: How many evenly spaced blocks to read. Each is read 6 to 13 times.
 
         Returns:
-            The weight of each path that helps, largest first, by the domains of its leaf.
+            Each path's weights in the layers, by the domains of its leaf, largest mean first.
         """
         blocks = checked(Count, blocks, "blocks")
         tree, sample = self._config.tree, self._stream(texts).sample(blocks)
-        paths = [tree.mixture([leaf]) for leaf in tree.leaves]
+        paths = path_matrix([tree.mixture([leaf]) for leaf in tree.leaves], self._adapters)
         weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
         return largest_first([tuple(tree.domains[leaf]) for leaf in tree.leaves], weights)
 
     def perplexity(
-        self, texts: Texts, paths: int | Sequence[Sequence[str]] | Mapping[Any, float] = 2
+        self, texts: Texts, paths: int | Sequence[Sequence[str]] | Mapping[Any, Any] = 2
     ) -> float:
         """The exponential of the mean cross-entropy of every token.
 
@@ -87,23 +87,32 @@ class LanguageModel:
                 GPT-2 without adapters.
         """
         stream, total = self._stream(texts), 0.0
+        losses: Callable[..., np.ndarray]
         if isinstance(paths, Mapping):
-            mixture = self._weighted(paths)
+            losses = partial(self._decoder.losses_by_layer, weights=self._weighted(paths))
         else:
             is_count = isinstance(paths, numbers.Number)
             leaves = self._leaves(stream, paths) if is_count else self._named(paths)
             mixture = self._config.tree.mixture(leaves)
+            losses = partial(self._decoder.losses_through, mixture=mixture)
         with progress_bar("perplexity", len(stream), "block") as bar:
             for indices in chunked(range(len(stream)), _BLOCKS_AT_ONCE):
-                inputs = self._backbone, self._adapters, stream.take(np.array(indices))
-                total += self._decoder.losses_through(*inputs, mixture).sum()
+                blocks = stream.take(np.array(indices))
+                total += losses(self._backbone, self._adapters, blocks).sum()
                 bar.update(len(indices))
         return float(np.exp(total / stream.tokens))
 
-    def _weighted(self, weights: Mapping[Any, Any]) -> NodeWeights:
-        shares = [checked(NonNegative, x, f"The weight of {k!r}") for k, x in weights.items()]
+    def _weighted(self, weights: Mapping[Any, Any]) -> np.ndarray:
+        """[layers, nodes], from a weight for each path, or one for each of its layers."""
+        table = np.zeros((layers := len(self._adapters), len(weights)))
+        for column, (path, given) in enumerate(weights.items()):
+            name = f"The weight of {path!r}"
+            values = checked(tuple[float, ...], np.ravel(given).tolist(), name)
+            if len(values) not in (1, layers):
+                raise InputError(f"{name} must be 1 number or {layers}, not {len(values)}.")
+            table[:, column] = values
         leaves = [self._named([[x] if isinstance(x, str) else x]) for x in weights]
-        return blend([*map(self._config.tree.mixture, leaves)], shares)
+        return table @ path_matrix([*map(self._config.tree.mixture, leaves)], self._adapters)
 
     def _stream(self, texts: Texts) -> Stream:
         def single() -> Iterable[str]:

@@ -13,7 +13,7 @@ class Paths(NamedTuple):
     """The nodes that each row passes through. A slot of weight 0 is filling."""
 
     nodes: Any  # [rows, slots]
-    weights: Any  # [rows, slots]
+    weights: Any  # [rows, slots], or for each layer [rows, layers, tokens or 1, slots]
 
 
 def init_adapters(key: Array, layers: int, nodes: int, size: int, width: int) -> Params:
@@ -40,10 +40,11 @@ def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
     """
     own = jax.tree.map(lambda p: p[paths.nodes].astype(x.dtype), adapters[f"layers_{layer}"])
     weights = paths.weights.astype(x.dtype)
+    weights = weights[:, None] if weights.ndim == 2 else weights[:, layer]
     # The norm has no gain or bias, which `down` can express, so no weight is shared by all nodes.
     wide = x.astype(jnp.float32)
     normed = jax.nn.standardize(wide - wide.mean(-1, keepdims=True)).astype(x.dtype)
     down = jnp.einsum("rts,rpsw->rtpw", normed, own["down"])
     inner = jax.nn.relu(down + own["down_bias"][:, None])
-    mixed = jnp.einsum("rtpw,rpws->rts", inner * weights[:, None, :, None], own["up"])
-    return mixed + jnp.einsum("rp,rps->rs", weights, own["up_bias"])[:, None]
+    mixed = jnp.einsum("rtpw,rpws->rts", inner * weights[..., None], own["up"])
+    return mixed + jnp.einsum("rtp,rps->rts", weights, own["up_bias"])

@@ -83,11 +83,15 @@ def route_table(results: dict[str, Any]) -> Rows:
         return f"{' + '.join(names)} ({share:.0%})"
 
     rows = ([k, path(x, 0), path(x, 1), _weighted(x)] for k, x in results["unseen"].items())
-    return [["domain", "first path (votes)", "second path", "by loss (weights)"], *rows]
+    return [
+        ["domain", "first path (votes)", "second path", "by loss (largest mean weights)"],
+        *rows,
+    ]
 
 
 def _weighted(row: dict[str, Any]) -> str:
-    return "; ".join(f"{k} ({x:.2f})" for k, x in row["weights"].get("tree", {}).items()) or "-"
+    largest = sorted(row["weights"].get("tree", {}).items(), key=lambda pair: -pair[1])[:3]
+    return "; ".join(f"{name} ({x:.2f})" for name, x in largest) or "-"
 
 
 def path_table(results: dict[str, Any]) -> Rows:

@@ -58,15 +58,6 @@ class Tree:
         return Tree(parents, [*self.names, "", domain], [*self.domains, [], [domain]])
 
 
-def blend(paths: Sequence[NodeWeights], weights: Sequence[float]) -> NodeWeights:
-    """The weighted sum of the paths, without the nodes that it does not use."""
-    total: NodeWeights = collections.defaultdict(float)
-    for path, weight in zip(paths, weights, strict=True):
-        for node, share in path.items():
-            total[node] += weight * share
-    return {node: weight for node, weight in total.items() if weight}
-
-
 def named_domains(nested: Any, key: str = "hierarchy.tree") -> list[str]:
     """The domains of a user's tree, which is checked on the way."""
     if not isinstance(nested, Mapping | list | tuple):

@@ -11,14 +11,14 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.blocks import Blocks
 from dadee_jax.data.domains import DomainStreams
 from dadee_jax.engine.decoder import Decoder, perplexity
-from dadee_jax.engine.path_search import largest_first, search_weights
+from dadee_jax.engine.path_search import largest_first, path_matrix, search_weights
 from dadee_jax.evaluation.intervals import perplexity_ratio
 from dadee_jax.methods.tree_adapters import AdapterLayout
 from dadee_jax.models.classifier import Params
 from dadee_jax.run_folder.configs import TreeConfig
 from dadee_jax.settings import HierarchySettings, TreeSettings
 from dadee_jax.tree.routing import Router, best_leaves, domain_votes
-from dadee_jax.tree.tree import NodeWeights, blend
+from dadee_jax.tree.tree import NodeWeights
 
 _COMPARED = {
     "in_domain": [("tree", "plain"), ("tree", "shared"), ("tree", "per_domain")],
@@ -106,15 +106,19 @@ def _unseen(
         "weights": {},
     }
     for model in models if chosen.search_blocks else ():
-        mixture, facts["weights"][model] = _search(
+        weights, facts["weights"][model] = _search(
             trained, model, domain.train.sample(chosen.search_blocks)
         )
-        found[f"{model}_by_loss"] = trained.losses(model, blocks, mixture)
+        adapters = models[model][0]
+        found[f"{model}_by_loss"] = decoder.losses_by_layer(backbone, adapters, blocks, weights)
     return found, facts
 
 
-def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[NodeWeights, dict[str, float]]:
-    """The same search for every model. The shared adapter has one path, so it is only scaled."""
+def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[np.ndarray, dict[str, float]]:
+    """The nodes' weights in each layer, and each path's mean weight.
+
+    Every model gets the same search. The shared adapter has one path, so it is only scaled.
+    """
     adapters, layout = trained.models[model]
     tree = trained.tree_config.tree
     paths = {
@@ -122,8 +126,10 @@ def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[NodeWeights, 
         "shared": {"shared": next(iter(layout.mixtures.values()))},
         "per_domain": layout.mixtures,
     }[model]
-    weights = search_weights(trained.decoder, trained.backbone, adapters, blocks, [*paths.values()])
-    return blend([*paths.values()], weights), largest_first([*paths], weights)
+    matrix = path_matrix([*paths.values()], adapters)
+    weights = search_weights(trained.decoder, trained.backbone, adapters, blocks, matrix)
+    means = {k: round(float(np.mean(x)), 3) for k, x in largest_first([*paths], weights).items()}
+    return weights @ matrix, means
 
 
 def cluster_map(
