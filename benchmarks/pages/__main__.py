@@ -45,7 +45,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
 
 def pictures(records: dict[str, CellRecord]) -> Iterator[tuple[str, bytes]]:
     yield "tree.png", draw_tree(studies.hierarchy_results("many"), "png")
-    yield "clusters.png", draw_clusters(studies.routing_results("many"), "png")
+    yield "clusters.png", draw_clusters(studies.hierarchy_results("many"), "png")
     yield "deployed.png", deployed.deployed_figure()
     cells = sweeps.planned(*sweeps.SWEEPS["every method"])[1]
     for row, columns in by_row([(cell, records.get(cell.key, {})) for cell in cells]).items():

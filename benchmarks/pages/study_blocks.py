@@ -30,33 +30,29 @@ def comparisons_table(results: dict[str, Any]) -> Rows:
 
 
 def hierarchy_block(name: str) -> str:
-    results, routed = hierarchy_results(name), routing_results(name)
+    results = hierarchy_results(name)
     in_domain, unseen = perplexity_tables(results)
-    choices = [path_table(routed), two_path_table(routed)] if results["tree"]["given"] else []
-    tables = model_table(results), in_domain, unseen, route_table(routed), *choices
+    choices = [path_table(results), two_path_table(results)] if results["tree"]["given"] else []
+    tables = model_table(results), in_domain, unseen, route_table(results), *choices
     return "\n".join(map(markdown_table, (*tables, comparisons_table(results))))
 
 
-def routing_results(name: str) -> dict[str, Any]:
-    return dict(by_name("routing")[name])
+def by_votes_block() -> str:
+    compared = hierarchy_results("many")["comparisons"]
+    by_votes = [x for x in compared if x["model"] != "tree_by_loss"]
+    return markdown_table(comparisons_table({"comparisons": by_votes}))
 
 
 def routed_domains() -> dict[str, dict[str, float]]:
     """The perplexities of the unseen domains of both settings."""
-    settings = (routing_results(name)["unseen"] for name in ("few", "many"))
+    settings = (hierarchy_results(name)["unseen"] for name in ("few", "many"))
     return {name: row["perplexity"] for unseen in settings for name, row in unseen.items()}
-
-
-def routed_block() -> str:
-    models = "plain", "two_paths", "shared", "shared_by_loss", "tree_by_loss"
-    rows = [[name, *(f"{x[key]:.2f}" for key in models)] for name, x in routed_domains().items()]
-    return markdown_table([["unseen", *(MODELS[key] for key in models)], *rows])
 
 
 def routing_block() -> str:
     scores = routed_domains().values()
     rows = [["The tree by loss, against", "Perplexity", "Best domain", "Worst domain", "Lower on"]]
-    for other in ("plain", "two_paths", "shared", "shared_by_loss"):
+    for other in ("plain", "two_paths", "shared", "shared_by_loss", "per_domain_by_loss"):
         ratios = np.array([x["tree_by_loss"] / x[other] for x in scores])
         figures = np.exp(np.log(ratios).mean()), ratios.min(), ratios.max()
         lower = f"{(ratios < 1).sum()} of {len(ratios)}"
@@ -193,11 +189,10 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "guard": guard_block,
     "inference": inference_block,
     "layers": layers_block,
-    "routed": routed_block,
     "routing": routing_block,
     "lengths": lengths_block,
     "many domains": lambda: hierarchy_block("many"),
-    "many domains, in short": lambda: markdown_table(comparisons_table(hierarchy_results("many"))),
+    "many domains, in short": by_votes_block,
     "skew": skew_block,
     "stress": stress_block,
     "teacher": teacher_block,

@@ -65,7 +65,7 @@ class LanguageModel:
 
         Args:
             texts: A string or an iterable of strings, taken together as one domain.
-            blocks: How many evenly spaced blocks to read. Each is read 6 to 13 times.
+            blocks: How many evenly spaced blocks to read. Each is read about seven times.
 
         Returns:
             Each path's weights in the layers, by the domains of its leaf, largest mean first.

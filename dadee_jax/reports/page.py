@@ -19,7 +19,7 @@ h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.15rem; margi
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .8rem; text-align: right; border-bottom: 1px solid #ccc;
   vertical-align: top }
-th:first-child, td:first-child { text-align: left; padding-left: 0; min-width: 8rem;
+th:first-child, td:first-child { text-align: left; padding-left: 0; min-width: 10rem;
   overflow-wrap: anywhere }
 img { max-width: 100%; vertical-align: top }
 """

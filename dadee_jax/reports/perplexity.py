@@ -14,9 +14,9 @@ MODELS = {
     "tree": "tree",
     "one_path": "one path",
     "two_paths": "two paths",
-    "shared_by_loss": "shared, by loss",
-    "per_domain_by_loss": "per domain, by loss",
-    "tree_by_loss": "tree, by loss",
+    "shared_by_loss": "shared by loss",
+    "per_domain_by_loss": "per domain by loss",
+    "tree_by_loss": "tree by loss",
 }
 SETTINGS = {"in_domain": "In domain", "unseen": "Unseen"}
 
