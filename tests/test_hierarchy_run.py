@@ -126,6 +126,14 @@ def test_routing_by_loss_beats_every_path_and_the_shared_adapter(trained, result
     )
 
 
+def test_too_little_text_to_route_by_loss_is_warned_of(trained, caplog):
+    model = dadee_jax.load(trained)
+    model.route_by_loss(documents("wxyz ", 9))
+    assert "too few" not in caplog.text
+    model.route_by_loss("wxyz")
+    assert "too few to choose 8 weights" in caplog.text
+
+
 def test_the_slopes_are_the_losses_differences(trained):
     model = dadee_jax.load(trained)
     blocks = model._stream(documents("wxyz ", 3, 9)).take(np.arange(3))

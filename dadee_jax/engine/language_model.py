@@ -1,5 +1,6 @@
 """The model that `dadee_jax.load` returns for a hierarchy run."""
 
+import logging
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -23,6 +24,8 @@ from dadee_jax.tree.routing import Router, best_leaves, domain_votes
 Texts = str | Iterable[str]
 WeightedPaths = dict[tuple[str, ...], list[float]]
 _BLOCKS_AT_ONCE = 64
+_TOKENS_A_WEIGHT = 10  # A rule of thumb, below which a search fits its own blocks too well.
+_log = logging.getLogger(__name__)
 
 
 class LanguageModel:
@@ -74,6 +77,13 @@ class LanguageModel:
         tree, sample = self._config.tree, self._stream(texts).sample(blocks)
         paths = path_matrix([tree.mixture([leaf]) for leaf in tree.leaves], self._adapters)
         weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
+        if (tokens := int(sample.real.sum())) < _TOKENS_A_WEIGHT * weights.size:
+            _log.warning(
+                "%d tokens are too few to choose %d weights. They will flatter these texts, and "
+                "may hurt others. Give more text, or route by votes.",
+                tokens,
+                weights.size,
+            )
         return largest_first([tuple(tree.domains[leaf]) for leaf in tree.leaves], weights)
 
     def perplexity(
