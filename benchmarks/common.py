@@ -21,14 +21,14 @@ from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR, validate
 
 RESULTS = Path(__file__).with_name("results")
-POOL_HELP = "labelled target texts that the run has not trained on, or held_out for its own"
+_POOL_HELP = "labelled target texts that the run has not trained on, or held_out for its own"
 
 
 def pool_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     """For a benchmark that takes RUN POOL OUT.json."""
     parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
     parser.add_argument("run")
-    parser.add_argument("pool", help=POOL_HELP)
+    parser.add_argument("pool", help=_POOL_HELP)
     parser.add_argument("out", type=Path, help="a JSON file")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR)
     return parser

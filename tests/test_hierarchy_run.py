@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import re
 import shutil
@@ -119,8 +120,11 @@ def test_routing_by_loss_beats_every_path_and_the_shared_adapter(trained, result
     model, texts = dadee_jax.load(trained), documents("wxyz ", 2, 9) + documents("wx01 ", 1)
     weights = model.route_by_loss(texts)
     assert next(iter(weights)) == ("late",) and len(set(weights["late",])) == 2
-    others = [0, 2, *([[name]] for name in model.domains)]
-    assert model.perplexity(texts, weights) < min(model.perplexity(texts, x) for x in others)
+    best, others = model.perplexity(texts, weights), [0, 1, 2, *([[x]] for x in model.domains)]
+    assert best < min(model.perplexity(texts, x) for x in others)
+    for path, change in itertools.product(weights, (-0.15, 0.15)):
+        nearby = weights | {path: np.add(weights[path], change)}
+        assert model.perplexity(texts, nearby) > 0.99 * best
     assert model.perplexity(texts, {"low": 0.5, "late": [0.5, 0.5]}) == pytest.approx(
         model.perplexity(texts, [["low"], ["late"]])
     )
@@ -158,7 +162,7 @@ def test_a_search_that_does_not_beat_the_plain_model_leaves_it(trained, monkeypa
         "dadee_jax.engine.path_search.descend", lambda f, n: (np.zeros(n), f(np.zeros(n))[0])
     )
     assert search_weights(*inputs, own).all() and not search_weights(*inputs, -own).any()
-    assert model.perplexity(texts, {"late": 0}) == pytest.approx(model.perplexity(texts, 0))
+    assert model.perplexity(texts, {"late": 0}) == model.perplexity(texts, 0)
 
 
 def test_plain_perplexity_is_pytorchs(trained):

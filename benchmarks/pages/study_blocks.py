@@ -16,7 +16,7 @@ from dadee_jax.reports.tree_report import model_table, path_table, route_table, 
 GUARD_COLUMNS = "Unadapted", "Gain at the last step", "Gain with the guard", "Step kept"
 
 
-def comparisons_table(results: dict[str, Any]) -> Rows:
+def comparisons_table(comparisons: list[dict[str, Any]]) -> Rows:
     return [["Setting", "Model", "Against", "Perplexity, with its 95% interval", "Lower on"]] + [
         [
             SETTINGS[x["setting"]].lower(),
@@ -25,7 +25,7 @@ def comparisons_table(results: dict[str, Any]) -> Rows:
             f"{x['ratio'] - 1:+.1%} ({x['low'] - 1:+.1%} to {x['high'] - 1:+.1%})",
             f"{x['wins']} of {x['domains']}",
         ]
-        for x in results["comparisons"]
+        for x in comparisons
     ]
 
 
@@ -34,13 +34,13 @@ def hierarchy_block(name: str) -> str:
     in_domain, unseen = perplexity_tables(results)
     choices = [path_table(results), two_path_table(results)] if results["tree"]["given"] else []
     tables = model_table(results), in_domain, unseen, route_table(results), *choices
-    return "\n".join(map(markdown_table, (*tables, comparisons_table(results))))
+    return "\n".join(map(markdown_table, (*tables, comparisons_table(results["comparisons"]))))
 
 
 def by_votes_block() -> str:
     compared = hierarchy_results("many")["comparisons"]
     by_votes = [x for x in compared if x["model"] != "tree_by_loss"]
-    return markdown_table(comparisons_table({"comparisons": by_votes}))
+    return markdown_table(comparisons_table(by_votes))
 
 
 def routed_domains() -> dict[str, dict[str, float]]:

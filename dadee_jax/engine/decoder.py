@@ -79,6 +79,8 @@ class Decoder:
         self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
     ) -> np.ndarray:
         """With every node at its weight in each layer, [layers, nodes]."""
+        if not weights.any():
+            return self.all_losses(backbone, None, blocks, None)
         return self.all_losses(backbone, adapters, blocks, _every_node(weights, len(blocks.ids), 1))
 
     def loss_and_slopes(

@@ -76,14 +76,15 @@ class LanguageModel:
         blocks = checked(Count, blocks, "blocks")
         tree, sample = self._config.tree, self._stream(texts).sample(blocks)
         paths = path_matrix([tree.mixture([leaf]) for leaf in tree.leaves], self._adapters)
-        weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
-        if (tokens := int(sample.real.sum())) < _TOKENS_A_WEIGHT * weights.size:
+        tokens, count = int(sample.real.sum()), len(self._adapters) * len(paths)
+        if tokens < _TOKENS_A_WEIGHT * count:
             _log.warning(
                 "%d tokens are too few to choose %d weights. They will flatter these texts, and "
                 "may hurt others. Give more text, or route by votes.",
                 tokens,
-                weights.size,
+                count,
             )
+        weights = search_weights(self._decoder, self._backbone, self._adapters, sample, paths)
         return largest_first([tuple(tree.domains[leaf]) for leaf in tree.leaves], weights)
 
     def perplexity(

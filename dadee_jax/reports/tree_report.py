@@ -90,7 +90,7 @@ def route_table(results: dict[str, Any]) -> Rows:
 
 
 def _weighted(row: dict[str, Any]) -> str:
-    largest = sorted(row["weights"].get("tree", {}).items(), key=lambda pair: -pair[1])[:3]
+    largest = [*row["weights"].get("tree", {}).items()][:3]
     return "; ".join(f"{name} ({x:.2f})" for name, x in largest) or "-"
 
 
