@@ -35,7 +35,7 @@ def pool_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 
 def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[str]]:
-    from dadee_jax.pipelines.classifier.run import corpus_for  # A peer's process needs no JAX.
+    from dadee_jax.fitting.run import corpus_for  # A peer's process needs no JAX.
 
     if pool != "held_out":
         return shuffled_examples(pool, data_dir)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dadee_jax.api import load, run
     from dadee_jax.config import default_config, load_config
     from dadee_jax.estimator import DomainClassifier
-    from dadee_jax.methods.registry import register_method
+    from dadee_jax.fitting.registry import register_method
 
 __all__ = [
     "DomainClassifier",
@@ -27,7 +27,7 @@ _HOMES = {
     "default_config": "config",
     "load": "api",
     "load_config": "config",
-    "register_method": "methods.registry",
+    "register_method": "fitting.registry",
     "run": "api",
 }
 

@@ -33,8 +33,8 @@ def run(config: Any, workdir: storage.PathLike, restart_from: str | None = None)
         >>> results = dadee_jax.run(dadee_jax.load_config("demo"), "runs/demo")
         >>> accuracy = results["target"]["early_exit"]["accuracy"]
     """
-    from dadee_jax.pipelines.classifier.run import run_classification
-    from dadee_jax.pipelines.hierarchy.run import run_hierarchy
+    from dadee_jax.fitting.run import run_classification
+    from dadee_jax.hierarchy.run import run_hierarchy
     from dadee_jax.sweeps.sweep import run_sweep
 
     values: Mapping[str, Any] = as_mapping(config)
@@ -71,7 +71,7 @@ def load(path: storage.PathLike, stage: str | None = None) -> Any:
             return Predictor.of(read_classifier(folder, inside, stage))
         if stage is not None:
             raise InputError(f"{folder.path} is a hierarchy run, which has no stage to choose.")
-        from dadee_jax.engine.loading import read_language_model
+        from dadee_jax.hierarchy.language_model import read_language_model
 
         return read_language_model(folder)
 

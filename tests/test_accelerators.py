@@ -11,7 +11,8 @@ from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine import full_pass, jax_engine
 from dadee_jax.engine.devices import Devices
 from dadee_jax.exits.rules import Threshold
-from dadee_jax.models import gpt2, layers
+from dadee_jax.hierarchy import gpt2
+from dadee_jax.models import layers
 from dadee_jax.models.classifier import compute_dtype
 from tests.helpers import TINY_GPT2, tiny_model
 

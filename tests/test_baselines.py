@@ -23,18 +23,18 @@ from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.exits.bandit import Bandit, replay
 from dadee_jax.exits.rules import Patience, Threshold, exit_indices
-from dadee_jax.methods import dadee
-from dadee_jax.methods.baselines import aad, ceebert, daat, dann, dda, pabee, udapter
-from dadee_jax.methods.common.context import Context
-from dadee_jax.methods.common.losses import Outputs
-from dadee_jax.methods.common.method import RuleInputs
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import apply
 from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.masked_lm import MaskedLm, load_masked_lm
 from dadee_jax.models.readout import InteractiveReadout
+from dadee_jax.paper import dadee
+from dadee_jax.paper.baselines import aad, ceebert, daat, dann, dda, pabee, udapter
+from dadee_jax.paper.losses import Outputs
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings
+from dadee_jax.training.context import Context
+from dadee_jax.training.method import RuleInputs
 from tests.helpers import TINY, same, tiny_model, toy_rows
 
 RANDOM = np.random.default_rng(0)

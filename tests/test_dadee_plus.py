@@ -13,11 +13,14 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from dadee_jax.data.batches import Labelled
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
-from dadee_jax.methods import dadee_plus, guard, label_shift, teacher
-from dadee_jax.methods.common.context import Context
-from dadee_jax.methods.common.losses import Outputs
-from dadee_jax.methods.registry import resolved_config
+from dadee_jax.fitting import guard
+from dadee_jax.fitting.registry import resolved_config
+from dadee_jax.paper.losses import Outputs
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings, validate
+from dadee_jax.students import finetuned as dadee_plus
+from dadee_jax.teachers import corrected as teacher
+from dadee_jax.teachers import label_shift
+from dadee_jax.training.context import Context
 from tests.helpers import tiny_model, toy_rows
 
 

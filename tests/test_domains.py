@@ -18,9 +18,9 @@ import dadee_jax
 from dadee_jax import InputError
 from dadee_jax.cli import main
 from dadee_jax.data import splits
-from dadee_jax.methods.probe.linear import TrainingSet
-from dadee_jax.methods.probe.tree_heads import fit_tree, path_scales, tree_logits
 from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.teachers.logistic import fit_tree, path_scales, tree_logits
+from dadee_jax.training.regression import TrainingSet
 from dadee_jax.tree.text_router import mean_vectors
 from dadee_jax.tree.tree import from_nested
 from tests.helpers import TEAMS, TINY, same, team_config, team_rows, write_csv, write_teams

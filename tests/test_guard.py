@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dadee_jax
-from dadee_jax.methods import dadee, guard, registry
+from dadee_jax.fitting import guard, registry
+from dadee_jax.paper import dadee
 from dadee_jax.reports.summary import verdict
 from dadee_jax.training import loop
 from tests.helpers import read, same, tiny_config, weights, write_csv

@@ -12,17 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dadee_jax.data.blocks import Blocks, Stream
-from dadee_jax.data.domains import split_documents
-from dadee_jax.data.sites import domain_name, site_name
 from dadee_jax.data.tokens import Tokens, uncut
-from dadee_jax.engine.decoder import Decoder, as_paths, perplexity
 from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.path_search import descend
-from dadee_jax.methods import tree_adapters
-from dadee_jax.models import gpt2, pretrained
-from dadee_jax.models.next_token import token_losses
-from dadee_jax.models.node_adapters import init_adapters, mix_adapters
+from dadee_jax.hierarchy import gpt2, tree_adapters
+from dadee_jax.hierarchy.blocks import Blocks, Stream
+from dadee_jax.hierarchy.decoder import Decoder, as_paths, perplexity
+from dadee_jax.hierarchy.next_token import token_losses
+from dadee_jax.hierarchy.node_adapters import init_adapters, mix_adapters
+from dadee_jax.hierarchy.path_search import descend
+from dadee_jax.hierarchy.sites import domain_name, site_name
+from dadee_jax.hierarchy.streams import split_documents
+from dadee_jax.models import pretrained
 from dadee_jax.tree import clustering
 from dadee_jax.tree.routing import best_leaves, domain_votes
 from dadee_jax.tree.tree import from_nested

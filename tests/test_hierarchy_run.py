@@ -11,9 +11,9 @@ from scipy.spatial.distance import mahalanobis
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.base.schema import flatten
-from dadee_jax.engine.path_search import path_matrix, search_weights
+from dadee_jax.hierarchy import gpt2
+from dadee_jax.hierarchy.path_search import path_matrix, search_weights
 from dadee_jax.main import main
-from dadee_jax.models import gpt2
 from dadee_jax.reports.clusters import outline
 from dadee_jax.settings import validate_hierarchy
 from dadee_jax.training import loop
@@ -159,7 +159,7 @@ def test_a_search_that_does_not_beat_the_plain_model_leaves_it(trained, monkeypa
     own = path_matrix([tree.mixture([tree.leaf_of("late")])], model._adapters)
     inputs = model._decoder, model._backbone, model._adapters, blocks
     monkeypatch.setattr(  # A search that stays where it starts.
-        "dadee_jax.engine.path_search.descend", lambda f, n: (np.zeros(n), f(np.zeros(n))[0])
+        "dadee_jax.hierarchy.path_search.descend", lambda f, n: (np.zeros(n), f(np.zeros(n))[0])
     )
     assert search_weights(*inputs, own).all() and not search_weights(*inputs, -own).any()
     assert model.perplexity(texts, {"late": 0}) == model.perplexity(texts, 0)

@@ -10,11 +10,11 @@ import pytest
 from dadee_jax.data.batches import Labelled
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
-from dadee_jax.methods.baselines import daat, udapter
-from dadee_jax.methods.common.context import Context
-from dadee_jax.methods.common.source import new_model, source_task
-from dadee_jax.methods.registry import BUILT_IN
+from dadee_jax.fitting.registry import BUILT_IN
+from dadee_jax.paper.baselines import daat, udapter
+from dadee_jax.paper.source import new_model, source_task
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings, TrainSettings
+from dadee_jax.training.context import Context
 from dadee_jax.training.schedules import rate_factor
 from tests.helpers import TINY, tiny_model, toy_rows
 

@@ -9,11 +9,10 @@ from scipy.special import expit, log_softmax, rel_entr, softmax
 
 from dadee_jax.data.batches import Batcher, Labelled
 from dadee_jax.engine.devices import Devices
-from dadee_jax.methods import dadee
-from dadee_jax.methods.common import source
-from dadee_jax.methods.common.context import Context
 from dadee_jax.models.discriminator import Discriminators
+from dadee_jax.paper import dadee, source
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
+from dadee_jax.training.context import Context
 from dadee_jax.training.updates import Learner
 from tests.helpers import same, tiny_model, toy_rows
 

@@ -7,8 +7,8 @@ import pytest
 
 import dadee_jax
 from dadee_jax.base.schema import flatten
+from dadee_jax.fitting.registry import resolved_config
 from dadee_jax.main import main
-from dadee_jax.methods.registry import resolved_config
 from dadee_jax.settings import validate
 from tests.helpers import ROOT, tiny_flags, toy_rows, write_csv
 

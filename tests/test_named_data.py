@@ -12,7 +12,7 @@ from dadee_jax import InputError
 from dadee_jax.data import catalogue
 from dadee_jax.data.download import Remote
 from dadee_jax.data.formats.tfds import offline_tfds
-from dadee_jax.data.sites import find_sites
+from dadee_jax.hierarchy.sites import find_sites
 from dadee_jax.settings import CorpusSettings
 from tests.helpers import read
 

@@ -21,7 +21,7 @@ def test_the_docs_config_file_adds_a_loss_to_dadee(corpus, finished, tmp_path, m
     (file := tmp_path / "confident.py").write_text(WITH_DADEE)
     changes = {"source.run": finished, "method_options.weight": 5, "method_options.temperature": 1}
     with monkeypatch.context() as patch:
-        patch.setattr("dadee_jax.methods.registry._registered", {})  # Forgotten before loading.
+        patch.setattr("dadee_jax.fitting.registry._registered", {})  # Forgotten before loading.
         assert main([*tiny_flags(corpus, tmp_path / "run", changes), "--config", str(file)]) == 0
     line = metrics(tmp_path / "run")[0]
     parts = [line[f"{name}_loss"] for name in ("generator", "distillation", "added")]

@@ -18,9 +18,11 @@ from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
 from dadee_jax.exits.ngrams import Vocabulary
-from dadee_jax.methods.probe import distillation, linear, teacher
-from dadee_jax.methods.probe.teacher import Examples, Target
 from dadee_jax.settings import ExitSettings
+from dadee_jax.students import ridge as distillation
+from dadee_jax.teachers import linear as teacher
+from dadee_jax.teachers.linear import Examples, Target
+from dadee_jax.training import regression as linear
 from tests.test_dadee_plus import table
 
 LAYERS, SIZE = 4, 24

@@ -16,10 +16,10 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.exits.rules import Threshold, answers_under
-from dadee_jax.methods.probe import method
-from dadee_jax.methods.registry import with_method_defaults
+from dadee_jax.fitting import pairings as method
+from dadee_jax.fitting.registry import with_method_defaults
+from dadee_jax.fitting.run import corpus_for
 from dadee_jax.models.classifier import build_classifier
-from dadee_jax.pipelines.classifier.run import corpus_for
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import validate
 from tests.helpers import (

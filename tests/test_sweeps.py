@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
+from dadee_jax.fitting.registry import BUILT_IN
 from dadee_jax.main import main
-from dadee_jax.methods.registry import BUILT_IN
 from dadee_jax.reports.charts import loss_charts
 from dadee_jax.sweeps import outputs, scoring, tables
 from dadee_jax.sweeps.plan import plan, share_of

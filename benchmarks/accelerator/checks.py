@@ -23,9 +23,9 @@ from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine.devices import Devices, precise_jit
 from dadee_jax.engine.frozen import frozen_features
 from dadee_jax.evaluation.scores import layer_flops
-from dadee_jax.methods import dadee
 from dadee_jax.models.classifier import build_classifier
 from dadee_jax.models.discriminator import Discriminators
+from dadee_jax.paper import dadee
 from dadee_jax.training.updates import Learner
 
 Figures = dict[str, Any]

@@ -15,7 +15,7 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.loading import SavedModel
 from dadee_jax.exits.rules import Threshold
-from dadee_jax.models import gpt2
+from dadee_jax.hierarchy import gpt2
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.pretrained import encoder_from_tensors

@@ -19,11 +19,11 @@ from dadee_jax.data import splits
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.loading import SavedModel
 from dadee_jax.exits.rules import FULL_DEPTH, answers_under, for_texts
-from dadee_jax.methods.probe.distillation import Encoded
-from dadee_jax.methods.probe.domains import Placed, fit_domain_exits, fit_teachers
-from dadee_jax.pipelines.classifier.domains import calibrate_domains
+from dadee_jax.fitting.domains import calibrate_domains
+from dadee_jax.fitting.probe_domains import Placed, fit_domain_exits, fit_teachers
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
+from dadee_jax.students.ridge import Encoded
 from dadee_jax.tree.kin import arrange, kinship
 
 _TESTED, _DRAWS = 1000, 3

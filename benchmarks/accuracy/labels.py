@@ -18,8 +18,8 @@ from dadee_jax.base.storage import write_json
 from dadee_jax.data import splits
 from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.rules import FULL_DEPTH, answers_under, exit_indices
-from dadee_jax.methods.probe.teacher import Examples, Target, source_set
 from dadee_jax.settings import DEFAULT_DATA_DIR
+from dadee_jax.teachers.linear import Examples, Target, source_set
 
 PAIRS = ("books:dvd", "dvd:electronics", "kitchen:airline", "airline:books")
 _TESTED, _POOL, _DRAWS, _DRAWS_OF_A_CHOICE, _COUNTS = 1000, 1000, 10, 4, (20, 50, 100)

@@ -28,13 +28,13 @@ from dadee_jax.evaluation.scores import class_shares, label_scores
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.linear_exits import NgramExit, feature_logits
 from dadee_jax.exits.rules import StoredRule, answers_under
-from dadee_jax.methods.probe.distillation import Encoded, fit_exits
-from dadee_jax.methods.probe.teacher import Examples, Probe, Target, fit_teacher
-from dadee_jax.methods.registry import with_method_defaults
+from dadee_jax.fitting.backbone import conventions
+from dadee_jax.fitting.registry import with_method_defaults
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Classifier, compute_dtype
-from dadee_jax.pipelines.classifier.backbone import conventions
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings, validate
+from dadee_jax.students.ridge import Encoded, fit_exits
+from dadee_jax.teachers.linear import Examples, Probe, Target, fit_teacher
 
 DOMAINS = ("books", "dvd", "electronics", "kitchen", "airline", "imdb")
 SKEWS = {"even": None, "mostly negative": 0, "mostly positive": 1}

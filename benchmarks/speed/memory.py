@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import optax
 
 from dadee_jax.data.packing import Packed
-from dadee_jax.methods import dadee
 from dadee_jax.models.classifier import Classifier
 from dadee_jax.models.discriminator import Discriminators
+from dadee_jax.paper import dadee
 from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.training.updates import Learner
 

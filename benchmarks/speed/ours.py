@@ -11,12 +11,11 @@ import dadee_jax
 from dadee_jax.data.batches import Labelled
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.loading import read_saved
-from dadee_jax.methods import dadee
-from dadee_jax.methods.common import source
-from dadee_jax.methods.common.context import Context
 from dadee_jax.models.classifier import build_classifier, compute_dtype
+from dadee_jax.paper import dadee, source
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
+from dadee_jax.training.context import Context
 
 PAPER_ADAPTATION_EPOCHS = 5
 

@@ -5,11 +5,10 @@ from functools import partial
 import jax
 import numpy as np
 
-from dadee_jax.data.blocks import Blocks
-from dadee_jax.engine.decoder import Decoder
 from dadee_jax.engine.devices import Devices
-from dadee_jax.methods import tree_adapters
-from dadee_jax.models import gpt2
+from dadee_jax.hierarchy import gpt2, tree_adapters
+from dadee_jax.hierarchy.blocks import Blocks
+from dadee_jax.hierarchy.decoder import Decoder
 from dadee_jax.models.classifier import compute_dtype
 from dadee_jax.tree.tree import from_nested
 

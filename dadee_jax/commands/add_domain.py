@@ -17,8 +17,8 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.loading import SavedModel
 from dadee_jax.exits.calibration import calibrate_domain
 from dadee_jax.exits.rules import Thresholds, thresholds_of
-from dadee_jax.methods.probe.domains import with_mixture
-from dadee_jax.methods.probe.method import DEFAULTS
+from dadee_jax.fitting.pairings import DEFAULTS
+from dadee_jax.fitting.probe_domains import with_mixture
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.settings import ExitSettings

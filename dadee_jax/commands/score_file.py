@@ -8,7 +8,7 @@ from dadee_jax.base.tables import format_facts
 from dadee_jax.commands.inputs import InputFile, all_rows
 from dadee_jax.data.columns import Request
 from dadee_jax.data.reader import open_dataset
-from dadee_jax.engine.loading import read_language_model
+from dadee_jax.hierarchy.language_model import read_language_model
 from dadee_jax.run_folder.opening import opened
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import Part
-from dadee_jax.data.tokens import TextTokenizer, Tokens, uncut
+from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.compile_cache import enable_compile_cache
-from dadee_jax.engine.decoder import Decoder
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.jax_engine import JaxEngine
-from dadee_jax.engine.language_model import LanguageModel
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.predictor import tokens_for
@@ -55,22 +53,6 @@ class SavedModel:
         return full_pass(build_classifier(self.model_config), params, tokens, devices, max_features)
 
 
-def read_language_model(folder: RunFolder) -> LanguageModel:
-    manifest = folder.read_manifest()
-    if manifest.get("task") != "hierarchy":
-        raise InputError(f"{folder.path} is a classifier, not a hierarchy run. See dadee predict.")
-    if "train" not in manifest["stages"]:
-        raise InputError(
-            f"{folder.path} has not finished training. Run its command again to resume."
-        )
-    enable_compile_cache()
-    tree_config, devices = folder.read_tree_config(), Devices.local()
-    decoder = Decoder(tree_config.architecture, devices, compute_dtype(tree_config.dtype))
-    weights = [_checked_weights(folder, stage) for stage in ("tree", "train")]
-    text_tokenizer = uncut(folder.read_tokenizer())
-    return LanguageModel(decoder, weights, text_tokenizer, tree_config, folder.read_router())
-
-
 def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> SavedModel:
     """`inside` is where in the folder the user pointed, which may name a stage and a step."""
     if stage not in (None, "source", "adapt"):
@@ -106,7 +88,7 @@ def _finished_stage(
             f"{folder.path} has not finished its {stage} stage. Run its command again to resume, "
             f"or load one of the steps under {folder.progress(stage)}, if there are any yet."
         )
-    params = _checked_weights(folder, stage)
+    params = checked_weights(folder, stage)
     if "exit" in done:
         return stage, params, rule_from_json(folder.read_exit_rule(stage))
     _log.warning(
@@ -116,7 +98,7 @@ def _finished_stage(
     return stage, params, FULL_DEPTH
 
 
-def _checked_weights(folder: RunFolder, stage: str) -> Params:
+def checked_weights(folder: RunFolder, stage: str) -> Params:
     check_weights(folder, stage)
     return load_weights(folder.weights(stage), Devices.local())
 

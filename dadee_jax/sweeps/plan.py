@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import Count, Seed, build, field_hints, suggest
-from dadee_jax.methods.registry import find_method, model_spec, resolved_config
+from dadee_jax.fitting.registry import find_method, model_spec, resolved_config
 from dadee_jax.run_folder.provenance import all_inputs, source_inputs
 from dadee_jax.settings import Settings, validate
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.methods.registry import stage_versions
+from dadee_jax.fitting.registry import stage_versions
 from dadee_jax.run_folder.layout import STAGES
 from dadee_jax.settings import validate
 from dadee_jax.sweeps.plan import Cell, cell_key

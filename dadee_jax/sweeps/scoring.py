@@ -22,8 +22,8 @@ from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.predictor import tokens_for
 from dadee_jax.exits.rules import answers_under
 from dadee_jax.exits.selection import tradeoffs
-from dadee_jax.pipelines.classifier.passes import Passes
-from dadee_jax.pipelines.classifier.results import online_answers
+from dadee_jax.fitting.passes import Passes
+from dadee_jax.fitting.results import online_answers
 from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.sweeps.plan import Cell

@@ -11,10 +11,10 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import lock_workdir
 from dadee_jax.data.splits import spread
-from dadee_jax.methods.registry import resolved_config, stage_versions
+from dadee_jax.fitting.passes import Passes
+from dadee_jax.fitting.registry import resolved_config, stage_versions
+from dadee_jax.fitting.run import corpus_for, run_classification, train_source
 from dadee_jax.models.pretrained import load_architecture
-from dadee_jax.pipelines.classifier.passes import Passes
-from dadee_jax.pipelines.classifier.run import corpus_for, run_classification, train_source
 from dadee_jax.reports.charts import curve, loss_names
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.provenance import is_current, source_hash

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dadee_jax.evaluation.intervals import gain_over_seeds, paired_gain
-from dadee_jax.methods.registry import with_method_defaults
+from dadee_jax.fitting.registry import with_method_defaults
 from dadee_jax.settings import Settings
 from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord, unpack_bits

@@ -1,0 +1,176 @@
+"""Where a run's first weights and tokenizer come from: a backbone, or an earlier run."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.coverage import unreadable_shares
+from dadee_jax.data.parts import Part
+from dadee_jax.data.splits import spread
+from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.weights import load_weights
+from dadee_jax.exits.calibration import check_exit_settings
+from dadee_jax.fitting.domains import domain_samples
+from dadee_jax.fitting.registry import find_method, model_spec
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Params
+from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.run_folder.layout import RunFolder
+from dadee_jax.run_folder.provenance import STAGE_VERSIONS
+from dadee_jax.settings import Settings
+from dadee_jax.training.workdir import Workdir, warn_if_other_code
+from dadee_jax.tree.kin import arrange, given_tree
+from dadee_jax.tree.text_router import TextRouter
+
+_log = logging.getLogger(__name__)
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    model_config: ModelConfig
+    text_tokenizer: TextTokenizer
+    tokenizer_config: dict[str, Any]
+    # Hands over the weights, once, so that their memory is freed when training has a copy.
+    take_weights: Callable[[], Params]
+    router: TextRouter | None = None
+
+    def special_id(self, name: str) -> int | None:
+        token = self.tokenizer_config.get(name) or ""
+        text = token["content"] if isinstance(token, dict) else token
+        return self.text_tokenizer.backend.token_to_id(text)
+
+
+def prepare_backbone(
+    settings: Settings, corpus: Corpus, workdir: Workdir, devices: Devices
+) -> Backbone:
+    """Loads and checks all that can fail, before anything in the workdir is replaced."""
+    model, plan = settings.model, model_spec(settings)
+    stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
+    if stored is None:
+        architecture = pretrained.load_architecture(model.reference)
+        tokenizer, tokenizer_config = pretrained.load_tokenizer(model.reference, architecture)
+        pooling, prefix = conventions(settings)
+    else:  # So a resume after the source stage needs no network.
+        earlier = stored.read_model_config()
+        architecture, tokenizer = earlier.architecture, stored.read_tokenizer()
+        tokenizer_config = storage.read_json(stored.tokenizer_config)
+        pooling, prefix = earlier.pooling, earlier.prefix
+    model_config = ModelConfig(
+        backbone=model.name,
+        architecture=dataclasses.replace(architecture, adapter_width=plan.adapter_width),
+        label_names=corpus.label_names,
+        pairs=corpus.has_pairs,
+        pooling=pooling,
+        max_length=model.max_length,
+        truncation=model.truncation,
+        dtype=model.dtype,
+        early_exits=plan.early_exits,
+        first_exit=plan.first_exit,
+        prefix=prefix,
+        domains=corpus.domain_names,
+        domain_column=settings.domain_column,
+    )
+    weights: list[Params] = []
+    backbone = Backbone(
+        model_config, model_config.text_tokenizer(tokenizer), tokenizer_config, weights.pop
+    )
+    _check(settings, corpus, backbone)
+    tree = given_tree(model.tree, corpus.domain_names)
+    if stored is None:
+        weights.append(pretrained.load_encoder(model.reference, architecture))
+    else:
+        weights.append(load_weights(stored.weights("source"), devices))
+    if not corpus.domain_names:
+        return backbone
+    if stored is None:
+        words = np.asarray(weights[0]["embeddings"]["words"])
+        tree, router = arrange(domain_samples(corpus, backbone.text_tokenizer), words, tree)
+        backbone = dataclasses.replace(backbone, router=router)
+    else:
+        backbone = dataclasses.replace(backbone, router=stored.read_text_router(earlier))
+        tree = earlier.tree
+    return dataclasses.replace(backbone, model_config=dataclasses.replace(model_config, tree=tree))
+
+
+def conventions(settings: Settings) -> tuple[str, str]:
+    """The pooling and the prefix, with the backbone's own where the config leaves them open."""
+    model = settings.model
+    if (pooling := model_spec(settings).pooling or model.pooling) == "auto":
+        pooling = pretrained.usual_pooling(model.reference)
+    return pooling, pretrained.usual_prefix(model.name) if model.prefix is None else model.prefix
+
+
+def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
+    model, config, tokenizer = (
+        settings.model,
+        backbone.model_config,
+        backbone.text_tokenizer.backend,
+    )
+    shortest = len(tokenizer.encode(config.prefix, "" if config.pairs else None)) + 1 + config.pairs
+    if not shortest <= model.max_length <= config.architecture.max_length:
+        raise InputError(
+            f"model.max_length must be from {shortest} to {config.architecture.max_length} "
+            f"for {model.name}, not {model.max_length}."
+        )
+    check_exit_settings(settings.exit, config.num_layers, config.early_exits, "exit.")
+    method = find_method(settings.method)
+    if method.needs_mask_token and backbone.special_id("mask_token") is None:
+        raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
+    for part in (corpus.source_train, corpus.target_train):
+        sample = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
+        unknown, share = unreadable_shares(
+            tokenizer, backbone.special_id("unk_token"), (x.text for x in sample)
+        )
+        message = (
+            f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name} "
+            f"({unknown:.0%} are in unknown tokens). "
+            f"Set model.name (--model) to one that knows the language, such as {MULTILINGUAL}."
+        )
+        # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
+        if (unknown if method.fit is None else share) > _MOST_UNREADABLE:
+            raise InputError(message)
+        if share > _MOST_UNREADABLE / 2:
+            _log.warning(message)
+
+
+def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
+    if not settings.source.run:
+        return None
+    earlier = RunFolder(settings.source.run)
+    manifest = earlier.read_manifest()
+    if "source" not in manifest.get("stages", {}):
+        raise InputError(f"source.run is {earlier.path}, which has no finished source stage.")
+    model_config, plan = earlier.read_model_config(), model_spec(settings)
+    pooling, prefix = conventions(settings)
+    for what, theirs, ours in (
+        ("model.name", model_config.backbone, settings.model.name),
+        ("model.pooling", model_config.pooling, pooling),
+        ("model.prefix", model_config.prefix, prefix),
+        ("its first exit at layer", model_config.first_exit, plan.first_exit),
+        ("early exits", model_config.early_exits, plan.early_exits),
+        ("the adapter width", model_config.architecture.adapter_width, plan.adapter_width),
+        ("the labels", model_config.label_names, corpus.label_names),
+    ):
+        if theirs != ours:
+            raise InputError(f"source.run has {what} {theirs!r}, but this run has {ours!r}.")
+    warn_if_other_code("source", manifest["stages"]["source"], STAGE_VERSIONS["source"], earlier)
+    config = manifest["config"]
+    if (manifest["data"]["source"], config["seed"], config["source"]["validation_share"]) != (
+        corpus.fingerprints()["source"],
+        settings.seed,
+        settings.source.validation_share,
+    ):
+        _log.warning(
+            "source.run had other source data or another seed, so its model may have trained on "
+            "this run's validation texts, which choose the threshold."
+        )
+    return earlier

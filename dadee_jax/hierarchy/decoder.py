@@ -1,0 +1,156 @@
+"""Frozen GPT-2 with node adapters: its losses and representations, for any number of blocks."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dadee_jax.engine.devices import Devices, precise_jit
+from dadee_jax.hierarchy.blocks import Blocks
+from dadee_jax.hierarchy.gpt2 import Gpt2
+from dadee_jax.hierarchy.next_token import token_losses
+from dadee_jax.hierarchy.node_adapters import Paths, mix_adapters, node_count
+from dadee_jax.models.classifier import Params, apply
+from dadee_jax.run_folder.configs import Architecture
+from dadee_jax.tree.tree import NodeWeights
+
+# On each device: the tokens in a pass without gradients, and those whose logits exist at once.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = (512, 256), (16_384, 2048)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoder:
+    """Hashable, so compiled programs can be looked up by it."""
+
+    architecture: Architecture
+    devices: Devices
+    dtype: str = "float32"
+    remat: bool = False
+
+    def hidden(
+        self,
+        backbone: Params,
+        adapters: Params | None,
+        ids: Array,
+        paths: Any,
+        key: Array | None = None,
+    ) -> Array:
+        branch = None if adapters is None else functools.partial(mix_adapters, adapters, paths)
+        model = Gpt2(self.architecture, jnp.dtype(self.dtype), self.remat)
+        return apply(model, backbone, ids, branch, key)
+
+    def losses(
+        self,
+        backbone: Params,
+        adapters: Params | None,
+        blocks: Blocks,
+        paths: Any,
+        key: Array | None = None,
+    ) -> Array:
+        """Each block's summed cross-entropy."""
+        hidden = self.hidden(backbone, adapters, blocks.ids, paths, key)
+        columns = max(1, self._tokens[1] * self.devices.count // len(hidden))
+        losses = token_losses(columns, hidden, backbone["words"], blocks.targets)
+        return (losses * blocks.real).sum(1)
+
+    def all_losses(
+        self, backbone: Params, adapters: Params | None, blocks: Blocks, paths: Paths | None
+    ) -> np.ndarray:
+        program = functools.partial(_compiled(self, Decoder.losses), backbone, adapters)
+        return self._in_batches(program, blocks, paths).astype(np.float64)
+
+    def losses_through(
+        self, backbone: Params, adapters: Params, blocks: Blocks, mixture: NodeWeights
+    ) -> np.ndarray:
+        """With the same nodes for every block. None at all is the plain model."""
+        if not mixture:
+            return self.all_losses(backbone, None, blocks, None)
+        # A few sizes serve all mixtures, since each is compiled.
+        slots = min(2 ** (len(mixture) - 1).bit_length(), node_count(adapters))
+        paths = as_paths([mixture] * len(blocks.ids), slots)
+        return self.all_losses(backbone, adapters, blocks, paths)
+
+    def losses_by_layer(
+        self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
+    ) -> np.ndarray:
+        """With every node at its weight in each layer, [layers, nodes]."""
+        if not weights.any():
+            return self.all_losses(backbone, None, blocks, None)
+        return self.all_losses(backbone, adapters, blocks, _every_node(weights, len(blocks.ids), 1))
+
+    def loss_and_slopes(
+        self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """A token's mean loss, and the total's gradient by the weights at each token.
+
+        `weights` is [layers, nodes], and the gradient [tokens, layers, nodes].
+        """
+        program = functools.partial(_compiled(self, _with_slopes), backbone, adapters)
+        found = self._in_batches(program, blocks, _every_node(weights, *blocks.ids.shape))
+        slopes = found[:, 1:].reshape(*blocks.ids.shape, *weights.shape)[blocks.real > 0]
+        return float(found[:, 0].sum(dtype=np.float64) / len(slopes)), slopes
+
+    def representations(self, backbone: Params, blocks: Blocks) -> np.ndarray:
+        """Plain GPT-2's last hidden state, averaged over each block."""
+        return self._in_batches(functools.partial(_compiled(self, _mean_state), backbone), blocks)
+
+    @property
+    def _tokens(self) -> tuple[int, int]:
+        return _CPU_TOKENS if self.devices.is_cpu else _ACCELERATOR_TOKENS
+
+    def _in_batches(self, program: Callable[..., Array], blocks: Blocks, *more: Any) -> np.ndarray:
+        """One shape serves all. The last batch repeats a row to fill up."""
+        count, width = blocks.ids.shape
+        rows = min(16, max(1, self._tokens[0] // width)) * self.devices.count
+        results = []
+        for start in range(0, count, rows):
+            chosen = np.arange(start, start + rows).clip(max=count - 1)
+            batch = jax.tree.map(lambda x, chosen=chosen: x[chosen], (blocks, *more))
+            results.append(np.asarray(program(*self.devices.put_rows(batch, 0))))
+        return np.concatenate(results)[:count]
+
+
+def as_paths(mixtures: Sequence[NodeWeights], slots: int) -> Paths:
+    """Filling repeats a node of the row's own, so that it draws no other into a step."""
+    nodes = np.array([[next(iter(mixture))] * slots for mixture in mixtures], np.int32)
+    weights = np.zeros(nodes.shape, np.float32)
+    for row, mixture in enumerate(mixtures):
+        nodes[row, : len(mixture)], weights[row, : len(mixture)] = [*mixture], [*mixture.values()]
+    return Paths(nodes, weights)
+
+
+def _every_node(weights: np.ndarray, rows: int, tokens: int) -> Paths:
+    nodes = np.tile(np.arange(weights.shape[1], dtype=np.int32), (rows, 1))
+    return Paths(nodes, np.tile(weights.astype(np.float32)[:, None], (rows, 1, tokens, 1)))
+
+
+def perplexity(losses: np.ndarray, blocks: Blocks) -> float:
+    return float(np.exp(losses.sum() / blocks.real.sum()))
+
+
+def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
+    hidden = decoder.hidden(backbone, None, blocks.ids, None).astype(jnp.float32)
+    return (hidden * blocks.real[..., None]).sum(1) / blocks.real.sum(1, keepdims=True)
+
+
+def _with_slopes(
+    decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: Paths
+) -> Array:
+    """Each block's loss, and then its gradient by its own weights, flat and token by token."""
+    losses, pull_back = jax.vjp(
+        lambda x: decoder.losses(backbone, adapters, blocks, Paths(paths.nodes, x)), paths.weights
+    )
+    (slopes,) = pull_back(jnp.ones_like(losses))
+    return jnp.column_stack([losses, slopes.swapaxes(1, 2).reshape(len(losses), -1)])
+
+
+@functools.cache
+def _compiled(decoder: Decoder, function: Callable[..., Array]) -> Callable[..., Array]:
+    return precise_jit(
+        functools.partial(function, decoder), out_shardings=decoder.devices.replicated
+    )

@@ -1,0 +1,83 @@
+"""Routes a domain by its own loss: the weights of the paths that best predict a few blocks."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from scipy import optimize
+
+from dadee_jax.hierarchy.blocks import Blocks
+from dadee_jax.hierarchy.decoder import Decoder
+from dadee_jax.hierarchy.node_adapters import node_count
+from dadee_jax.models.classifier import Params
+from dadee_jax.tree.tree import NodeWeights
+
+Name = TypeVar("Name")
+_MOST_PASSES = 12
+# The paths start level, and sum to this. Near zero, a few tokens' slopes drown all the others.
+_START = 0.6
+_CLIPPED = 0.05  # The share of the tokens whose slopes are cut down, for the same reason.
+_SHRINKAGE = 0.1  # The penalty on a weight's squared move, as a share of its Fisher information.
+_FIRST_STEP = 0.2  # In the Fisher metric, where it changes the predictions by about 0.02 nats.
+_LEAST_GAIN = 5e-4  # Of the loss in a step, which is about 0.2% of perplexity.
+
+
+def search_weights(
+    decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: np.ndarray
+) -> np.ndarray:
+    """A weight of either sign for each of the `paths` in each layer, [layers, paths].
+
+    All are zero, which is the plain model, unless the search beats that on these blocks.
+    """
+    start = np.full((len(adapters), len(paths)), _START / len(paths))
+
+    def measure(move: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = start + move.reshape(start.shape)
+        loss, slopes = decoder.loss_and_slopes(backbone, adapters, blocks, weights @ paths)
+        return loss, (slopes @ paths.T).reshape(len(slopes), -1)
+
+    move, loss = descend(measure, start.size)
+    plain = decoder.losses_through(backbone, adapters, blocks, {}).sum() / blocks.real.sum()
+    return np.round(start + move.reshape(start.shape), 3) if loss < plain else np.zeros_like(start)
+
+
+def descend(
+    measure: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int
+) -> tuple[np.ndarray, float]:
+    """A move from zero and its penalised loss. `measure` gives a loss and each token's slopes."""
+    at_start = measure(np.zeros(size))
+    fisher = _fisher(at_start[1])
+    penalty = _SHRINKAGE * fisher.diagonal() + 1e-9  # An untrained adapter has no information.
+    # Paths share nodes, so the loss is a narrow valley. Along these axes it is nearly round.
+    axes = _FIRST_STEP * np.linalg.inv(np.linalg.cholesky(fisher + np.diag(penalty)))
+
+    def objective(place: np.ndarray) -> tuple[float, np.ndarray]:
+        move = place @ axes
+        loss, slopes = measure(move) if place.any() else at_start
+        return loss + penalty @ move**2 / 2, axes @ (slopes.mean(0) + penalty * move)
+
+    limits = {"maxfun": _MOST_PASSES - 1, "ftol": _LEAST_GAIN}
+    found = optimize.minimize(
+        objective, np.zeros(size), method="L-BFGS-B", jac=True, options=limits
+    )
+    return found.x @ axes, float(found.fun)
+
+
+def _fisher(slopes: np.ndarray) -> np.ndarray:
+    """The mean outer product of the tokens' slopes, which stands in for the loss's curvature."""
+    norms = np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-12
+    clipped = slopes * np.minimum(1, np.quantile(norms, 1 - _CLIPPED) / norms)
+    return clipped.T @ clipped / len(slopes)
+
+
+def path_matrix(paths: Sequence[NodeWeights], adapters: Params) -> np.ndarray:
+    """[paths, nodes]"""
+    nodes = range(node_count(adapters))
+    return np.array([[path.get(node, 0) for node in nodes] for path in paths]).reshape(
+        -1, len(nodes)
+    )
+
+
+def largest_first(names: Sequence[Name], weights: np.ndarray) -> dict[Name, list[float]]:
+    """Each path's weights in the layers, by their mean."""
+    return {names[i]: weights[:, i].tolist() for i in np.argsort(-weights.mean(0), kind="stable")}

@@ -1,0 +1,152 @@
+"""The test perplexities of a hierarchy run, in domain and out of it."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.base.progress import progress_bar
+from dadee_jax.evaluation.intervals import perplexity_ratio
+from dadee_jax.hierarchy.blocks import Blocks
+from dadee_jax.hierarchy.decoder import Decoder, perplexity
+from dadee_jax.hierarchy.path_search import largest_first, path_matrix, search_weights
+from dadee_jax.hierarchy.streams import DomainStreams
+from dadee_jax.hierarchy.tree_adapters import AdapterLayout
+from dadee_jax.models.classifier import Params
+from dadee_jax.run_folder.configs import TreeConfig
+from dadee_jax.settings import HierarchySettings, TreeSettings
+from dadee_jax.tree.routing import Router, best_leaves, domain_votes
+from dadee_jax.tree.tree import NodeWeights
+
+_COMPARED = {
+    "in_domain": [("tree", "plain"), ("tree", "shared"), ("tree", "per_domain")],
+    "unseen": [("two_paths", x) for x in ("plain", "one_path", "shared", "per_domain")]
+    + [("one_path", "shared")]
+    + [("tree_by_loss", x) for x in ("plain", "two_paths", "shared_by_loss", "per_domain_by_loss")],
+}
+_BLOCKS_MAPPED = 40  # Of each domain.
+
+
+class Trained(NamedTuple):
+    decoder: Decoder
+    backbone: Params
+    tree_config: TreeConfig
+    router: Router
+    models: dict[str, tuple[Params, AdapterLayout]]  # "tree", and any baselines.
+
+    def losses(self, model: str, blocks: Blocks, mixture: NodeWeights) -> np.ndarray:
+        return self.decoder.losses_through(self.backbone, self.models[model][0], blocks, mixture)
+
+
+def score_domains(
+    trained: Trained, domains: Mapping[str, DomainStreams], settings: HierarchySettings
+) -> dict[str, Any]:
+    limit = settings.corpus.max_test_blocks
+    rows: dict[str, dict[str, Any]] = {setting: {} for setting in _COMPARED}
+    losses: dict[str, list[dict[str, np.ndarray]]] = {setting: [] for setting in _COMPARED}
+    with progress_bar("scoring", len(domains), "domain") as bar:
+        for name, domain in domains.items():
+            blocks = domain.test.sample(limit)
+            more: dict[str, Any] = {}
+            if name in trained.tree_config.domains:
+                setting, found = "in_domain", _as_domain(trained, name, blocks, [*trained.models])
+            else:
+                setting, (found, more) = (
+                    "unseen",
+                    _unseen(trained, domain, blocks, settings.hierarchy),
+                )
+            scores = {model: perplexity(x, blocks) for model, x in found.items()}
+            rows[setting][name] = {"tokens": int(blocks.real.sum()), "perplexity": scores, **more}
+            losses[setting].append({model: x / blocks.real.sum(1) for model, x in found.items()})
+            bar.update()
+    comparisons = [
+        {"setting": setting, "model": model, "against": other}
+        | perplexity_ratio([x[model] - x[other] for x in losses[setting]])
+        for setting, pairs in _COMPARED.items()
+        for model, other in pairs
+        if losses[setting] and {model, other} <= losses[setting][0].keys()
+    ]
+    return {**rows, "comparisons": comparisons}
+
+
+def _as_domain(
+    trained: Trained, name: str, blocks: Blocks, models: list[str]
+) -> dict[str, np.ndarray]:
+    """Each block's loss under plain GPT-2, and under each model's adapters for that domain."""
+    own = {x: trained.losses(x, blocks, trained.models[x][1].mixtures[name]) for x in models}
+    return {"plain": trained.losses("tree", blocks, {}), **own}
+
+
+def _unseen(
+    trained: Trained, domain: DomainStreams, blocks: Blocks, chosen: TreeSettings
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Routed by other documents than those that are scored."""
+    decoder, backbone, tree_config, router, models = trained
+    sample = decoder.representations(backbone, domain.train.sample(tree_config.routing_blocks))
+    votes, tree = domain_votes(router, tree_config.domains, sample), tree_config.tree
+    best = best_leaves(tree, votes, 2)
+
+    @functools.cache
+    def through(*leaves: int) -> np.ndarray:
+        return trained.losses("tree", blocks, tree.mixture(leaves))
+
+    found = _as_domain(trained, next(iter(votes)), blocks, [x for x in models if x != "tree"])
+    found |= {"one_path": through(best[0]), "two_paths": through(*sorted(best))}
+    paired = tree.leaves if len(tree.leaves) <= chosen.max_paired_leaves else []
+    facts: dict[str, Any] = {
+        "votes": votes,
+        "paths": [tree.domains[leaf] for leaf in best],
+        "by_path": {tree.names[x]: perplexity(through(x), blocks) for x in tree.leaves},
+        "by_two_paths": [
+            {"paths": [tree.names[x] for x in two], "perplexity": perplexity(through(*two), blocks)}
+            for two in itertools.combinations(paired, 2)
+        ],
+        "weights": {},
+    }
+    for model in models if chosen.search_blocks else ():
+        weights, facts["weights"][model] = _search(
+            trained, model, domain.train.sample(chosen.search_blocks)
+        )
+        adapters = models[model][0]
+        found[f"{model}_by_loss"] = decoder.losses_by_layer(backbone, adapters, blocks, weights)
+    return found, facts
+
+
+def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[np.ndarray, dict[str, float]]:
+    """The nodes' weights in each layer, and each path's mean weight.
+
+    Every model gets the same search. The shared adapter has one path, so it is only scaled.
+    """
+    adapters, layout = trained.models[model]
+    tree = trained.tree_config.tree
+    paths = {
+        "tree": {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves},
+        "shared": {"shared": next(iter(layout.mixtures.values()))},
+        "per_domain": layout.mixtures,
+    }[model]
+    matrix = path_matrix([*paths.values()], adapters)
+    weights = search_weights(trained.decoder, trained.backbone, adapters, blocks, matrix)
+    means = {k: round(float(np.mean(x)), 3) for k, x in largest_first([*paths], weights).items()}
+    return weights @ matrix, means
+
+
+def cluster_map(
+    trained: Trained, domains: Mapping[str, DomainStreams], limit: int
+) -> dict[str, Any]:
+    """Test blocks and the mixture's components, on the first two principal axes."""
+    router = trained.router
+    plane = np.eye(router.axes.shape[1], 2)  # With one dimension, the second axis is empty.
+
+    def placed(domain: DomainStreams) -> Any:
+        blocks = domain.test.sample(min(limit, _BLOCKS_MAPPED))
+        found = trained.decoder.representations(trained.backbone, blocks)
+        return ((found - router.centre) @ router.axes @ plane).round(2).tolist()
+
+    return {
+        "blocks": {name: placed(domain) for name, domain in domains.items()},
+        "means": (router.means @ plane).round(2).tolist(),
+        "covariances": (plane.T @ router.covariances @ plane).round(2).tolist(),
+        "owners": [trained.tree_config.domains[owner] for owner in router.owners],
+    }

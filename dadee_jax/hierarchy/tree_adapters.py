@@ -1,0 +1,172 @@
+"""Trains the adapters of a tree, or of a baseline. A step touches only the nodes on its paths."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from dadee_jax.data.batches import Shuffle
+from dadee_jax.hierarchy.blocks import Blocks, joined
+from dadee_jax.hierarchy.decoder import Decoder, as_paths
+from dadee_jax.hierarchy.node_adapters import Paths, init_adapters
+from dadee_jax.hierarchy.streams import DomainStreams
+from dadee_jax.models.classifier import Params
+from dadee_jax.settings import HierarchySettings
+from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import rate_factor
+from dadee_jax.training.updates import Learner, accumulate, step_key
+from dadee_jax.tree.tree import NodeWeights, Tree
+
+_WEIGHTS, _ORDER, _DROPOUT = range(3)  # Random streams.
+_ADAM = optax.scale_by_adam()  # Each node has its own state, and its own count of steps.
+
+
+@dataclasses.dataclass(frozen=True)
+class AdapterLayout:
+    """How many adapters there are, and which of them each domain uses."""
+
+    nodes: int
+    width: int
+    mixtures: dict[str, NodeWeights]
+
+    @property
+    def slots(self) -> int:
+        return max(map(len, self.mixtures.values()))
+
+    def parameters(self, layers: int, size: int) -> dict[str, int]:
+        """All of them, and the mean number that a domain uses."""
+        each = layers * (2 * size * self.width + self.width + size)
+        used = np.mean([len(mixture) for mixture in self.mixtures.values()])
+        return {"total": each * self.nodes, "active": round(each * float(used))}
+
+
+def adapter_layouts(tree: Tree, domains: Sequence[str], width: int) -> dict[str, AdapterLayout]:
+    """The tree's, and the two baselines' with as many active units as its mean path."""
+    mixtures = {name: tree.mixture([tree.leaf_of(name)]) for name in domains}
+    wide = round(width * float(np.mean([len(mixture) for mixture in mixtures.values()])))
+    # Scaled as a path's mean is, or the same learning rate would move them several times as fast.
+    scale = width / wide
+    return {
+        "tree": AdapterLayout(len(tree.parents), width, mixtures),
+        "shared": AdapterLayout(1, wide, {name: {0: scale} for name in domains}),
+        "per_domain": AdapterLayout(
+            len(domains), wide, {name: {i: scale} for i, name in enumerate(domains)}
+        ),
+    }
+
+
+class Step(NamedTuple):
+    active: Any  # The step's nodes, each once, then filling that is out of range.
+    rate: Any
+    seed: Any
+
+
+def start_learner(key: Array, layout: AdapterLayout, layers: int, size: int) -> Learner:
+    adapters = init_adapters(key, layers, layout.nodes, size, layout.width)
+    return Learner(adapters, jax.vmap(_ADAM.init)(adapters))
+
+
+def train_step(
+    decoder: Decoder, learner: Learner, backbone: Params, batches: tuple[Blocks, Paths], step: Step
+) -> tuple[Learner, Metrics]:
+    """`batches` has micro-batches as its first axis, and its paths index `step.active`."""
+    tokens = batches[0].real.sum()
+
+    def loss(adapters: Params, batch: tuple[Blocks, Paths], key: Array) -> tuple[Array, Array]:
+        value = decoder.losses(backbone, adapters, *batch, key).sum() / tokens
+        return value, value
+
+    params, state = jax.tree.map(lambda x: x.take(step.active, 0, mode="clip"), learner)
+    gradients, losses = accumulate(loss, params, batches, step_key(step.seed))
+    directions, state = jax.vmap(_ADAM.update)(gradients, state)
+    moved = Learner(optax.tree.add_scale(params, -step.rate, directions), state)
+    learner = jax.tree.map(lambda x, rows: x.at[step.active].set(rows, mode="drop"), learner, moved)
+    return learner, {"loss": losses.sum()}
+
+
+def step_inputs(
+    blocks: Blocks,
+    mixtures: Sequence[NodeWeights],
+    layout: AdapterLayout,
+    micro_batches: int,
+    devices: int,
+) -> tuple[tuple[Blocks, Paths], np.ndarray]:
+    """The batches for `train_step`, and its active nodes."""
+    paths = as_paths(mixtures, layout.slots)
+    used, places = np.unique(paths.nodes, return_inverse=True)
+    active = np.full(min(layout.nodes, paths.nodes.size), layout.nodes, np.int32)
+    active[: len(used)] = used
+
+    def shaped(x: np.ndarray) -> np.ndarray:
+        parts = x.reshape(micro_batches, -1, x.shape[-1])
+        return np.pad(parts, [(0, 0), (0, -parts.shape[1] % devices), (0, 0)])
+
+    local = Paths(places.reshape(paths.nodes.shape).astype(np.int32), paths.weights)
+    return jax.tree.map(shaped, (blocks, local)), active
+
+
+def draw_blocks(
+    domains: Mapping[str, DomainStreams], batch_size: int, seed: int, step: int
+) -> tuple[Blocks, list[str]]:
+    """The domains take turns, so each weighs the same, and a small one starts over."""
+    names, parts, drawn = list(domains), [], []
+    for place in range(step * batch_size, (step + 1) * batch_size):
+        turn, index = divmod(place, len(names))
+        stream = domains[names[index]].train
+        order = Shuffle(stream.whole_blocks, 1, (seed, _ORDER, index))
+        parts.append(stream.take(order.endless_batch(turn)))
+        drawn.append(names[index])
+    return joined(parts), drawn
+
+
+def adapter_task(
+    settings: HierarchySettings,
+    decoder: Decoder,
+    backbone: Params,
+    domains: Mapping[str, DomainStreams],
+    layout: AdapterLayout,
+) -> Task:
+    train, devices, a = settings.train, decoder.devices, decoder.architecture
+    epoch = len(domains) * max(domain.train.whole_blocks for domain in domains.values())
+    total = train.total_steps(epoch)
+    factor = rate_factor(train.schedule, total)
+    update = devices.jit_update(partial(train_step, decoder))
+
+    def seed(stream: int, step: int = 0) -> np.ndarray:
+        return np.array([settings.seed, stream, step], np.uint32)
+
+    def init(seed: Array) -> Learner:
+        return start_learner(step_key(seed), layout, a.num_layers, a.hidden_size)
+
+    def step(learner: Learner, number: int) -> tuple[Learner, Metrics]:
+        blocks, names = draw_blocks(domains, train.batch_size, settings.seed, number)
+        mixtures = [layout.mixtures[name] for name in names]
+        batches, active = step_inputs(blocks, mixtures, layout, train.micro_batches, devices.count)
+        rate = np.float32(train.learning_rate * (factor(number) if factor else 1))
+        rest = devices.put_batch(Step(active, rate, seed(_DROPOUT, number)))
+        return update(learner, backbone, devices.put_rows(batches, 1), rest)
+
+    def validate(adapters: Params) -> Metrics:
+        parts = {
+            k: x.validation.sample(settings.corpus.max_validation_blocks)
+            for k, x in domains.items()
+        }
+        mixtures = [layout.mixtures[name] for name, part in parts.items() for _ in part.ids]
+        blocks = joined([*parts.values()])
+        losses = decoder.all_losses(backbone, adapters, blocks, as_paths(mixtures, layout.slots))
+        return {"validation_loss": float(losses.sum() / blocks.real.sum())}
+
+    return Task(
+        start=lambda: devices.jit_init(init, seed(_WEIGHTS)),
+        step=step,
+        weights=lambda learner: learner.params,
+        validate=validate,
+        steps_per_epoch=train.steps_per_epoch(epoch),
+        total_steps=total,
+        rank=lambda scores: [-scores["validation_loss"]],
+    )

@@ -1,1 +1,0 @@
-"""The ways to train and adapt: their losses and pure update steps."""

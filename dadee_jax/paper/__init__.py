@@ -1,0 +1,1 @@
+"""The methods of the DAdEE paper: its source stage, its adaptation and its baselines."""

@@ -1,0 +1,181 @@
+"""Training by one loss and one optimiser, on source and target batches side by side."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from dadee_jax.data.packing import Packed
+from dadee_jax.models.classifier import Classifier, Params
+from dadee_jax.paper.losses import Outputs, predicted_shares
+from dadee_jax.paper.source import (
+    class_weights,
+    keeping_best,
+    source_loss,
+    trained_exits,
+    validation_scores,
+)
+from dadee_jax.settings import Schedule, Settings, TrainSettings
+from dadee_jax.training.context import DROPOUT, NEW_HEADS, Context, micro_batched
+from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.schedules import RateFactor, WeightPath, adam, boosted, map_weights
+from dadee_jax.training.updates import Learner, accumulate, step_key
+
+
+class TargetState(NamedTuple):
+    """What a method keeps for each target text, such as a pseudo-label. Checkpoints hold it."""
+
+    first: np.ndarray  # [target texts, ...]
+    # Called with the model before each step. It returns a new state, or None to keep the old.
+    renew: Callable[[Params, int], np.ndarray | None] = lambda model, step: None
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    # Named means over the texts. Those whose names end in "_loss" are added up and minimised.
+    terms: Callable[[Outputs], Metrics]
+    rate: Callable[[WeightPath], float]  # By "encoder", "exits" or "own" and so on. 0 freezes.
+    init_own: Callable[[Array], Any] | None = None
+    target_state: TargetState | None = None
+    reads_target: bool = True
+    rate_factor: RateFactor | None = None  # In place of `train.schedule`.
+    # On `rate`. A checkpoint names its parts by that, so only this can change between releases.
+    boost: Callable[[WeightPath], float] = lambda path: 1
+
+
+class JointBatch(NamedTuple):
+    texts: Packed
+    labels: Array
+    weights: Array
+    targets: Array  # The indices of the batch's target texts.
+    progress: Array
+
+
+def label_loss(classifier: Classifier, outputs: Outputs) -> Array:
+    """The source stage's loss."""
+    logits = trained_exits(classifier, outputs.source_logits)
+    return source_loss(logits, outputs.source_labels, outputs.source_weights)
+
+
+def with_new_heads(settings: Settings) -> Callable[[WeightPath], float]:
+    """Adaptation's rate, but the exits' own for a method's heads, which start as untrained."""
+    usual = settings.adapt.learning_rate
+    return lambda path: (path[0] == "own" and settings.train.exit_learning_rate) or usual
+
+
+def joint_step(
+    classifier: Classifier,
+    objective: Objective,
+    learner: Learner,
+    target_state: Array | None,
+    batches: JointBatch,
+    seed: Array,
+) -> tuple[Learner, Metrics]:
+    parts = len(batches.labels)
+
+    def loss(params: Params, batch: JointBatch, key: Array) -> tuple[Array, Metrics]:
+        # So that the compiler drops the gradients of frozen weights.
+        params = _map_rates(lambda rate, x: x if rate else lax.stop_gradient(x), objective, params)
+        features = classifier.features(params["encoder"], batch.texts, key)
+        count = len(batch.labels)
+        logits = classifier.logits(params["exits"], features)
+        outputs = Outputs(
+            source_features=features[:, :count],
+            target_features=features[:, count:],
+            source_logits=logits[:, :count],
+            target_logits=logits[:, count:],
+            source_labels=batch.labels,
+            progress=batch.progress,
+            source_weights=batch.weights * parts,
+            own=params.get("own"),
+            target_state=None if target_state is None else target_state[batch.targets],
+        )
+        terms = objective.terms(outputs)
+        terms["loss"] = sum(value for name, value in terms.items() if name.endswith("_loss"))
+        if objective.reads_target:
+            even = jnp.full(count, 1 / count)
+            terms["predicted_shares"] = predicted_shares(outputs.target_logits, even)
+        return terms["loss"] / parts, terms
+
+    gradients, terms = accumulate(loss, learner.params, batches, step_key(seed))
+    means = {name: values.mean(0) for name, values in terms.items()}
+    return learner.descend(_optimizer(objective, learner.params), gradients), means
+
+
+def joint_task(context: Context, model: Params, objective: Objective, schedule: Schedule) -> Task:
+    """On the `train` schedule the best epoch is kept, as in the source stage. Else the last."""
+    classifier, devices, source = context.classifier, context.devices, context.source
+    train, size = context.settings.train, len(source.tokens)
+    (sources, targets), total = context.shuffles(schedule), schedule.total_steps(size)
+    if objective.reads_target:
+        pack = context.both_domains(schedule)
+    else:
+        pack = context.batcher(schedule, [source.tokens], lambda n: sources.epoch_batch(n)[:1])
+    by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
+    if objective.rate_factor is None:
+        objective = dataclasses.replace(objective, rate_factor=context.rate_factor(schedule))
+    update = devices.jit_update(partial(joint_step, classifier, objective))
+    unclaimed = [model]  # Handed over once, so that its memory can be freed.
+
+    def init(model: Params, seed: Array) -> dict[str, Any]:
+        params = jax.tree.map(jnp.copy, model)
+        if objective.init_own is not None:
+            params["own"] = objective.init_own(step_key(seed))
+        state: dict[str, Any] = {"learner": Learner.start(_optimizer(objective, params), params)}
+        if objective.target_state is not None:
+            state["notes"] = jnp.asarray(objective.target_state.first)
+        return state
+
+    def weights(state: dict[str, Any]) -> Params:
+        return {part: state["learner"].params[part] for part in ("encoder", "exits")}
+
+    def step(state: dict[str, Any], number: int) -> tuple[dict[str, Any], Metrics]:
+        if (
+            objective.target_state
+            and (new := objective.target_state.renew(weights(state), number)) is not None
+        ):
+            state = state | {"notes": devices.put_state(new)}
+        indices, shares = sources.epoch_batch(number)
+        labels = source.labels[indices]
+        per_text = labels, shares * by_class[labels], targets.endless_batch(number)
+        progress = np.full(schedule.micro_batches, number / total, np.float32)
+        batches = JointBatch._make(
+            [pack(number), *(micro_batched(x, schedule) for x in per_text), progress]
+        )
+        inputs = devices.put_batch((batches, context.seed(DROPOUT, number)))
+        learner, metrics = update(state["learner"], state.get("notes"), *inputs)
+        return state | {"learner": learner}, metrics
+
+    task = Task(
+        start=lambda: devices.jit_init(init, unclaimed.pop(), context.seed(NEW_HEADS)),
+        step=step,
+        weights=weights,
+        validate=partial(validation_scores, context),
+        steps_per_epoch=schedule.steps_per_epoch(size),
+        total_steps=total,
+    )
+    return keeping_best(task, train) if isinstance(schedule, TrainSettings) else task
+
+
+def _optimizer(objective: Objective, params: Params) -> optax.GradientTransformation:
+    """Adam at each weight's rate. A frozen weight has no state."""
+    rates, factor = _map_rates(lambda rate, _: rate, objective, params), objective.rate_factor
+    by_rate = {
+        _group(rate): adam(rate, factor) if rate else optax.set_to_zero()
+        for rate in jax.tree.leaves(rates)
+    }
+    return boosted(optax.partition(by_rate, jax.tree.map(_group, rates)), objective.boost)
+
+
+def _group(rate: float) -> str:
+    return f"rate_{rate:e}".replace(".", "_")  # Orbax joins a path's names with dots.
+
+
+def _map_rates(function: Callable[[float, Any], Any], objective: Objective, params: Params) -> Any:
+    return map_weights(lambda path, x: function(objective.rate(path), x), params)

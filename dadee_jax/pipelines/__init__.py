@@ -1,1 +1,0 @@
-"""Stages in order, from a config to a run's folder."""

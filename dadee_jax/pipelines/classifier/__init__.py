@@ -1,1 +1,0 @@
-"""A classifier's run."""

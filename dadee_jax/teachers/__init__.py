@@ -1,0 +1,1 @@
+"""A teacher gives texts soft labels, which a student then learns."""
