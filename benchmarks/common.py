@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from dadee_jax.base import storage
 from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Example
 from dadee_jax.data.reader import open_dataset
@@ -35,11 +34,11 @@ def pool_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 
 def pool_examples(run: str, pool: str, data_dir: str) -> tuple[list[str], list[str]]:
-    from dadee_jax.fitting.run import corpus_for  # A peer's process needs no JAX.
+    from dadee_jax.fitting.inputs import corpus_for  # A peer's process needs no JAX.
 
     if pool != "held_out":
         return shuffled_examples(pool, data_dir)
-    config = storage.read_json(RunFolder(run).config) | {"data_dir": data_dir}
+    config = RunFolder(run).read_manifest()["config"] | {"data_dir": data_dir}
     held_out = corpus_for(validate(config)).target_test
     return shuffled(held_out.inventory.select(held_out.rows))
 

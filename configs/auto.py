@@ -9,7 +9,6 @@ from dadee_jax.config import apply_preset, default_config
 def get_config(data: str = "") -> ConfigDict:
     config = apply_preset(default_config(), "auto")
     config.train.select_by = "macro_f1"
-    config.adapt.default_guard = True  # For a method that fine-tunes, if one is chosen instead.
     if data == "demo":
         config.source.path, config.target.path = "demo:restaurants", "demo:gadgets"
     elif data:

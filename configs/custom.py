@@ -9,5 +9,4 @@ def get_config(preset: str = "cpu") -> ConfigDict:
     config = apply_preset(default_config(), preset)
     # Real classes are rarely balanced, and accuracy would hide the small ones.
     config.train.select_by = "macro_f1"
-    config.adapt.default_guard = True
     return config

@@ -6,7 +6,8 @@ from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.exits.predictor import Predictor, SavedClassifier
+from dadee_jax.exits.model import Model
+from dadee_jax.exits.predictor import Predictor
 from dadee_jax.run_folder.integrity import faults_of_json
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
@@ -33,6 +34,7 @@ def run(config: Any, workdir: storage.PathLike, restart_from: str | None = None)
         >>> results = dadee_jax.run(dadee_jax.load_config("demo"), "runs/demo")
         >>> accuracy = results["target"]["early_exit"]["accuracy"]
     """
+    from dadee_jax.fitting.inputs import corpus_for
     from dadee_jax.fitting.run import run_classification
     from dadee_jax.hierarchy.run import run_hierarchy
     from dadee_jax.sweeps.sweep import run_sweep
@@ -41,7 +43,8 @@ def run(config: Any, workdir: storage.PathLike, restart_from: str | None = None)
     if is_hierarchy(values):
         return run_hierarchy(validate_hierarchy(values), RunFolder(workdir), restart_from)
     if "sweep" not in values:
-        return run_classification(validate(values), RunFolder(workdir), restart_from)
+        settings = validate(values)
+        return run_classification(settings, corpus_for(settings), RunFolder(workdir), restart_from)
     if restart_from is not None:
         raise InputError(
             "A sweep takes no --restart-from. To redo a cell, delete its file in cells/."
@@ -76,9 +79,7 @@ def load(path: storage.PathLike, stage: str | None = None) -> Any:
         return read_language_model(folder)
 
 
-def read_classifier(
-    folder: RunFolder, inside: tuple[str, ...], stage: str | None
-) -> SavedClassifier:
+def read_classifier(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> Model:
     """An ONNX export needs no JAX, and any other model no ONNX Runtime."""
     for fault in faults_of_json(folder):  # One that a prediction needs is an error below.
         _log.warning("In %s, %s.", folder.path, fault)

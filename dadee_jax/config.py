@@ -7,9 +7,12 @@ import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
+from dadee_jax import migrate
+from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import field_hints, suggest
 from dadee_jax.settings import HierarchySettings, Settings, is_hierarchy
@@ -55,7 +58,7 @@ def load_config(spec: str) -> ConfigDict:
 
     Args:
         spec: A Python file with `get_config()` or a shipped name, then any `:arguments`, as in
-            "sentiment:books,dvd,cpu".
+            "sentiment:books,dvd,cpu". Or a run's config.json.
 
     Returns:
         A new ConfigDict, to change and hand to `run`.
@@ -63,6 +66,8 @@ def load_config(spec: str) -> ConfigDict:
     Raises:
         InputError: If there is no such config, or it fails or refuses the arguments.
     """
+    if spec.endswith(".json"):
+        return _stored(spec)
     name, arguments = _split(spec)
     path = _find(name)
     try:
@@ -110,8 +115,8 @@ def domain_pair(arguments: str, known: list[str]) -> tuple[str, str, str]:
     return parts[0], parts[1], parts[2] if len(parts) == 3 else "paper"
 
 
-def override(config: ConfigDict, key: str, text: str) -> None:
-    """Sets a dotted key from a flag's text. `validate` judges the key and the value later."""
+def override(config: ConfigDict, key: str, value: Any) -> None:
+    """Sets a dotted key. Text is read as a flag's is, and `validate` judges the result later."""
     *groups, name = key.split(".")
     hint: object = HierarchySettings if is_hierarchy(config) else Settings
     for part in (*groups, name):
@@ -123,21 +128,31 @@ def override(config: ConfigDict, key: str, text: str) -> None:
                 node[group] = ConfigDict(type_safe=False)
             if not isinstance(node := node[group], ConfigDict):
                 raise InputError(f"Unknown config key {key}: {group} has no keys under it.")
-        is_text = hint is str or (hint == str | None and text != "None")
-        is_names = hint == tuple[str, ...] | None and not text.startswith(("None", "[", "("))
         try:
-            node[name] = text if is_text or is_names else _literal(text)
+            node[name] = _literal(value, hint) if isinstance(value, str) else value
         except (TypeError, ValueError) as error:  # A group's names must be text without dots.
-            raise InputError(f"{key} cannot be {text}: {error}") from error
+            raise InputError(f"{key} cannot be {value}: {error}") from error
 
 
-def run_name(spec: str) -> str:
-    """The default folder name for a config: `sentiment-books-dvd-cpu`."""
+def default_workdir(spec: str) -> str:
+    """A run's own folder for its config.json, and else one like `runs/sentiment-books-dvd-cpu`."""
+    if spec.endswith("config.json"):
+        return spec.removesuffix("config.json") or "."
     name, arguments = _split(spec)
-    return "-".join([Path(name).stem, *re.findall(r"\w+", arguments)])
+    return "runs/" + "-".join([Path(name).stem, *re.findall(r"\w+", arguments)])
 
 
-def _literal(text: str) -> object:
+def _stored(path: str) -> ConfigDict:
+    try:
+        return ConfigDict(migrate.config(storage.read_json(storage.resolve(path))), type_safe=False)
+    except (AttributeError, ValueError) as error:
+        raise InputError(f"{path} is no run's config: {error}") from error
+
+
+def _literal(text: str, hint: object) -> object:
+    is_names = hint == tuple[str, ...] | None and not text.startswith(("None", "[", "("))
+    if hint is str or (hint == str | None and text != "None") or is_names:
+        return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:

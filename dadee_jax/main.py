@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dadee_jax.base.console import Parser, run_command
 from dadee_jax.commands.train import split_overrides, train
-from dadee_jax.config import load_config, override, run_name
+from dadee_jax.config import default_workdir, load_config, override
 
 
 def _parser() -> Parser:
@@ -16,7 +16,7 @@ def _parser() -> Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--config", required=True, help="a file or a shipped name: demo, sentiment:books,dvd,cpu")
+    add("--config", required=True, help="a file, RUN/config.json, or a name like demo")
     add("--workdir", help="the run's folder (default: under runs/); running again resumes")
     add("--restart-from", metavar="STAGE", help="redo this stage and those after it")
     add("--distributed", metavar="HOW", help="several hosts: auto, or ADDRESS:PORT,COUNT,INDEX")
@@ -29,7 +29,7 @@ def _train(argv: Sequence[str]) -> None:
     config = load_config(flags.config)
     for key, value in overrides:
         override(config, key, value)
-    workdir = flags.workdir or f"runs/{run_name(flags.config)}"
+    workdir = flags.workdir or default_workdir(flags.config)
     train(config, workdir, flags.restart_from, flags.distributed)
 
 

@@ -20,7 +20,7 @@ from dadee_jax.base.schema import (
 DEFAULT_DATA_DIR = "~/.cache/dadee_jax/data"
 
 Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text", "review", "fasttext"]
-Shape = Literal["constant", "decay", "warmup_decay"]  # Of the learning rate over a stage.
+RateShape = Literal["constant", "decay", "warmup_decay"]
 
 
 class _Pinned:
@@ -43,7 +43,7 @@ class ModelSettings(_Pinned):
     remat: bool = False
     prefix: str | None = ""  # None is the backbone's own.
     revision: str | None = None
-    tree: Any = None  # Of the domains, as nested lists and groups. None: find it.
+    tree: Any = None  # The domains, as nested lists and groups. None finds their tree.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class TargetSettings(Reading):
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class StepSettings:
     epochs: Whole = 3
     max_steps: Whole | None = None
     batch_size: Count = 16
@@ -98,22 +98,21 @@ class Schedule:
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainSettings(Schedule):
+class TrainSettings(StepSettings):
     epochs: Count = 3
     max_steps: Count | None = None
     exit_learning_rate: Positive | None = None
     patience: Count = 2
     select_by: Literal["accuracy", "macro_f1"] = "accuracy"
     class_weights: Literal["none", "balanced"] = "none"
-    schedule: Shape = "constant"  # Of every stage, adaptation too.
+    schedule: RateShape = "constant"  # It holds in every stage, adaptation too.
 
 
 @dataclasses.dataclass(frozen=True)
-class AdaptSettings(Schedule):
+class AdaptSettings(StepSettings):
     epochs: Whole = 5
     feature_cache_mb: Whole = 2048
     guard: bool | None = None
-    default_guard: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,11 +205,11 @@ class TreeSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class AdapterSchedule(Schedule):
+class AdapterSettings(StepSettings):
     epochs: Count = 20
     max_steps: Count | None = None
     learning_rate: Positive = 1e-3
-    schedule: Shape = "decay"
+    schedule: RateShape = "decay"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,13 +219,10 @@ class HierarchySettings:
     model: DecoderSettings = DecoderSettings()
     corpus: CorpusSettings = CorpusSettings()
     hierarchy: TreeSettings = TreeSettings()
-    train: AdapterSchedule = AdapterSchedule()
+    train: AdapterSettings = AdapterSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     sharding: ShardingSettings = ShardingSettings()
-
-
-HierarchyRun = HierarchySettings  # Users' copies of configs/hierarchy.py import this name.
 
 
 def is_hierarchy(config: Any) -> bool:
@@ -253,8 +249,6 @@ def validate(config: Any) -> Settings:
     settings = build(Settings, as_mapping(config))
     if not settings.source.path:
         raise InputError("source.path is not set: give the labelled texts to learn from.")
-    if not settings.target.path and settings.method != "probe":
-        raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.exit.tolerance is not None and settings.exit.speedup is not None:
         raise InputError("Set exit.tolerance or exit.speedup, not both.")
     _check_micro_batches("train", settings.train)
@@ -262,9 +256,9 @@ def validate(config: Any) -> Settings:
     return settings
 
 
-def _check_micro_batches(name: str, schedule: Schedule) -> None:
-    if schedule.batch_size % schedule.micro_batches:
+def _check_micro_batches(name: str, steps: StepSettings) -> None:
+    if steps.batch_size % steps.micro_batches:
         raise InputError(
-            f"{name}.micro_batches ({schedule.micro_batches}) must divide "
-            f"{name}.batch_size ({schedule.batch_size})."
+            f"{name}.micro_batches ({steps.micro_batches}) must divide "
+            f"{name}.batch_size ({steps.batch_size})."
         )

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,16 +11,19 @@ import jax
 import numpy as np
 
 import dadee_jax
+from dadee_jax.cli import main
 from dadee_jax.config import override
 from dadee_jax.data.columns import Request
 from dadee_jax.data.reader import open_dataset
-from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Classifier
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
+from dadee_jax.training.context import Context
+from dadee_jax.training.texts import Texts
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests/reference"
@@ -32,6 +36,16 @@ def toy_rows(count, fillers, seed):
     for number in range(count):
         cue, label = [("not", "negative"), ("and", "positive")][number % 2]
         words = [cue] * draw.randint(1, 3) + draw.choices(fillers.split(), k=draw.randint(3, 8))
+        yield " ".join(draw.sample(words, len(words))), label
+
+
+def shifted_rows(count, seed, with_known_cue):
+    """Each has a cue that the source never uses, and that share also have one that it does."""
+    draw = random.Random(seed)
+    for number in range(count):
+        own, known, label = [("was", "not", "negative"), ("so", "and", "positive")][number % 2]
+        words = [own] * draw.randint(2, 4) + [known] * 2 * (draw.random() < with_known_cue)
+        words += draw.choices(["the", "it", "for", "on", "my", "with"], k=draw.randint(3, 6))
         yield " ".join(draw.sample(words, len(words))), label
 
 
@@ -61,7 +75,7 @@ def tiny_settings(corpus, changes=None):
         "adapt.batch_size": 8,
         "adapt.epochs": 2,
         "adapt.learning_rate": 0.001,
-        "adapt.default_guard": False,
+        "adapt.guard": False,
         "log.every_steps": 2,
     } | (changes or {})
 
@@ -148,6 +162,41 @@ def tiny_model(pooling="first", family="bert", classes=3, max_length=48):
     params = {"encoder": pretrained.load_encoder(name, architecture), "exits": exits}
     tokenizer, _ = pretrained.load_tokenizer(name, architecture)
     return classifier, params, TextTokenizer(tokenizer, max_length, "head")
+
+
+def context_of(settings, classifier, source, target, **more):
+    """The source's texts alternate between two classes, and also serve as validation."""
+    labelled = Texts(source, np.arange(len(source)) % 2)
+    texts = labelled, Texts(target), labelled, labelled.take(np.arange(0))
+    return Context(settings, classifier, Devices.local(), *texts, **more)
+
+
+def table(ids):
+    """Tokens from ids [texts, length]."""
+    texts, length = ids.shape
+    lengths = np.full(texts, length)
+    starts, domains = length * np.arange(texts), np.zeros(texts, int)
+    return Tokens(ids.ravel(), starts, lengths, lengths, lengths < 0, domains)
+
+
+def dadee(*words):
+    return main([*map(str, words)])
+
+
+def undocumented_fields(results):
+    """The keys at any depth that the reference's section on results.json does not name."""
+    page = (ROOT / "docs/reference.md").read_text()
+    section = page[page.index("## results.json") : page.index("### A sweep's results.json")]
+    listed = set(re.findall(r"\w+", " ".join(re.findall("`(.+?)`", section))))
+
+    def keys(value):
+        if isinstance(value, dict):
+            yield from value
+        if isinstance(value, dict | list):
+            for inner in value.values() if isinstance(value, dict) else value:
+                yield from keys(inner)
+
+    return set(keys(results)) - listed - {*results["label_names"], *results.get("domains", ())}
 
 
 def weights(workdir, stage="adapt"):

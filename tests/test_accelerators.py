@@ -10,7 +10,7 @@ import pytest
 from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine import full_pass, jax_engine
 from dadee_jax.engine.devices import Devices
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.hierarchy import gpt2
 from dadee_jax.models import layers
 from dadee_jax.models.classifier import compute_dtype
@@ -21,7 +21,7 @@ from tests.helpers import TINY_GPT2, tiny_model
 def test_every_float32_product_is_lowered_at_full_precision(platform):
     (classifier, params, tokenizer), devices = tiny_model("mean"), Devices.local()
     batch = next(cover(tokenizer.encode(["it is"]), Layout(8, 1), 1))[1]
-    chunk = jax_engine.Chunk(batch.ids, np.array([4]), np.array([4]))
+    chunk = jax_engine.Chunk(batch.ids, np.array([4]), np.array([4]), np.array([0]))
 
     def update(params, batch):
         return jax.grad(lambda p: classifier.features(p, batch).sum())(params), 0
@@ -31,7 +31,7 @@ def test_every_float32_product_is_lowered_at_full_precision(platform):
             devices.jit_update(update).trace(params["encoder"], batch),
             full_pass._forward(classifier, devices).trace(params, batch),
             jax_engine.compiled_loop(classifier, 1, devices.mesh).trace(
-                params, Threshold(0.5), True, chunk
+                params, ExitPolicy.of(0.5), True, chunk
             ),
         )
     for program in traced:
@@ -77,7 +77,7 @@ def test_an_accelerator_warms_up_just_the_few_programs_that_it_uses(monkeypatch)
     monkeypatch.setattr(Devices, "is_cpu", False)
     monkeypatch.setattr(jax_engine.JaxEngine, "_launch", launch)
     engine = jax_engine.JaxEngine(classifier, params, 128)
-    engine.warmup(Threshold(0.9))
+    engine.warmup(ExitPolicy.of(0.9))
     warm, tokens = launched[:], tokenizer.encode("a " * n for n in range(130))
     launched.clear()
     for rows in (np.arange(130), [0], [50]):

@@ -16,13 +16,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
 import dadee_jax
-from dadee_jax.data.batches import Labelled
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.jax_engine import JaxEngine
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.exits.bandit import Bandit, replay
-from dadee_jax.exits.rules import Patience, Threshold, exit_indices
+from dadee_jax.exits.rules import ExitPolicy, Patience, exit_indices
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import apply
 from dadee_jax.models.families import FAMILIES
@@ -33,9 +32,8 @@ from dadee_jax.paper.baselines import aad, ceebert, daat, dann, dda, pabee, udap
 from dadee_jax.paper.losses import Outputs
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings
-from dadee_jax.training.context import Context
 from dadee_jax.training.method import RuleInputs
-from tests.helpers import TINY, same, tiny_model, toy_rows
+from tests.helpers import TINY, context_of, same, tiny_model, toy_rows
 
 RANDOM = np.random.default_rng(0)
 MASK = 4
@@ -46,8 +44,7 @@ def world():
     classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)
     source, target = (encoder.encode([text] * 8) for text in ("it is " * 9, "the and " * 3))
     settings = Settings(model=ModelSettings(max_length=16), adapt=AdaptSettings(batch_size=8))
-    labelled = Labelled(source, np.arange(8) % 2)
-    context = Context(settings, classifier, Devices.local(), labelled, target, labelled, MASK)
+    context = context_of(settings, classifier, source, target, mask_id=MASK)
     return context, params
 
 
@@ -265,7 +262,7 @@ def test_the_bandit_finds_the_layer_that_is_worth_its_cost(cost, expected):
     stream = np.stack([confidences, 1 - confidences], -1)
     options = ceebert.Options(depth_cost=cost)
     assert ceebert.choose_rule(RuleInputs(None, lambda: stream, 4, 0), options) in map(
-        Threshold, expected
+        ExitPolicy.of, expected
     )
 
 
@@ -275,7 +272,7 @@ def test_the_bandit_explores_past_an_unlucky_start(exploration, expected):
     for turn in range(2000):
         arm = bandit.next_arm()
         bandit.learn(arm, {0: 0.5, 1: 0.6 * (turn > 1)}.get(arm, 0), 0)
-    assert bandit.best == Threshold(expected)
+    assert bandit.best == ExitPolicy.of(expected)
 
 
 def test_online_the_bandit_comes_to_take_the_exit_that_pays():

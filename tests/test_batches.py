@@ -11,7 +11,7 @@ from dadee_jax.data.packing import Layout, cover
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import label_scores, layer_speedup
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.exits.selection import best_rule
 from tests.helpers import tiny_model
 
@@ -118,8 +118,8 @@ def test_the_gain_interval_covers_the_truth_95_times_in_100():
 
 def test_threshold_ties_go_to_the_faster():
     rows = [(0.8, 0.89, 3), (0.85, 0.9, 2), (0.9, 0.9, 1.5), (1.0, 0.9, 1)]
-    scored = {Threshold(t): {"accuracy": right, "speedup": fewer} for t, right, fewer in rows}
-    assert best_rule(scored, "accuracy").confidence == 0.85
+    scored = {ExitPolicy.of(t): {"accuracy": right, "speedup": fewer} for t, right, fewer in rows}
+    assert best_rule(scored, "accuracy") == ExitPolicy.of(0.85)
 
 
 @pytest.mark.parametrize("truncation", ["head", "head_tail"])

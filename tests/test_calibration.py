@@ -12,12 +12,12 @@ from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
 from dadee_jax.exits import calibration
 from dadee_jax.exits.by_layer import agreement_curve
-from dadee_jax.exits.calibration import CANDIDATES, calibrate, proves, within_tolerance
+from dadee_jax.exits.calibration import CANDIDATES, Trials, calibrate, proves, within_tolerance
 from dadee_jax.exits.rules import (
     FULL_DEPTH,
-    LayerThresholds,
-    Threshold,
+    ExitPolicy,
     answers_under,
+    for_texts,
     rule_from_json,
     rule_to_json,
 )
@@ -46,40 +46,38 @@ def test_the_texts_needed_and_the_changes_allowed(tolerance, fewest, allowed):
 
 @given(st.lists(st.integers(0, 20), min_size=len(CANDIDATES), max_size=len(CANDIDATES)))
 def test_the_walk_stops_before_the_first_failure_even_if_later_ones_pass(counts):
-    fails = [stats.binomtest(k, 400, 0.05, alternative="less").pvalue > 0.05 for k in counts[:30]]
+    fails = [stats.binomtest(k, 400, 0.05, alternative="less").pvalue > 0.05 for k in counts[1:30]]
     counts[30] = 20
-    passed = [1.0, *CANDIDATES[: [*fails, True].index(True)]]
-    assert within_tolerance(np.arange(400) < np.c_[counts], 0.05) == Threshold(passed[-1])
+    assert within_tolerance(np.arange(400) < np.c_[counts], 0.05) == [*fails, True].index(True)
 
 
 @pytest.mark.parametrize("texts", [100, 1000])
 def test_the_tolerance_is_exceeded_no_more_often_than_promised(pool, texts):
-    changed, draw = calibration.changes(pool), np.random.default_rng(1)
-    truth = dict(zip(CANDIDATES, changed.mean(1), strict=True)) | {1.0: 0}
+    changed, draw = Trials.of(pool, np.c_[[*CANDIDATES]], 1).changed, np.random.default_rng(1)
     drawn = (changed[:, draw.integers(len(pool), size=texts)] for _ in range(1000))
-    rates = np.array([truth[within_tolerance(x, 0.05).confidence] for x in drawn])
+    rates = changed.mean(1)[[within_tolerance(x, 0.05) for x in drawn]]
     assert (rates > 0.05).sum() <= 66 and rates.mean() > 0.01
 
 
 @pytest.mark.parametrize("speedup", [1, 2.5, 6])
 def test_a_budget_takes_the_strictest_threshold_that_meets_it(pool, speedup):
-    rule, record = calibrate(pool, "abc", ExitSettings(speedup=speedup))
+    (chosen,), record = calibrate(pool, "abc", ExitSettings(speedup=speedup))
     assert record["speedup"] >= speedup
-    stricter = [t for t in (1.0, *CANDIDATES) if t > rule.confidence][-1:]
-    assert all(6 / answers_under(Threshold(t), pool)[1].mean() < speedup for t in stricter)
+    stricter = [t for t in CANDIDATES if t > chosen][-1:]
+    assert all(6 / answers_under(ExitPolicy.of(t), pool)[1].mean() < speedup for t in stricter)
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.9])
 def test_a_reserve_takes_the_strictest_threshold_that_keeps_that_much_of_the_saving(pool, kept):
     def saved(confidence):
-        return 6 - answers_under(Threshold(confidence), pool)[1].mean()
+        return 6 - answers_under(ExitPolicy.of(confidence), pool)[1].mean()
 
     loosest, chosen = (
-        calibrate(pool, "abc", ExitSettings(tolerance=0.05, saving_kept=x))[0].confidence
+        calibrate(pool, "abc", ExitSettings(tolerance=0.05, saving_kept=x))[0].item()
         for x in (1, kept)
     )
     assert chosen > loosest and saved(chosen) >= kept * saved(loosest)
-    stricter = [t for t in (1.0, *CANDIDATES) if t > chosen][-1:]
+    stricter = [t for t in CANDIDATES if t > chosen][-1:]
     assert all(saved(t) < kept * saved(loosest) for t in stricter)
 
 
@@ -101,23 +99,31 @@ def test_a_threshold_for_each_exit_changes_fewer_answers_at_the_same_speed(boast
         calibrate(boastful, "abc", ExitSettings(speedup=2, per_layer=x)) for x in (False, True)
     )
     assert each["speedup"] >= 2 and each["disagreement"] < 0.75 * one["disagreement"]
-    assert rule.confidences[0] > max(rule.confidences[1:])
+    assert rule[0] > max(rule[1:-1])
 
 
-@given(st.lists(st.sampled_from([0, 0.4, 0.6, 0.9, 1]), min_size=5, max_size=5))
-def test_a_text_leaves_at_the_first_exit_that_reaches_its_own_threshold(pool, bars):
-    rule = rule_from_json(json.loads(json.dumps(rule_to_json(LayerThresholds(tuple(bars))))))
+@given(st.tuples(*(st.sampled_from([1, n]) for n in (2, 6, 3))), st.booleans(), st.integers(0, 99))
+def test_a_text_leaves_at_the_threshold_of_its_domain_exit_and_class(pool, shape, sharpens, seed):
+    draw, domains = np.random.default_rng(seed), np.arange(30) % 2
+    bars = draw.choice([0, 0.4, 0.6, 0.9, 1], shape)
+    sharpness = draw.uniform(0.5, 3, (2, 6)) if sharpens else np.ones((2, 6))
+    rule = rule_from_json(json.loads(json.dumps(rule_to_json(ExitPolicy.of(bars, sharpness)))))
+
+    def leaves(text, domain, index):
+        p = softmax(sharpness[domain, index] * np.log(text[index]))
+        return 1 > np.broadcast_to(bars, (2, 6, 3))[domain, index, p.argmax()] <= p.max()
+
     expected = [
-        next((i + 1 for i, bar in enumerate(bars) if 1 > bar <= text[i]), 6)
-        for text in pool[:30].max(-1)
+        next((i + 1 for i in range(5) if leaves(text, domain, i)), 6)
+        for text, domain in zip(pool[:30], domains, strict=True)
     ]
-    assert answers_under(rule, pool[:30])[1].tolist() == expected
+    assert answers_under(for_texts(rule, domains), pool[:30])[1].tolist() == expected
 
 
 def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
     wanted, draw = ExitSettings(tolerance=0.05, per_layer=True), np.random.default_rng(1)
     sets = draw.integers(len(boastful), size=(40, 400))
-    rules = [calibrate(boastful[rows], "abc", wanted)[0] for rows in sets]
+    rules = [ExitPolicy.of(calibrate(boastful[rows], "abc", wanted)[0][:, None]) for rows in sets]
     full = boastful[:, -1].argmax(-1)
     rates = np.array([np.mean(answers_under(x, boastful)[0] != full) for x in rules])
     assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.01
@@ -126,9 +132,7 @@ def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
     assert [(x["texts_needed"], x["speedup"]) for x in found] == [(78, 1), (78, 3)]
 
 
-def test_thresholds_for_each_exit_in_a_run_and_an_export(
-    corpus, finished, quantized, tmp_path, capsys
-):
+def test_thresholds_for_each_exit_in_a_run_and_an_export(corpus, finished, tmp_path):
     changes = {
         "exit.speedup": 1.5,
         "exit.per_layer": True,
@@ -136,17 +140,19 @@ def test_thresholds_for_each_exit_in_a_run_and_an_export(
         "adapt.epochs": 0,
     }
     rule = dadee_jax.run(tiny_config(corpus, changes), tmp_path / "run")["exit_rule"]
-    assert dadee_jax.load(tmp_path / "run").exit_rule == LayerThresholds(tuple(rule["confidences"]))
+    assert dadee_jax.load(tmp_path / "run").exit_rule == ExitPolicy.of(
+        np.c_[[*rule["confidences"], 1]]
+    )
     file = write_csv(tmp_path / "new.csv", new := list(toy_rows(80, "for on my with but was", 5)))
     flags = [str(file), "--speedup", "2", "--per-layer", "-o", str(out := tmp_path / "out")]
-    assert cli.main(["calibrate", str(quantized), *flags]) == 2
-    assert "An ONNX export has one threshold" in capsys.readouterr().err
     assert cli.main(["calibrate", str(finished), *flags]) == 0 == cli.main(["info", str(out)])
     layers = dadee_jax.load(out).predict(text for text, _ in new).exit_layers
     record = json.loads((out / "calibration.json").read_text())
     assert record["speedup"] == pytest.approx(3 / layers.mean())
-    assert cli.main(["export", str(out), str(tmp_path / "onnx"), "--format", "onnx"]) == 2
-    assert "not one for each layer" in capsys.readouterr().err
+    onnx = ["export", str(out), str(tmp_path / "onnx"), "--format=onnx", "--dtype=float32"]
+    assert cli.main(onnx) == 0
+    in_onnx = dadee_jax.load(tmp_path / "onnx").predict(text for text, _ in new).exit_layers
+    assert np.mean(in_onnx == layers) > 0.97
 
 
 def test_a_rare_class_shows_in_its_own_row():
@@ -155,7 +161,7 @@ def test_a_rare_class_shows_in_its_own_row():
     rule, record = calibrate(
         probabilities, ["common", "rare", "never"], ExitSettings(tolerance=0.05)
     )
-    assert rule != FULL_DEPTH and record["disagreement"] == 0.01
+    assert rule < 1 and record["disagreement"] == 0.01
     assert [row["disagreement"] for row in record["by_class"].values()] == [0, 1, None]
 
 

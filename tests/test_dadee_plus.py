@@ -1,6 +1,5 @@
 """The teacher and the student. test_sweeps.py runs the method from start to end."""
 
-import dataclasses
 from types import SimpleNamespace
 
 import jax
@@ -10,24 +9,19 @@ from scipy.special import expit, logit, softmax
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from dadee_jax.data.batches import Labelled
-from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices
 from dadee_jax.fitting import guard
 from dadee_jax.fitting.registry import resolved_config
 from dadee_jax.paper.losses import Outputs
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings, validate
-from dadee_jax.students import finetuned as dadee_plus
+from dadee_jax.students import finetuned
 from dadee_jax.teachers import corrected as teacher
 from dadee_jax.teachers import label_shift
-from dadee_jax.training.context import Context
-from tests.helpers import tiny_model, toy_rows
+from dadee_jax.training.method import Teacher
+from dadee_jax.training.regression import fit_temperature
+from dadee_jax.training.texts import Texts
+from tests.helpers import context_of, table, tiny_model, toy_rows
 
-
-def table(ids):
-    texts, length = ids.shape
-    lengths = np.full(texts, length)
-    return Tokens(ids.ravel(), length * np.arange(texts), lengths, lengths, lengths < 0)
+PAPERS_DATA = {"source": {"path": "sentiment:dvd"}, "target": {"path": "sentiment:books"}}
 
 
 def drawn(count, positive, seed=0):
@@ -40,12 +34,12 @@ def drawn(count, positive, seed=0):
 
 def test_calibration_undoes_a_known_scale_and_bias():
     labels, logits = drawn(20_000, 0.5)
-    scale, biases = teacher.fit_calibration((logits - [0, 1]) / 3, labels, np.ones(len(labels)))
+    scale, biases = fit_temperature((logits - [0, 1]) / 3, labels, np.ones(len(labels)))
     assert (scale, biases[1] - biases[0]) == pytest.approx((3, 1), abs=0.1)
 
 
 def test_calibration_stays_finite_when_every_text_is_right():
-    scale, biases = teacher.fit_calibration(np.eye(3), np.arange(3), np.ones(3))
+    scale, biases = fit_temperature(np.eye(3), np.arange(3), np.ones(3))
     assert 1 < scale < 3 and biases == pytest.approx(0, abs=1e-4)
 
 
@@ -117,10 +111,19 @@ def test_a_degenerate_target_gets_a_finite_shift(margins, source):
     assert np.isfinite(label_shift.cautious_shift(np.array(margins, float), source, 1))
 
 
-@pytest.mark.parametrize(("classes", "last"), [(2, "shares"), (3, "words")])
-def test_only_two_classes_move_to_the_targets_shares(classes, last):
-    logits, labels, words = np.eye(classes), np.arange(classes), table(np.arange(classes)[:, None])
-    assert [*teacher.corrections(logits, labels, logits, labels, words, "none")][-1] == last
+@pytest.mark.parametrize(("classes", "moves"), [(2, True), (3, False)])
+def test_only_two_classes_move_to_the_targets_priors(classes, moves):
+    def with_unlikely_classes(logits):
+        return np.c_[logits, np.full((len(logits), classes - 2), -9)]
+
+    (labels, validation), target = drawn(4000, 0.5), drawn(2000, 0.9, seed=1)[1]
+    both = [with_unlikely_classes(x) for x in (validation, target)]
+    words = table(np.arange(2000)[:, None])
+    *_, last = teacher.corrections(
+        both[0], labels, both[1], target.argmax(1), words, "none"
+    ).values()
+    gained = last.argmax(1).mean() - target.argmax(1).mean()
+    assert gained > 0.05 if moves else abs(gained) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -131,12 +134,13 @@ def test_the_teacher_moves_towards_the_targets_shares_or_to_even_ones(weights, l
     context = SimpleNamespace(
         classifier=SimpleNamespace(early_exits=True),
         settings=Settings(train=TrainSettings(class_weights=weights)),
-        validation=Labelled(None, labels),
-        target=table(np.arange(2000)[:, None]),
+        validation=Texts(None, labels),
     )
     # The shallow half is wrong, and the deep half biased.
     exits = (np.stack([-x, x + np.array([1, 0])], 1) for x in (validation, target))
-    shift = np.diff(teacher.corrected_logits(context, *exits) - target)
+    shift = np.diff(
+        teacher.corrected_logits(context, *exits, table(np.arange(2000)[:, None])) - target
+    )
     assert low < expit(shift.mean()) < high
 
 
@@ -145,40 +149,47 @@ def test_every_exit_learns_the_teacher_and_the_labels_alike():
     (source, target), taught = draw.normal(size=(2, 3, 4, 2)), draw.dirichlet([1, 1], 4)
     labels = np.array([0, 1, 1, 0])
     outputs = Outputs(None, None, source, target, labels, 0, np.full(4, 0.25), None, taught)
-    terms = dadee_plus.terms(dadee_plus.Options(source_weight=2), outputs)
+    terms = finetuned.terms(finetuned.Options(source_weight=2), outputs)
     on_source = -np.log(softmax(source, -1))[:, np.arange(4), labels].mean()
     on_target = -(taught * np.log(softmax(target, -1))).sum(-1).mean()
     assert [*terms.values()] == pytest.approx([2 * on_source, on_target], rel=1e-5)
 
 
-def test_a_first_step_moves_each_part_by_its_own_rate(monkeypatch):
+def test_a_first_step_moves_each_part_by_its_own_rate_towards_the_teacher():
     """Adam's first update of a weight is its rate."""
     classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)
     tokens = encoder.encode(text for text, _ in toy_rows(8, "it is a", 0))
-    labelled, devices = Labelled(tokens, np.arange(8) % 2), Devices.local()
     settings = Settings(adapt=AdaptSettings(epochs=40, batch_size=8, learning_rate=1e-4))
-    context = Context(settings, classifier, devices, labelled, tokens, labelled)
-    own = teacher.make_teacher(context, params)
-    taught = dataclasses.replace(context, teacher=own)
-    task = dadee_plus.adaptation_task(taught, devices.put_state(params), dadee_plus.Options())
+    context, logits = context_of(settings, classifier, tokens, tokens), drawn(8, 0.5)[1]
+    model, options = context.devices.put_state(params), finetuned.Options()
+    task = finetuned.finetuned_student(context, model, Teacher(lambda _: logits), options)
     state = task.step(task.start(), 0)[0]
     moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), task.weights(state), params)
     embeddings, head = moved["encoder"]["embeddings"], moved["exits"]["layers_0"]
     found = embeddings["positions"], head["kernel"], embeddings["words"]
     assert found == pytest.approx(np.array([5, 100, 200]) * 1e-4 / 4, rel=0.01)
-    plain = dadee_plus.soft_labels(own, dadee_plus.Options(teacher="plain"))
-    assert not np.allclose(state["notes"], plain, atol=0.01)
-    monkeypatch.setattr(guard, "_MOST_TEXTS", 5)
-    # The guard reads the unadapted model off the teacher, and gets what a new pass gives.
-    recalled, examined = guard.judge(taught, [0, 1], lambda _: params)[1]
-    assert recalled | {"step": 1} == examined
+    np.testing.assert_allclose(state["notes"][:, 1], expit(2 * np.diff(logits)[:, 0]), atol=1e-6)
+
+
+def test_the_guard_judges_by_what_was_taught_or_else_by_the_corrected_teacher():
+    classifier, params, encoder = tiny_model("mean", classes=2, max_length=16)
+    tokens = encoder.encode(text for text, _ in toy_rows(8, "it is a", 0))
+    context = context_of(Settings(), classifier, tokens, tokens)
+    answers = context.full_pass(params, context.target).answers
+    corrected = teacher.corrected_teacher(context, params).soft_labels(context.target)
+    for taught, expected in ((None, corrected), (drawn(8, 0.5)[1], drawn(8, 0.5)[1])):
+        (row,) = guard.judge(context, [0], lambda _: params, taught)[1]
+        assert row["agreement"] == pytest.approx(softmax(expected, 1)[np.arange(8), answers].mean())
 
 
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
         ({}, (True, 0.05, 0.9)),
-        ({"method": "dadee"}, (False, None, 1)),
+        ({"method": "dadee"}, (True, None, 1)),
+        ({"method": "dadee"} | PAPERS_DATA, (False, None, 1)),
+        ({"method": "dadee", "source": {"path": "sentiment:dvd"}}, (True, None, 1)),
+        (PAPERS_DATA, (True, 0.05, 0.9)),
         ({"exit": {"speedup": 2}}, (True, None, 0.9)),
         ({"method_options": {"calibrates": False}}, (True, None, 0.9)),
         (

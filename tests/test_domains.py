@@ -16,24 +16,29 @@ from sklearn.linear_model import LogisticRegression
 
 import dadee_jax
 from dadee_jax import InputError
-from dadee_jax.cli import main
 from dadee_jax.data import splits
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.teachers.logistic import fit_tree, path_scales, tree_logits
-from dadee_jax.training.regression import TrainingSet
+from dadee_jax.teachers.logistic import Examples, fit_heads, path_scales
+from dadee_jax.tree.related import paths_of
 from dadee_jax.tree.text_router import mean_vectors
 from dadee_jax.tree.tree import from_nested
-from tests.helpers import TEAMS, TINY, same, team_config, team_rows, write_csv, write_teams
+from tests.helpers import (
+    TEAMS,
+    TINY,
+    dadee,
+    same,
+    team_config,
+    team_rows,
+    undocumented_fields,
+    write_csv,
+    write_teams,
+)
 from tests.test_run import stored
 from tests.test_server import call, serving
 
 ROWS = random.Random(0).sample([x for team in TEAMS for x in team_rows(team, 30, 7)], 120)
 TEXTS, LABELS, NAMES = map(list, zip(*ROWS, strict=True))
 HEADER = ("text", "label", "Team")
-
-
-def dadee(*words):
-    return main([*map(str, words)])
 
 
 def right(out):
@@ -70,6 +75,7 @@ def test_the_tree_is_found_and_an_unlabelled_domain_follows_its_kin(run):
     assert right(model.predict(TEXTS, False, "billing")) < 0.65  # No one head could do it.
     page = (run / "report.html").read_text()
     assert 'alt="the tree of domains"' in page and "refunds" in page
+    assert undocumented_fields(stored(run)) == set()
 
 
 def test_a_mixed_batch_answers_as_each_domain_alone_at_its_own_threshold(run, onnx, tmp_path):
@@ -166,7 +172,9 @@ def test_an_export_is_calibrated_domain_by_domain(onnx, tmp_path, caplog):
     path = write_csv(tmp_path / "a.csv", [*team_rows("sales", 60, 11), *ROWS[:4]], HEADER)
     assert dadee("calibrate", onnx, path, "--speedup=3", "-o", tmp_path / "fast") == 0
     assert dadee("calibrate", onnx, path, "--tolerance=0.06", "-o", tmp_path / "sure") == 0
-    before, after = (dadee_jax.load(x).exit_rule.confidences for x in (onnx, tmp_path / "sure"))
+    before, after = (
+        dadee_jax.load(x).exit_rule.thresholds.ravel() for x in (onnx, tmp_path / "sure")
+    )
     assert [a == b for a, b in zip(before, after, strict=True)] == [True, True, False, True]
     assert [*stored(tmp_path / "sure", "calibration.json")["domains"]] == ["sales"]
 
@@ -189,9 +197,37 @@ def test_labelled_domains_need_no_target_and_kin_may_have_one_class(files, tmp_p
     alone = dadee_jax.run(team_config(files, changes | {"target.path": ""}), tmp_path / "alone")
     assert [*alone["domains"]] == ["billing", "sales"] and alone["test_domain"] == "source"
     dadee_jax.run(team_config(files, changes), tmp_path / "run")
-    assert np.isfinite(
-        dadee_jax.load(tmp_path / "run").predict(TEXTS, domain=NAMES).confidences
-    ).all()
+    model = dadee_jax.load(tmp_path / "run")
+    texts, labels, _ = zip(*team_rows("support", 60, 5), strict=True)
+    assert np.mean(np.equal(model.predict(texts, False, "support").labels, labels)) > 0.85
+
+
+def test_a_few_labels_mend_one_domain_and_leave_the_others(files, tmp_path, no_charts):
+    """They say that refunds label the other way round from billing, their nearest relative."""
+    other = {"positive": "negative", "negative": "positive"}
+    rows = [(text, other[label], team) for text, label, team in team_rows("refunds", 60, 21)]
+    labels = write_csv(tmp_path / "few.csv", rows, HEADER)
+    dadee_jax.run(team_config(files, {"target.labelled_path": labels}), tmp_path / "run")
+    agrees = np.equal(dadee_jax.load(tmp_path / "run").predict(TEXTS, False, NAMES).labels, LABELS)
+    by_team = {team: agrees[np.equal(NAMES, team)].mean() for team in TEAMS}
+    assert by_team.pop("refunds") < 0.2 and min(by_team.values()) > 0.8
+
+
+def test_class_shares_hold_for_the_target_texts_of_all_domains(files, tmp_path, no_charts):
+    results = dadee_jax.run(team_config(files, {"target.class_shares": "positive=0.8"}), tmp_path)
+    shares = results["target"]["final_layer"]["predicted_shares"]
+    assert shares["positive"] == pytest.approx(0.8, abs=0.12)
+
+
+def test_the_estimator_takes_domains(files):
+    (texts, labels, teams), (target, _, target_teams) = (
+        zip(*[*csv.reader((files / f"{x}.csv").read_text().splitlines())][1:], strict=True)
+        for x in ("source", "target")
+    )
+    estimator = dadee_jax.DomainClassifier(TINY, config={"model.max_length": 16})
+    estimator.fit(texts, labels, target, domains=teams, target_domains=target_teams)
+    assert np.mean(estimator.predict(TEXTS, NAMES) == LABELS) > 0.9
+    assert np.mean(estimator.predict(TEXTS, "billing") == LABELS) < 0.65
 
 
 def test_suggestions_keep_their_domain(onnx, files, tmp_path):
@@ -208,7 +244,7 @@ def test_suggestions_keep_their_domain(onnx, files, tmp_path):
         ({"source.domain_column": "x", "target.domain_column": "x"}, "has the columns 'text'"),
         ({"model.tree": ["billing", "sales", "support"]}, "lacks 'refunds'"),
         ({"model.tree": [*TEAMS, "legal"]}, "names 'legal'"),
-        ({"target.class_shares": "positive=0.5"}, "cannot go with"),
+        ({"target.labelled_path": "demo:gadgets"}, "needs the domain column 'team'"),
         ({"target.max_examples": 4}, "Each domain needs 3 texts"),
     ],
 )
@@ -228,19 +264,17 @@ def test_a_text_that_moves_to_another_domain_makes_another_run(run, tmp_path):
 def test_the_tree_is_logistic_regression_on_a_copy_of_the_inputs_for_each_node():
     draw = np.random.default_rng(0)
     x, labels, domains = draw.normal(size=(90, 4)), draw.integers(3, size=90), np.arange(90) % 3
-    scales = path_scales(from_nested([["a", "b"], ["c", "d"]]), "abcd", 0.6)
+    scales = path_scales(paths_of(from_nested([["a", "b"], ["c", "d"]]), "abcd"), 0.6)
     weights = draw.uniform(0.5, 2, 90)
-    heads = fit_tree(TrainingSet(x, labels, weights, 3, 0.5), domains, scales)
+    heads = fit_heads(Examples(x, labels, weights, domains), scales, 3, 0.5)
 
     def copies(domains):
         return np.einsum("tn,ts->tns", scales[domains], np.c_[x, np.ones(90)]).reshape(90, -1)
 
-    expected = LogisticRegression(C=2, fit_intercept=False, tol=1e-9).fit(
-        copies(domains), labels, weights
-    )
+    expected = LogisticRegression(C=2, tol=1e-9).fit(copies(domains), labels, weights)
     asked = np.arange(90) % 4
     np.testing.assert_allclose(
-        tree_logits(heads, x, asked), expected.decision_function(copies(asked)), atol=0.02
+        heads(x, asked), expected.decision_function(copies(asked)), atol=0.02
     )
 
 

@@ -231,7 +231,7 @@ def test_any_nesting_gives_paths_whose_weights_sum_to_one(nested, data):
 def test_blocks_are_the_documents_joined(documents, width):
     lengths = np.array([len(x) for x in documents])
     ids = np.array([*itertools.chain(*documents)], np.int32)
-    table = Tokens(ids, np.cumsum(lengths) - lengths, lengths, lengths, lengths < 0)
+    table = Tokens(ids, np.cumsum(lengths) - lengths, lengths, lengths, lengths < 0, 0 * lengths)
     stream = Stream(table.subset(np.arange(len(table))[::-1]), 0, width)
     inputs, targets, real = (x.ravel() for x in stream.take(np.arange(len(stream))))
     expected = [token for x in documents[::-1] for token in (*x, 0)]

@@ -15,7 +15,7 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.jax_engine import JaxEngine, bucket_widths
 from dadee_jax.exits.predictor import WINDOW, Predictor
-from dadee_jax.exits.rules import Threshold, exit_indices
+from dadee_jax.exits.rules import ExitPolicy, exit_indices
 from dadee_jax.run_folder.configs import ModelConfig
 from tests.helpers import tiny_model
 
@@ -30,7 +30,7 @@ def model(pooling):
     config = ModelConfig(
         "", classifier.architecture, [*"abc"], False, pooling, 32, "head", "float32"
     )
-    predictor = Predictor(JaxEngine(classifier, params, 32), encoder, config, Threshold(0.8))
+    predictor = Predictor(JaxEngine(classifier, params, 32), encoder, config, ExitPolicy.of(0.8))
 
     def all_exits(texts):
         # Enough long texts keep the pass to one shape.
@@ -76,9 +76,9 @@ def test_texts_that_left_do_no_further_work(pooling, monkeypatch):
     monkeypatch.setattr(early_exit, "_advance", counted)
     tokens = encoder.encode(TEXTS)
     ids = np.stack([tokens[index] for index in range(64)])
-    chunk = early_exit.Chunk(ids, tokens.lengths, tokens.second_starts)
+    chunk = early_exit.Chunk(ids, tokens.lengths, tokens.second_starts, tokens.domains)
     confidences = model(pooling)[1](TEXTS).max(-1)
-    rule = Threshold(float(np.quantile(confidences[:, :2].max(-1), 0.3)))
+    rule = ExitPolicy.of(float(np.quantile(confidences[:, :2].max(-1), 0.3)))
     loop = jax.jit(functools.partial(early_exit.early_exit, classifier, 4))
     exits = np.asarray(loop(params, rule, True, chunk)[1])
     jax.effects_barrier()
@@ -122,8 +122,8 @@ def test_nothing_compiles_after_warmup():
 
 def test_a_threshold_of_one_never_leaves_early():
     certain = np.tile(np.float32([1, 0]), (2, 3, 1))
-    assert exit_indices(Threshold(1.0), certain).tolist() == [2, 2]
-    assert exit_indices(Threshold(0.999), certain).tolist() == [0, 0]
+    assert exit_indices(ExitPolicy.of(1.0), certain).tolist() == [2, 2]
+    assert exit_indices(ExitPolicy.of(0.999), certain).tolist() == [0, 0]
 
 
 @dataclasses.dataclass(frozen=True)

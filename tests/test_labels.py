@@ -12,20 +12,15 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import dadee_jax
-from dadee_jax.cli import main
 from dadee_jax.data.writing import as_typed, inert
 from dadee_jax.evaluation.intervals import wilson_interval
 from dadee_jax.reports.summary import format_summary
-from tests.helpers import probe_config, read, tiny_config, toy_rows, write_csv
+from tests.helpers import dadee, probe_config, read, tiny_config, toy_rows, write_csv
 from tests.test_probe_run import train
 from tests.test_run import stored
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 NAMES = ["negative", "positive"]
-
-
-def dadee(*words):
-    return main([*map(str, words)])
 
 
 def evaluated(capsys, *words):
@@ -100,8 +95,7 @@ def test_suggestions_come_back_as_labels_and_never_count_in_a_score(
     results = stored(run)
     assert "learnt from 40 labelled target texts" in capsys.readouterr().out
     assert results["label_names"] == NAMES and results["target"]["unadapted"]["accuracy"] < 0.3
-    if strategy == "random":  # Texts near the boundary cannot show that all is the other way round.
-        assert results["target"]["final_layer"]["accuracy"] > 0.8
+    assert results["target"]["final_layer"]["accuracy"] > 0.8
     assert results["data"]["target_test"]["examples"] == len(truth) - 40
     assert evaluated(capsys, run, target)["texts"] == len(truth) - 40
     assert dadee("evaluate", run, sheet) == 2

@@ -7,16 +7,14 @@ import numpy as np
 import optax
 import pytest
 
-from dadee_jax.data.batches import Labelled
-from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.fitting.registry import BUILT_IN
 from dadee_jax.paper.baselines import daat, udapter
 from dadee_jax.paper.source import new_model, source_task
 from dadee_jax.settings import AdaptSettings, ModelSettings, Settings, TrainSettings
-from dadee_jax.training.context import Context
 from dadee_jax.training.schedules import rate_factor
-from tests.helpers import TINY, tiny_model, toy_rows
+from dadee_jax.training.texts import Texts
+from tests.helpers import TINY, context_of, tiny_model, toy_rows
 
 RATE, STEPS = 3e-4, 120
 
@@ -40,8 +38,7 @@ def world(name, rate=RATE):
         train=TrainSettings(**schedule, exit_learning_rate=1e-2, schedule="warmup_decay"),
         adapt=AdaptSettings(**schedule),
     )
-    labelled = Labelled(source, np.arange(64) % 2)
-    context = Context(settings, classifier, Devices.local(), labelled, target, labelled, mask_id=4)
+    context = context_of(settings, classifier, source, target, mask_id=4)
     return context, new_model(context, params["encoder"])
 
 
@@ -68,7 +65,7 @@ def gap(context, model):
     """The last layer's distance between the domains' means, over the spread within them."""
     source, target = (
         full_pass(context.classifier, model, x, context.devices, 64).features[:, -1]
-        for x in (context.source.tokens, context.target)
+        for x in (context.source.tokens, context.target.tokens)
     )
     return np.square(source.mean(0) - target.mean(0)).sum() / (source.var(0) + target.var(0)).sum()
 
@@ -97,7 +94,7 @@ def test_an_adversary_alone_draws_the_domains_together(name, monkeypatch):
     # Labels alone would close the gap too. Exits that are already certain of them pull nowhere.
     certain = {k: x | {"bias": np.float32([200, 0])} for k, x in model["exits"].items()}
     model["exits"] = context.devices.put_state(certain)
-    one_class = Labelled(context.source.tokens, np.zeros(64, int))
+    one_class = Texts(context.source.tokens, np.zeros(64, int))
     context = dataclasses.replace(context, source=one_class)
     monkeypatch.setattr(daat, "new_model", lambda *_: model)
     gaps, task = [gap(context, model)], method.adaptation_task(context, model, method.options())

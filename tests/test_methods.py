@@ -7,14 +7,12 @@ import optax
 import pytest
 from scipy.special import expit, log_softmax, rel_entr, softmax
 
-from dadee_jax.data.batches import Batcher, Labelled
-from dadee_jax.engine.devices import Devices
+from dadee_jax.data.batches import Batcher
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.paper import dadee, source
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
-from dadee_jax.training.context import Context
 from dadee_jax.training.updates import Learner
-from tests.helpers import same, tiny_model, toy_rows
+from tests.helpers import context_of, same, tiny_model, toy_rows
 
 RANDOM = np.random.default_rng(0)
 EVEN = np.full(5, 1 / 5)
@@ -61,14 +59,7 @@ def world():
     classifier, params, encoder = tiny_model("mean", classes=2)
     quiet = dataclasses.replace(classifier.architecture, hidden_dropout=0, attention_dropout=0)
     tables = [encoder.encode(text for text, _ in toy_rows(8, "it is a", seed)) for seed in (0, 1)]
-    context = Context(
-        settings=Settings(),
-        classifier=dataclasses.replace(classifier, architecture=quiet),
-        devices=Devices.local(),
-        source=Labelled(tables[0], np.arange(8) % 2),
-        target=tables[1],
-        validation=Labelled(tables[0], np.arange(8) % 2),
-    )
+    context = context_of(Settings(), dataclasses.replace(classifier, architecture=quiet), *tables)
     return context, params
 
 
@@ -133,7 +124,10 @@ def test_the_clipping_options_clip(world):
 @pytest.mark.parametrize("side", ["frozen", "adapted"])
 def test_each_step_lowers_its_own_loss_and_leaves_the_other_state_alone(world, side):
     context, params = world
-    tables, weights = [context.source.tokens, context.target], np.full((1, 8), 1 / 8, np.float32)
+    tables, weights = (
+        [context.source.tokens, context.target.tokens],
+        np.full((1, 8), 1 / 8, np.float32),
+    )
     texts = Batcher(
         tables, lambda _: [np.arange(8)] * 2, steps=1, micro_batches=1, max_shapes=1, row_multiple=1
     )(0)

@@ -17,7 +17,7 @@ from dadee_jax import InputError
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
-from dadee_jax.engine.loading import SavedModel
+from dadee_jax.engine.model import JaxModel
 from dadee_jax.exits.rules import FULL_DEPTH, Patience
 from dadee_jax.run_folder.configs import ModelConfig
 from tests.helpers import REFERENCE, ROOT, read, same, tiny_model, toy_rows, write_csv
@@ -52,7 +52,7 @@ def test_every_family_gives_jaxs_logits_at_every_exit(family, pooling, pairs):
     tokens = tokenizer.encode(make.PAIRS if pairs else make.SINGLES)
     expected = full_pass(classifier, params, tokens, Devices.local()).logits
     for dtype, tolerance in (("float32", 1e-4), ("int8", 0.1)):
-        model = to_onnx(SavedModel(config, "adapt", params, tokenizer, FULL_DEPTH), dtype)
+        model = to_onnx(JaxModel(config, "adapt", tokenizer, FULL_DEPTH, None, params), dtype)
         found = np.concatenate(model.engine().outputs(["logits"], tokens, FULL_DEPTH))
         assert np.abs(found - expected).max() < tolerance * np.abs(expected).max()
 
@@ -161,7 +161,7 @@ def test_transformers_classifier_is_right_or_has_no_labels(tmp_path, family, poo
     config = ModelConfig(
         "", classifier.architecture, [*"abc"], False, pooling, 48, "head", "float32"
     )
-    saved = SavedModel(config, "adapt", params, tokenizer, FULL_DEPTH)
+    saved = JaxModel(config, "adapt", tokenizer, FULL_DEPTH, None, params)
     write_export(RunFolder(tmp_path), saved, stored(backbone, "tokenizer_config.json"), None, None)
     theirs = AutoModelForSequenceClassification.from_pretrained(tmp_path)
     assert ("a" in theirs.config.label2id) == (pooling == "first")

@@ -1,7 +1,10 @@
 """The parts of `probe`, on constructed features. test_probe_run.py has whole runs."""
 
+import dataclasses
 import itertools
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,21 +17,25 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from dadee_jax import InputError
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.feature_cache import FeatureCache
+from dadee_jax.engine.devices import Devices
 from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.calibration import calibrate
-from dadee_jax.exits.linear_exits import NgramExit, feature_logits
+from dadee_jax.exits.heads import NgramExit, feature_logits
 from dadee_jax.exits.ngrams import Vocabulary
-from dadee_jax.settings import ExitSettings
-from dadee_jax.students import ridge as distillation
-from dadee_jax.teachers import linear as teacher
-from dadee_jax.teachers.linear import Examples, Target
-from dadee_jax.training import regression as linear
-from tests.test_dadee_plus import table
+from dadee_jax.settings import ExitSettings, Settings, TrainSettings
+from dadee_jax.students.ridge import ridge_student
+from dadee_jax.teachers import linear
+from dadee_jax.teachers.logistic import Examples, Heads
+from dadee_jax.training.context import Context
+from dadee_jax.training.method import Teacher
+from dadee_jax.training.regression import dense_ridge
+from dadee_jax.training.texts import Texts
+from tests.helpers import table
 
 LAYERS, SIZE = 4, 24
 
 
-def domain(shares, is_target, count=900):
+def domain(shares, is_target, count=900, bias=0):
     """Units 0 and up mark the class in both domains. Units 8 and up mark it in the target alone,
     which also lies far off along the last ones."""
     draw = np.random.default_rng([count, is_target])
@@ -38,20 +45,28 @@ def domain(shares, is_target, count=900):
     if is_target:
         x[np.arange(count), :, 8 + labels] += 2.5
         x[..., 16:] += 2
-    return Examples(x.astype(np.float16), labels)
+    x[..., 0] += bias
+    words = np.random.default_rng(1).integers(12, size=(count, 5)) + 3 * labels[:, None]
+    return Texts(table(words), labels, lambda layer: x[:, layer].astype(np.float16))
+
+
+def context(priors, target, few=None, stated=None, classes=None, weighting="balanced"):
+    """The source has those priors."""
+    source, settings = domain(priors, False), Settings(train=TrainSettings(class_weights=weighting))
+    classifier = SimpleNamespace(
+        num_classes=classes or len(priors), architecture=SimpleNamespace(num_layers=LAYERS)
+    )
+    unlabelled, few = dataclasses.replace(target, labels=None), few or source.take(np.arange(0))
+    texts = source, unlabelled, domain(priors, False, 200), few
+    return Context(settings, classifier, Devices.local(), *texts, stated)
 
 
 def accuracies(source_shares, shares, bias=0, stated=None):
     """Before and after adaptation, on target texts that it never saw."""
-    labelled = domain(source_shares, False), domain(source_shares, False, 200)
-    target, test = domain(shares, True), domain(shares, True, 2000)
-    for part in (target, test):
-        part.features[..., 0] += bias
-    heads = (
-        teacher.fit_teacher(*labelled, Target(x, stated), len(shares), "balanced")
-        for x in (target.features[:0], target.features)
-    )
-    return [np.mean(x.logits(test.features).argmax(1) == test.labels) for x in heads]
+    target, test = domain(shares, True, bias=bias), domain(shares, True, 2000, bias)
+    both = target.take(np.arange(0)), target
+    teachers = (linear.linear_teacher(context(source_shares, x, stated=stated)) for x in both)
+    return [np.mean(x.soft_labels(test).argmax(1) == test.labels) for x in teachers]
 
 
 @pytest.mark.parametrize(
@@ -78,36 +93,35 @@ def test_known_shares_mend_a_bias_that_self_training_cannot():
 @pytest.mark.parametrize("scale", [0.01, 1, 30])
 def test_a_head_is_moved_to_the_stated_shares(shares, scale):
     inputs = np.random.default_rng(0).normal(size=(4000, 3)) + np.array([2, 0, 0])
-    head = teacher.with_shares(
-        teacher.Head(scale * np.eye(3), np.zeros(3)), inputs, np.array(shares)
-    )
-    assert np.bincount(head(inputs).argmax(1), minlength=3) / 4000 == pytest.approx(
-        shares, abs=0.03
-    )
+    target = Examples(inputs, None, None, domains := np.zeros(4000, int))
+    heads = Heads(scale * np.stack([np.eye(3)] * 2), np.zeros((2, 3)))
+    moved = linear.with_priors(heads, target, np.array(shares))
+    found = np.bincount(moved(inputs, domains).argmax(1), minlength=3) / 4000
+    assert found == pytest.approx(shares, abs=0.03) and not moved.biases[1].any()
 
 
 def test_the_shift_that_is_removed_changes_no_answer_and_holds_no_change_of_shares():
     draw = np.random.default_rng(0)
-    head, means = teacher.Head(draw.normal(size=(9, 3)), np.zeros(3)), draw.normal(size=(3, 9))
-    source = linear.TrainingSet(means, np.arange(3), np.ones(3), 3, 1)
+    kernel, means = draw.normal(size=(9, 3)), draw.normal(size=(3, 9))
+    source = Examples(means, np.arange(3), np.ones(3), np.zeros(3))
     skewed = means[[0, 0, 0, 1, 2, 2]]
-    assert teacher.class_free_shift(head, source, skewed) == pytest.approx(0)
-    shift = teacher.class_free_shift(head, source, skewed + draw.normal(size=9))
-    assert np.ptp(head(shift)) < 1e-9 < 1 < np.linalg.norm(shift)
+    assert linear.covariate_shift(kernel, source, skewed) == pytest.approx(0)
+    shift = linear.covariate_shift(kernel, source, skewed + draw.normal(size=9))
+    assert np.ptp(shift @ kernel) < 1e-9 < 1 < np.linalg.norm(shift)
 
 
 def with_few_labels(few, test, classes):
     """The teacher of an even source of two classes, and its answers."""
-    source = domain([0.5, 0.5], False), domain([0.5, 0.5], False, 200)
-    found = teacher.fit_teacher(*source, Target(test.features[:300], None, few), classes, "none")
-    return found, found.logits(test.features).argmax(1)
+    target = test.take(np.arange(300))
+    found = linear.linear_teacher(context([0.5, 0.5], target, few, None, classes, "none"))
+    return found, found.soft_labels(test).argmax(1)
 
 
 def test_labels_that_contradict_the_source_outweigh_it_and_others_do_not():
     few, test = domain([0.5, 0.5], True, 50), domain([0.5, 0.5], True, 2000)
     assert np.mean(with_few_labels(few, test, 2)[1] == test.labels) > 0.95
-    contrary, answers = with_few_labels(few._replace(labels=1 - few.labels), test, 2)
-    assert np.mean(answers != test.labels) > 0.9 and contrary.source_weight == 0.02
+    contrary, answers = with_few_labels(dataclasses.replace(few, labels=1 - few.labels), test, 2)
+    assert np.mean(answers != test.labels) > 0.9 and contrary.facts["source_weight"] == 0.02
 
 
 def test_labels_of_one_class_do_not_vote_the_other_away():
@@ -133,7 +147,7 @@ def test_suggestions_are_distinct_varied_and_mostly_unsure():
 def test_left_out_predictions_are_scikit_learns():
     x, y = np.random.default_rng(0).normal(size=(2, 30, 4)).astype(np.float32)
     weights, model = np.linspace(0.5, 1, 30, dtype=np.float32), Ridge(5)
-    head, left_out = linear.dense_ridge(x + 5, y, weights, 5)
+    head, left_out = dense_ridge(x + 5, y, weights, 5)
     expected = cross_val_predict(model, x, y, cv=LeaveOneOut(), params={"sample_weight": weights})
     np.testing.assert_allclose(left_out, expected, atol=1e-4)
     np.testing.assert_allclose(head(x + 5), model.fit(x, y, weights).predict(x), atol=1e-4)
@@ -159,28 +173,37 @@ def test_ngram_vectors_are_scikit_learns_and_survive_a_checkpoint(ids):
     )
 
 
-def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_it():
-    def encoded(x):
-        words = (
-            np.random.default_rng(1).integers(12, size=(len(x.labels), 5)) + 3 * x.labels[:, None]
-        )
-        return distillation.Encoded(table(words), x.features)
+def learnt(world, teacher, test):
+    """The student's logits for the test texts, and its sharpness."""
+    params = jax.device_get(ridge_student(world, {"encoder": {}}, teacher).weights)
+    features = np.stack([*map(test.features, range(LAYERS))], 1)
+    logits = NgramExit(params["ngrams"]).logits(test.tokens)
+    return logits + feature_logits(params, features, test.domains), params["sharpness"]
 
+
+def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_it():
     shares = [0.3, 0.3, 0.4]
-    source, target, test = (
-        domain(shares, False),
-        domain(shares, True),
-        encoded(domain(shares, True, 3000)),
-    )
-    head = teacher.fit_teacher(source, source, Target(target.features), 3, "none")
-    params = distillation.fit_exits(head, encoded(source), encoded(target))
-    logits = NgramExit(params["ngrams"]).logits(test.tokens) + feature_logits(params, test.features)
-    np.testing.assert_allclose(logits[:, -1], head.logits(test.features), atol=1e-3)
+    world, test = context(shares, domain(shares, True)), domain(shares, True, 3000)
+    teacher = linear.linear_teacher(world)
+    logits, sharpness = learnt(world, teacher, test)
+    expected = softmax(teacher.soft_labels(test), 1)
+    np.testing.assert_allclose(softmax(logits[:, -1], 1), expected, atol=2e-3)
     agreement = (logits.argmax(-1) == logits[:, -1:].argmax(-1)).mean(0)[:-1]
     assert 0.6 < agreement[0] < 0.9 < agreement[1:].min()
     # Exit 0 is judged by fits on three quarters of the texts, so it errs on the modest side.
-    overconfidence = softmax(logits, -1).max(-1).mean(0)[:-1] - agreement
+    overconfidence = softmax(sharpness[:, None] * logits, -1).max(-1).mean(0)[:-1] - agreement
     assert -0.08 < overconfidence[0] < 0.02 and np.abs(overconfidence[1:]).max() < 0.03
+
+
+def test_the_student_learns_from_any_teacher_and_averages_out_its_noise():
+    def rule_of_thumb(texts):
+        noise = np.random.default_rng(0).normal(size=(len(texts), 2))
+        return texts.features(LAYERS - 1)[:, 8:10] + 3 * noise
+
+    world, test = context([0.5, 0.5], domain([0.5, 0.5], True)), domain([0.5, 0.5], True, 3000)
+    answers = learnt(world, Teacher(rule_of_thumb), test)[0][:, -1].argmax(1)
+    assert np.mean(rule_of_thumb(test).argmax(1) == test.labels) < 0.75
+    assert np.mean(answers == test.labels) > 0.9
 
 
 def test_a_budget_counts_no_layer_for_exit_zero():
@@ -199,13 +222,13 @@ def test_a_full_cache_drops_its_oldest_and_stays_within_its_limit(tmp_path, monk
     FeatureCache().put(values)
     kept = FeatureCache().get(values)
     assert len(kept) > 70 and [*kept.items()] == [*values.items()][-len(kept) :]
-    assert (tmp_path / "dadee_jax/features/features.sqlite").stat().st_size <= 2**20
+    assert sum(x.stat().st_size for x in (tmp_path / "dadee_jax/features").iterdir()) <= 2**20
 
 
 def test_a_damaged_cache_only_warns(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     FeatureCache().put({b"a": b"b"})
-    (tmp_path / "dadee_jax/features/features.sqlite").write_text("no database" * 99)
+    (tmp_path / "dadee_jax/features/cache.db").write_text("no database" * 99)
     assert FeatureCache().get([b"a"]) == {} and "Going on without" in caplog.text
 
 

@@ -1,30 +1,27 @@
 """`dadee train` from files to a model, on tiny backbones."""
 
-import json
+import itertools
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
 import dadee_jax
+from benchmarks.accuracy import fits
 from benchmarks.accuracy import probe as benchmark
-from dadee_jax.base.schema import flatten
 from dadee_jax.cli import main
 from dadee_jax.engine import frozen
-from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.loading import read_saved
-from dadee_jax.exits.rules import Threshold, answers_under
-from dadee_jax.fitting import pairings as method
-from dadee_jax.fitting.registry import with_method_defaults
-from dadee_jax.fitting.run import corpus_for
-from dadee_jax.models.classifier import build_classifier
+from dadee_jax.exits.rules import ExitPolicy, answers_under
+from dadee_jax.fitting.fit import Fit, fit
+from dadee_jax.fitting.inputs import corpus_for
+from dadee_jax.fitting.results import results_of
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import validate
 from tests.helpers import (
     REFERENCE,
-    ROOT,
     TINY,
     probe_config,
     probe_settings,
@@ -33,6 +30,7 @@ from tests.helpers import (
     start_main,
     tiny_config,
     toy_rows,
+    undocumented_fields,
     weights,
     write_csv,
 )
@@ -81,24 +79,24 @@ def test_every_exit_of_the_loop_is_that_of_the_full_pass(corpus, probed):
     saved, model = read_saved(RunFolder(probed), (), None), dadee_jax.load(probed)
     tokens = saved.text_tokenizer.encode(texts)
     assert saved.text_tokenizer.backend.decode(tokens[-1].tolist()) == "a cable"
-    full = full_pass(
-        build_classifier(saved.model_config), saved.params, tokens, Devices.local()
-    ).probabilities
+    full = saved.outputs(tokens).probabilities
     seen = set()
     for threshold in (0, *np.quantile(full.max(-1), [0.3, 0.7, 0.9]).tolist(), 1):
         out = model.predict(texts, threshold)
         np.testing.assert_allclose(
             out.probabilities, full[np.arange(92), out.exit_layers], atol=2e-3
         )
-        assert np.mean(out.exit_layers == answers_under(Threshold(threshold), full, 0)[1]) > 0.95
+        assert (
+            np.mean(out.exit_layers == answers_under(ExitPolicy.of(threshold), full, 0)[1]) > 0.95
+        )
         seen |= set(out.exit_layers)
     assert seen == {0, 1, 2, 3}
 
 
 def test_the_benchmarks_first_fold_is_the_run(corpus, probed):
-    reader = benchmark.Reader(settings := with_method_defaults(validate(probe_config(corpus))))
-    source = benchmark.Source(settings, *reader(str(corpus / "source.csv")))
-    found = benchmark.by_folds(source, reader(str(corpus / "target.csv"))[0], folds=1)
+    keys = {k: x for k, x in probe_settings(corpus).items() if not k.endswith(".path")}
+    source, target = (fits.read(corpus / f"{x}.csv") for x in ("source", "target"))
+    found = benchmark.by_folds(keys, source, target, folds=1)[0]
     target = stored(probed)["target"]
     for theirs, ours in (
         ("unadapted", "unadapted"),
@@ -108,6 +106,16 @@ def test_the_benchmarks_first_fold_is_the_run(corpus, probed):
         assert found["macro_f1"][ours] == pytest.approx(target[theirs]["macro_f1"], abs=1e-4)
     exits = target["early_exit"]["exits_per_layer"]
     assert found["mean_exit"] == pytest.approx(np.average(range(4), weights=exits), abs=1e-3)
+
+
+@pytest.mark.parametrize(("run", "config"), [("probed", probe_config), ("finished", tiny_config)])
+def test_a_fit_in_memory_is_the_run_and_writes_nothing(request, corpus, monkeypatch, run, config):
+    run, settings = request.getfixturevalue(run), validate(config(corpus))
+    texts = corpus_for(settings)
+    monkeypatch.setattr("dadee_jax.base.storage.writing", None)  # Every write goes through it.
+    fitted = fit(settings, texts)
+    assert same(weights(run), jax.device_get(fitted.model().params))
+    assert results_of(fitted) | {"training": None} == stored(run) | {"training": None}
 
 
 def test_no_text_is_encoded_twice_unless_the_features_would_differ(corpus, tmp_path, encoded):
@@ -132,21 +140,15 @@ def test_no_text_is_encoded_twice_unless_the_features_would_differ(corpus, tmp_p
 def test_an_interrupted_run_keeps_its_features_and_ends_the_same(
     corpus, probed, tmp_path, monkeypatch, encoded
 ):
-    fit_exits = method.fit_exits
-
-    def stop_in_adaptation(teacher, source, target):
-        if len(target.tokens):
-            raise KeyboardInterrupt
-        return fit_exits(teacher, source, target)
+    def stop(fitted):
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(method, "fit_exits", stop_in_adaptation)
+        patch.setattr(Fit, "adapt", stop)
         dadee_jax.run(probe_config(corpus), tmp_path / "run")
     encoded.clear()
     results = dadee_jax.run(probe_config(corpus), tmp_path / "run")
-    assert sum(encoded) <= sum(
-        results["data"][f"target_{x}"]["examples"] for x in ("test", "calibration")
-    )
+    assert 0 < sum(encoded) <= len(read(corpus / "target.csv"))
     assert results["target"] == stored(probed)["target"]
 
 
@@ -196,9 +198,9 @@ def test_stated_shares_reach_the_model(corpus, tmp_path):
 
 
 def test_pairs_of_many_classes_on_mpnet_with_first_token_pooling(corpus, tmp_path):
-    rows = [
-        (text, "it is", "abc"[i % 7 % 3]) for i, (text, _) in enumerate(read(corpus / "source.csv"))
-    ]
+    seconds = {"a": "was was was", "b": "my my my", "c": "on on on"}
+    texts = [text for text, _ in read(corpus / "source.csv")]
+    rows = [(x, seconds[y], y) for x, y in zip(texts, itertools.cycle("abc"))]
     path = write_csv(tmp_path / "pairs.csv", rows, ("premise", "hypothesis", "label"))
     changes = dict.fromkeys(["source.path", "target.path", "target.test_path"], path)
     changes |= {"model.name": REFERENCE / "tiny-mpnet", "model.pooling": "first"}
@@ -207,6 +209,7 @@ def test_pairs_of_many_classes_on_mpnet_with_first_token_pooling(corpus, tmp_pat
     assert (
         np.equal(out.labels, [row[2] for row in rows]).mean()
         == results["target"]["final_layer"]["accuracy"]
+        > 0.9
     )
 
 
@@ -273,15 +276,7 @@ def test_dadee_plus_can_learn_from_this_teacher(corpus, finished, tmp_path):
 
 
 def test_the_reference_lists_every_field_of_the_results(probed):
-    listed = re.findall(
-        r"\w+", " ".join(re.findall("`(.+?)`", (ROOT / "docs/reference.md").read_text()))
-    )
-    fields = {
-        part
-        for key in flatten(json.loads((probed / "results.json").read_text()))
-        for part in key.split(".")
-    }
-    assert fields - set(listed) <= {"negative", "positive"}
+    assert undocumented_fields(stored(probed)) == set()
 
 
 def test_a_log_has_no_progress_escapes_and_no_warning_of_a_library(corpus, tmp_path):

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import struct
 
@@ -8,11 +7,20 @@ import pytest
 
 import dadee_jax
 from dadee_jax import InputError
-from dadee_jax.base.schema import flatten
 from dadee_jax.data.corpus import read_corpus
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.main import main
 from dadee_jax.settings import validate
-from tests.helpers import ROOT, metrics, read, same, tiny_config, tiny_flags, weights, write_csv
+from tests.helpers import (
+    metrics,
+    read,
+    same,
+    tiny_config,
+    tiny_flags,
+    undocumented_fields,
+    weights,
+    write_csv,
+)
 
 
 def stored(workdir, name="results.json"):
@@ -68,20 +76,15 @@ def test_tensorboard_has_the_numbers_of_metrics_jsonl(finished):
 
 
 def test_the_reference_lists_every_field_of_the_results(finished):
-    listed = set(
-        re.findall(
-            r"\w+", " ".join(re.findall("`(.+?)`", (ROOT / "docs/reference.md").read_text()))
-        )
-    )
-    fields = {part for key in flatten(stored(finished)) for part in key.split(".")}
-    assert fields - listed <= {"negative", "positive"}
+    assert undocumented_fields(stored(finished)) == set()
 
 
 @pytest.mark.parametrize(
     "changes",
     [
         {"adapt.guard": True, "exit.speedup": 1.5},
-        {"method": "dadee_plus", "adapt.learning_rate": 2e-4, "exit.tolerance": 0.3},
+        {"method": "dadee_plus", "adapt.learning_rate": 2e-4, "exit.tolerance": 0.3}
+        | {"adapt.guard": None},
         {},
     ],
 )
@@ -159,5 +162,6 @@ def test_restart_redoes_later_stages_and_warns_of_other_code(corpus, finished, c
     (copy / "run.json").write_text(json.dumps(manifest))
     results = dadee_jax.run(tiny_config(corpus, {"exit.thresholds": 0.55}), copy, "exit")
     assert "source stage" in caplog.text and "other code" in caplog.text
-    assert results["exit_rule"]["confidence"] == dadee_jax.load(copy).exit_rule.confidence == 0.55
+    assert results["exit_rule"] == {"kind": "threshold", "confidence": 0.55}
+    assert dadee_jax.load(copy).exit_rule == ExitPolicy.of(0.55)
     assert results["training"] == stored(finished)["training"]

@@ -7,7 +7,8 @@ import pytest
 
 import dadee_jax
 from dadee_jax.cli import main
-from tests.helpers import REFERENCE, metrics
+from dadee_jax.main import main as train
+from tests.helpers import REFERENCE, changed, dadee, metrics, toy_rows
 from tests.reference import store_runs
 
 
@@ -45,26 +46,41 @@ def test_a_run_that_an_earlier_release_left_in_mid_adaptation_resumes(tmp_path, 
     assert last == expected | {"validation_loss": pytest.approx(expected["validation_loss"], 1e-3)}
 
 
-def test_the_modules_that_shipped_configs_import_keep_their_names():
-    from dadee_jax.config import apply_preset, default_config, domain_pair, shrink_pairs
-    from dadee_jax.settings import HierarchyRun
+def test_an_unfinished_run_resumes_with_its_own_config(tmp_path, unpack):
+    unpack("run-v2-interrupted.zip")
+    assert train(["--config", "run/config.json"]) == 0
+    expected = json.loads((REFERENCE / "run-v2-interrupted.json").read_text())
+    assert metrics(tmp_path / "run")[-1]["step"] == expected["step"]
+    assert (tmp_path / "run/results.json").exists() and not (tmp_path / "runs").exists()
 
-    shrink_pairs(config := apply_preset(default_config(), domain_pair("a,a,cpu", ["a"])[2]))
-    assert (config.source.max_examples, HierarchyRun().train.epochs) == (4000, 20)
 
-
-def test_custom_guards_new_runs_and_lets_an_unguarded_one_go_on(unpack):
+def test_a_changed_default_is_refused_by_name_and_the_runs_own_config_is_not(unpack):
     unpack("run-v2-dadee.zip")
-    config = store_runs.config_of("dadee")
-    config.adapt.default_guard = dadee_jax.load_config("custom").adapt.default_guard
-    assert "guard" not in dadee_jax.run(config, "run")["training"]["adapt"]
-    config.source.run, config.adapt.max_steps = "run", 1
-    assert "guard" in dadee_jax.run(config, "new")["training"]["adapt"]
+    config = changed(store_runs.config_of("dadee"), {"adapt.guard": None})
+    with pytest.raises(dadee_jax.InputError, match=r"adapt\.guard was False and is now True"):
+        dadee_jax.run(config, "run")
+    assert (
+        "guard"
+        not in dadee_jax.run(dadee_jax.load_config("run/config.json"), "run")["training"]["adapt"]
+    )
 
 
-def test_a_run_older_than_a_presets_schedule_keeps_its_constant_rate(unpack):
-    unpack("run-v2-dadee.zip")
-    config = store_runs.config_of("dadee")
-    config.train.schedule = dadee_jax.load_config("demo").train.schedule
-    results = dadee_jax.run(config, "run", "evaluate")
-    assert config.train.schedule != "constant" and dadee_jax.run(config, "run") == results
+def test_udapter_redoes_an_adaptation_whose_optimiser_state_had_another_layout(unpack, tmp_path):
+    unpack("run-v3-interrupted.zip")
+    assert (tmp_path / "run/checkpoints/prepare/progress/7").exists()
+    results = dadee_jax.run(dadee_jax.load_config("run/config.json"), "run")
+    expected = json.loads((REFERENCE / "run-v3-interrupted.json").read_text())
+    assert store_runs.answers("run") == pytest.approx(expected, abs=1e-2)
+    assert results["training"]["adapt"]["preparation"]["steps"] == 14
+
+
+@pytest.mark.parametrize("name", ["probe-onnx", "domains-onnx", "domains-transformers"])
+def test_a_stored_export_answers_as_it_did_and_can_be_calibrated(name, tmp_path):
+    stored = REFERENCE / f"export-v3-{name}.zip"
+    expected = json.loads(stored.with_suffix(".json").read_text())
+    assert store_runs.answers(stored) == pytest.approx(expected, abs=5e-3)
+    texts = [text for text, _ in toy_rows(40, "the it for on", 3)]
+    (file := tmp_path / "new.txt").write_text("\n".join(texts))
+    assert dadee("calibrate", stored, file, "--speedup=1", "-o", tmp_path / "new") == 0
+    layers = [dadee_jax.load(x).predict(texts).exit_layers for x in (stored, tmp_path / "new")]
+    assert layers[0].min() < 3 == layers[1].min()

@@ -13,8 +13,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from dadee_jax.commands.export_run import write_export
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
-from dadee_jax.engine.loading import SavedModel
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.engine.model import JaxModel
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.hierarchy import gpt2
 from dadee_jax.models.classifier import Params, build_classifier
 from dadee_jax.models.families import FAMILIES
@@ -50,7 +50,7 @@ def random_texts(size: Size) -> list[str]:
     return [" ".join(f"w{x}" for x in draw.choice(words, n)) for n in lengths.tolist()]
 
 
-def write_classifier(folder: Path, size: Size, texts: list[str]) -> SavedModel:
+def write_classifier(folder: Path, size: Size, texts: list[str]) -> JaxModel:
     """An export, whose exits are scaled on `texts` so that `LEAVING` holds."""
     a = size.architecture
     config = ModelConfig("random", a, ["a", "b"], False, "first", size.tokens, "head", "auto")
@@ -61,7 +61,7 @@ def write_classifier(folder: Path, size: Size, texts: list[str]) -> SavedModel:
     devices, tokens = Devices.local(), tokenizer.encode(texts)
     logits = full_pass(classifier, devices.put_state(params), tokens, devices).logits
     params["exits"] = _spread(params["exits"], logits)
-    saved = SavedModel(config, "source", params, tokenizer, Threshold(THRESHOLD))
+    saved = JaxModel(config, "source", tokenizer, ExitPolicy.of(THRESHOLD), None, params)
     write_export(
         RunFolder(folder), saved, {"tokenizer_class": "BertTokenizer", **_SPECIAL}, None, None
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.common import pool_parser, pool_pass, write_json
 from dadee_jax.exits.calibration import calibrate
-from dadee_jax.exits.rules import answers_under
+from dadee_jax.exits.rules import ExitPolicy, answers_under
 from dadee_jax.settings import ExitSettings
 
 HALVINGS = 20
@@ -20,7 +20,7 @@ def trials(probabilities: np.ndarray, labels: np.ndarray, wanted: ExitSettings) 
     for _ in range(HALVINGS):
         halves = np.array_split(draw.permutation(len(labels)), 2)
         for seen, scored in (halves, halves[::-1]):
-            rule, _ = calibrate(probabilities[seen], names, wanted)
+            rule = ExitPolicy.of(calibrate(probabilities[seen], names, wanted)[0][:, None])
             answers, exits = answers_under(rule, probabilities[scored])
             changed = answers != probabilities[scored, -1].argmax(-1)
             found.append([changed.mean(), exits.mean(), np.mean(answers == labels[scored])])

@@ -3,26 +3,21 @@
 import numpy as np
 
 from benchmarks.common import pool_parser, pool_pass, write_json
-from dadee_jax.exits.calibration import CANDIDATES, Rule, changes, within_tolerance
-from dadee_jax.exits.rules import Threshold, answers_under
+from dadee_jax.exits.calibration import CANDIDATES, Trials, within_tolerance
+from dadee_jax.exits.rules import ExitPolicy, answers_under
 
 TOLERANCE, SETS = 0.05, 1000
 
 
 def trials(probabilities: np.ndarray, labels: np.ndarray, size: int) -> dict[str, float]:
     """Means over the sets. Labels only score the rules that were chosen without them."""
-    changed, draw = changes(probabilities), np.random.default_rng(0)
-    on_pool: dict[Rule, tuple[float, ...]] = {}
-    for rule in map(Threshold, (1.0, *CANDIDATES)):
-        answers, exits = answers_under(rule, probabilities)
-        disagreement = (answers != probabilities[:, -1].argmax(-1)).mean()
-        on_pool[rule] = (
-            disagreement,
-            probabilities.shape[1] / exits.mean(),
-            (answers == labels).mean(),
-        )
+    each, draw = Trials.of(probabilities, np.c_[[*CANDIDATES]], 1), np.random.default_rng(0)
+    right = [
+        np.mean(answers_under(ExitPolicy.of(x), probabilities)[0] == labels) for x in CANDIDATES
+    ]
+    on_pool = np.c_[each.changed.mean(1), probabilities.shape[1] / each.layers.mean(1), right]
     drawn = (draw.integers(len(labels), size=size) for _ in range(SETS))
-    found = np.array([on_pool[within_tolerance(changed[:, rows], TOLERANCE)] for rows in drawn])
+    found = on_pool[[within_tolerance(each.changed[:, rows], TOLERANCE) for rows in drawn]]
     means = dict(
         zip(("disagreement", "speedup", "accuracy"), found.mean(0).round(4).tolist(), strict=True)
     )

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import dadee_jax
-from dadee_jax.data.batches import Labelled
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.models.classifier import build_classifier, compute_dtype
@@ -16,6 +15,7 @@ from dadee_jax.paper import dadee, source
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
 from dadee_jax.training.context import Context
+from dadee_jax.training.texts import Texts
 
 PAPER_ADAPTATION_EPOCHS = 5
 
@@ -62,14 +62,15 @@ class Training:
     ) -> None:
         saved, devices = read_saved(RunFolder(run), (), "source"), Devices.local()
         epochs = -(-300 * 16 // len(texts))  # A real run's steps, and so its number of shapes.
-        labelled = Labelled(saved.text_tokenizer.encode(texts), np.array(labels, np.int32))
+        labelled = Texts(saved.text_tokenizer.encode(texts), np.array(labels, np.int32))
         context = Context(
             settings=Settings(train=TrainSettings(epochs), adapt=AdaptSettings(epochs)),
             classifier=build_classifier(saved.model_config),
             devices=devices,
             source=labelled,
-            target=saved.text_tokenizer.encode(target),
+            target=Texts(saved.text_tokenizer.encode(target)),
             validation=labelled,
+            target_labelled=labelled.take(np.arange(0)),
         )
 
         self._compile_seconds = 0.0

@@ -31,7 +31,7 @@ def describe_run(path: str) -> str:
             *own(folder, manifest),
             ("written with", ", ".join(map(" ".join, manifest["packages"].items()))),
         ]
-        summary = [format_summary(storage.read_json(folder.results))] if is_finished else []
+        summary = [format_summary(folder.read_results())] if is_finished else []
     return "\n\n".join([format_facts(facts), *summary])
 
 

@@ -12,14 +12,13 @@ from dadee_jax.data.parts import Part, in_source_classes
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion
 from dadee_jax.exits.predictor import check_rule
-from dadee_jax.exits.rules import FULL_DEPTH, Threshold, exit_indices, for_texts
-from dadee_jax.exits.selection import score_rule, scores_by_domain
+from dadee_jax.exits.rules import FULL_DEPTH, as_rule
+from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
 _MISTAKES_SHOWN = 10
-_BRIEFLY = ("accuracy", "macro_f1", "speedup")
 
 
 def evaluate_run(
@@ -30,29 +29,16 @@ def evaluate_run(
         test, seen = _without_learnt_labels(folder, whole), folder.read_hashes(folder.seen_texts)
         labels = in_source_classes(test, names := config.label_names)
         assert labels is not None
-        if threshold is not None:
-            check_rule(Threshold(threshold), config)
         saved = read_classifier(folder, inside, stage)
+        check_rule(rule := as_rule(threshold, saved.rule), config)
+        tokens, before = saved.tokenize(test), None
         adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
-        has_both = saved.stage == "adapt" and adaptation.get("chosen_step")
-        before = (
-            read_classifier(folder, (), "source").full_pass(test).probabilities
-            if has_both
-            else None
-        )
-    outputs, chosen = (
-        saved.full_pass(test),
-        saved.rule if threshold is None else Threshold(threshold),
-    )
-    after, rule = outputs.probabilities, for_texts(chosen, outputs.domains)
-
-    def briefly(probabilities: np.ndarray) -> dict[str, float]:
-        scores = score_rule(FULL_DEPTH, probabilities, labels, names, config.first_exit)
-        return {key: scores[key] for key in _BRIEFLY}
-
-    scores = score_rule(rule, after, labels, names, config.first_exit)
-    at_exit = after[np.arange(len(after)), exit_indices(rule, after)]
+        if saved.stage == "adapt" and adaptation.get("chosen_step"):
+            before = read_classifier(folder, (), "source").outputs(tokens)
+    after = saved.outputs(tokens)
+    scores, (at_exit, _) = score_rule(config, rule, after, labels), after.under(rule)
     low, high = wilson_interval(scores["accuracy"], len(labels))
+    by_domain = {"domains": scores_by_domain(config, rule, after, labels)} if config.domains else {}
     return {
         "texts": len(labels),
         "accuracy": scores["accuracy"],
@@ -60,18 +46,12 @@ def evaluate_run(
         "accuracy_high": high,
         **{key: scores[key] for key in ("macro_f1", "per_class", "speedup")},
         "confusion": confusion(at_exit.argmax(1), labels, names),
-        "full_depth": briefly(after),
-        "unadapted": None if before is None else briefly(before),
-        "adaptation_gain": None
-        if before is None
-        else paired_gain(*(x[:, -1].argmax(1) == labels for x in (before, after))),
+        "full_depth": score_rule(config, FULL_DEPTH, after, labels, BRIEFLY),
+        "unadapted": before and score_rule(config, FULL_DEPTH, before, labels, BRIEFLY),
+        "adaptation_gain": before and paired_gain(*(x.answers == labels for x in (before, after))),
         "texts_seen_in_training": None if seen is None else int(np.isin(test.hashes, seen).sum()),
-        **(
-            {"domains": scores_by_domain(config, chosen, after, outputs.domains, labels)}
-            if config.domains
-            else {}
-        ),
-        "mistakes": _surest_mistakes(test, at_exit, labels, names),
+        **by_domain,
+        "mistakes": _confident_mistakes(test, at_exit, labels, names),
     }
 
 
@@ -88,12 +68,12 @@ def _without_learnt_labels(folder: RunFolder, whole: Part) -> Part:
     return test
 
 
-def _surest_mistakes(
+def _confident_mistakes(
     test: Part, probabilities: np.ndarray, labels: np.ndarray, names: list[str]
 ) -> list[dict[str, Any]]:
     answers, confidences = probabilities.argmax(1), probabilities.max(1)
-    surest = np.argsort(-confidences, kind="stable")
-    rows = np.sort(surest[(answers != labels)[surest]][:_MISTAKES_SHOWN])
+    ranked = np.argsort(-confidences, kind="stable")
+    rows = np.sort(ranked[(answers != labels)[ranked]][:_MISTAKES_SHOWN])
     mistakes = [
         {
             "text": " | ".join(filter(None, example[:2])),

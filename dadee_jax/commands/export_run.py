@@ -13,12 +13,11 @@ import jax
 from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
-from dadee_jax.deploy.classifier import with_threshold
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.deploy.engine import OnnxModel
-from dadee_jax.engine.loading import SavedModel
-from dadee_jax.exits.predictor import SavedClassifier
-from dadee_jax.exits.rules import StoredRule, Threshold, Thresholds, rule_to_json
+from dadee_jax.engine.model import JaxModel
+from dadee_jax.exits.model import Model
+from dadee_jax.exits.rules import rule_to_json
 from dadee_jax.models.exported import exported_files, transformers_config
 from dadee_jax.reports.model_card import WITHDRAWN, model_card
 from dadee_jax.run_folder.layout import RunFolder
@@ -40,12 +39,11 @@ def export(
     with opened(path) as (folder, inside):
         saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
-        scored = saved.stage == "adapt" and not inside and folder.results.exists()
-        results = storage.read_json(folder.results) if scored else None
-        calibration = storage.read_json(folder.calibration) if folder.calibration.exists() else None
-    if not isinstance(saved, SavedModel):
+        is_adapted = saved.stage == "adapt" and not inside
+        results = folder.read_results() if is_adapted and folder.results.exists() else None
+        calibration = folder.read_calibration() if results or folder.calibration.exists() else None
+    if not isinstance(saved, JaxModel):
         raise InputError(f"{folder.path} is an ONNX export already. Export from its run.")
-    calibration = calibration or (results or {}).get("calibration")
     if onnx_dtype:
         saved = to_onnx(saved, onnx_dtype)
     if onnx_dtype == "int8" and calibration:
@@ -62,17 +60,9 @@ def empty_destination(destination: storage.PathLike) -> RunFolder:
     return out
 
 
-def with_rule(saved: Any, rule: StoredRule) -> SavedClassifier:
-    if isinstance(saved, OnnxModel):
-        assert isinstance(rule, Threshold | Thresholds)
-        content = with_threshold(saved.content, rule, len(saved.model_config.domains))
-        saved = dataclasses.replace(saved, content=content)
-    return dataclasses.replace(saved, rule=rule)
-
-
 def write_export(
     out: RunFolder,
-    saved: SavedClassifier,
+    saved: Model,
     tokenizer_config: dict[str, Any],
     results: dict[str, Any] | None,
     calibration: dict[str, Any] | None,
@@ -86,7 +76,7 @@ def write_export(
     if isinstance(saved, OnnxModel):
         files, manifest["onnx"] = {out.onnx: saved.content}, saved.dtype
     else:
-        assert isinstance(saved, SavedModel)
+        assert isinstance(saved, JaxModel)
         weights = exported_files(jax.device_get(saved.params), config)
         files = {out.path / name: content for name, content in weights.items()}
         files[out.config] = transformers_config(config)

@@ -35,7 +35,8 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
             pool.rows, found.hashes, count if strategy == "random" else max(_POOL, count), 0
         )
         if strategy == "unsure":
-            outputs = read_classifier(folder, inside, None).full_pass(Part(found, rows), len(rows))
+            model = read_classifier(folder, inside, None)
+            outputs = model.outputs(model.tokenize(Part(found, rows)), len(rows))
             picks = unsure_and_varied(outputs.probabilities[:, -1], outputs.features[:, -1], count)
             rows = np.sort(rows[picks])
         # No hint of the model's answer, which a tired reader would copy. Files are often sorted
@@ -50,8 +51,7 @@ def suggest_texts(run: str, file: InputFile, count: int, strategy: str, output: 
         write_csv(
             sheet, columns, (chosen[i] for i in np.random.default_rng(0).permutation(len(rows)))
         )
-    use = "this file's rows in the labelled one" if config.domains else f"--labels {output}"
     return (
         f"Wrote {len(rows):,} texts to {output}. Fill in its label column with "
-        f"{listed(config.label_names)}, or a new class. Then train again, with {use}."
+        f"{listed(config.label_names)}, or a new class. Then train again, with --labels {output}."
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from dadee_jax import migrate
 from dadee_jax.base.errors import InputError
 from dadee_jax.config import override
 from dadee_jax.reports.outlook import next_step
@@ -48,8 +49,9 @@ def _single_run(
             logging.getLogger("dadee_jax").setLevel(logging.ERROR)
         results = run(config, workdir, restart_from)
         if is_leader():
+            results = migrate.results(results)  # An earlier release may have finished the run.
             print(f"\n{format_summary(results)}\n\nThe model and report.html are in {workdir}")
-            if "source" in results:
+            if results["source"]:
                 target = shlex.quote(config["target"]["path"] or "TARGET")
                 print(next_step(results, shlex.quote(workdir), target))
 

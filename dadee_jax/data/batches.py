@@ -14,12 +14,6 @@ _STEPS_SAMPLED = 512
 
 
 @dataclasses.dataclass(frozen=True)
-class Labelled:
-    tokens: Tokens
-    labels: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True)
 class Shuffle:
     size: int
     batch_size: int

@@ -1,8 +1,10 @@
 """A run's data: read, checked and split before any model is loaded."""
 
 import dataclasses
+import functools
 import logging
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data import splits
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Inventory
+from dadee_jax.data.dataset import Dataset, Inventory
 from dadee_jax.data.labels import several_in_one, spellings
 from dadee_jax.data.parts import (
     RENAME,
@@ -43,7 +45,7 @@ class Corpus:
     target_test: Part
     test_labels: np.ndarray | None  # In the source's classes, -1 where absent. For scoring only.
     target_calibration: Part | None = None
-    target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
+    class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
     few_labels: FewLabels | None = None
     domain_names: list[str] = dataclasses.field(default_factory=list)
 
@@ -52,8 +54,13 @@ class Corpus:
         return parts | ({"target_labelled": self.few_labels.part} if self.few_labels else {})
 
     @property
+    def trained_parts(self) -> list[Part]:
+        few = [self.few_labels.part] if self.few_labels else []
+        return [self.source_train, self.target_train, *few]
+
+    @property
     def seen_hashes(self) -> np.ndarray:
-        """Of every text that shaped the model."""
+        """The hash of every text that shaped the model."""
         parts = self.source_train, self.source_validation, self.target_train
         few = [self.few_labels.hashes] if self.few_labels else []
         return np.unique(np.concatenate([*(part.hashes for part in parts), *few]))
@@ -93,13 +100,20 @@ class Corpus:
         return short_digest(facts + self.target_train.hashes.tobytes() + repr(names).encode())
 
 
-def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
-    """`texts_needed` is for a method without training steps, which may also have no target.
+def read_corpus(
+    settings: Settings,
+    texts_needed: int = 1,
+    takes_steps: bool = True,
+    in_memory: Sequence[Dataset] = (),
+) -> Corpus:
+    """Splits the texts for a method that takes gradient steps, or for one that does not.
 
-    It adapts on all the target's texts, unless they give it so many to calibrate on.
+    For the second kind, if fewer than `texts_needed` target texts can be held out for calibration,
+    none is, and all are used for adaptation.
     """
     source, seed = settings.source, settings.seed
-    labelled = read_inventory(settings, source.path, Request(source, "source.", "required"))
+    read = functools.partial(read_inventory, settings, in_memory=in_memory)
+    labelled = read(source.path, Request(source, "source.", "required"))
     check_classes(labelled)
     known = labelled.hashes, labelled.labels
     train, validation = splits.stratified_split(*known, source.validation_share, seed)
@@ -108,23 +122,21 @@ def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
     if len(train) < len(labelled.label_names):
         raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
     source_validation, target = Part(labelled, validation), settings.target
-    few = (
-        read_few_labels(settings, target.labelled_path, labelled) if target.labelled_path else None
-    )
+    path = target.labelled_path
+    few = read_few_labels(settings, path, labelled, read) if path else None
     names = few.names if few else labelled.label_names
-    target_train, test = split_target(
-        settings, labelled, few.hashes if few else labelled.hashes[:0]
-    )
-    calibration, shares, target_test = None, None, test or source_validation
+    learnt = few.hashes if few else labelled.hashes[:0]
+    target_train, test = split_target(settings, labelled, learnt, read)
+    calibration, priors, target_test = None, None, test or source_validation
     if settings.exit.calibrates:
         in_source = labelled.hashes[np.concatenate([train, validation])]
         target_train, calibration = split_calibration(
-            settings, target_train, in_source, texts_needed
+            settings, target_train, in_source, texts_needed, takes_steps
         )
-    target_train = within_limit(settings, target_train, len(train), texts_needed is None)
+    target_train = within_limit(settings, target_train, len(train), takes_steps)
     if target.class_shares is not None:
         counts = np.bincount(labelled.labels, minlength=len(names)).clip(1)
-        shares = parse_class_shares(target.class_shares, names, counts)
+        priors = parse_class_shares(target.class_shares, names, counts)
     corpus = Corpus(
         label_names=names,
         source_train=Part(labelled, train),
@@ -133,7 +145,7 @@ def read_corpus(settings: Settings, texts_needed: int | None = None) -> Corpus:
         target_test=target_test,
         test_labels=in_source_classes(target_test, names, RENAME if target.test_path else _IGNORE),
         target_calibration=calibration,
-        target_shares=shares,
+        class_priors=priors,
         few_labels=few,
     )
     if settings.domain_column:
@@ -173,7 +185,11 @@ def check_classes(source: Inventory) -> None:
 
 
 def _domain_names(corpus: Corpus, settings: Settings) -> list[str]:
-    trained = corpus.source_train, corpus.target_train
+    trained = corpus.trained_parts
+    if few := corpus.few_labels:
+        column = corpus.target_train.inventory.dataset.domain_column
+        if column and not few.part.inventory.dataset.domain_column:
+            raise InputError(f"{few.part.inventory.name} needs the domain column {column!r} too.")
     files = [part.inventory for part in trained]
     if not any(x.dataset.domain_column for x in files):
         raise InputError(

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Inventory, take_inventory
+from dadee_jax.data.dataset import Columns, Dataset, Inventory, take_inventory
 from dadee_jax.data.examples import Example
+from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.tokens import TextTokenizer, Tokens
@@ -46,22 +48,51 @@ class Part(NamedTuple):
     def without(self, hashes: np.ndarray) -> "Part":
         return Part(self.inventory, self.rows[~np.isin(self.hashes, hashes)])
 
+    def distinct(self) -> "Part":
+        """The first copy of each text in each domain."""
+        keys = self.hashes + self.inventory.domains[self.rows].astype(np.uint64)
+        return Part(self.inventory, self.rows[np.sort(np.unique(keys, return_index=True)[1])])
+
     def examples(self) -> Iterator[Example]:
         return self.inventory.select(self.rows) if len(self.rows) else iter(())
 
-    def tokenize(self, tokenizer: TextTokenizer, cache: Path) -> Tokens:
+    def tokenize(self, tokenizer: TextTokenizer, cache: Path | None = None) -> Tokens:
+        """With a `cache` folder, the ids stay on disk."""
+
         def texts() -> Any:
             with progress_bar("tokenising", len(self.rows), "text") as bar:
                 for example in self.examples():
                     bar.update()
                     yield example.texts
 
+        if cache is None:
+            return tokenizer.encode(texts())
         identity = self.inventory.text_fingerprint + short_digest(self.rows.tobytes())
-        return tokenizer.encode_cached(texts(), cache, identity)
+        with storage.writing(cache):
+            return tokenizer.encode_cached(texts(), cache, identity)
 
 
-def read_inventory(settings: Settings, path: str, request: Request) -> Inventory:
-    dataset = open_dataset(path, request, settings.data_dir)
+def table_in_memory(name: str, texts: Any, labels: Any = None, domains: Any = None) -> Dataset:
+    """It takes the place of a file whose path is `name`."""
+    columns = {"text": texts, "label": labels, "domain": domains}
+    cells = {key: values for key, values in columns.items() if values is not None}
+    if pairs := any(isinstance(text, tuple) for text in cells["text"]):
+        cells["text"], cells["text_pair"] = zip(*cells["text"], strict=True)
+
+    def rows() -> Iterator[Row]:
+        for place, values in enumerate(zip(*cells.values(), strict=True), 1):
+            yield Row(place, dict(zip(cells, values, strict=True)))
+
+    roles = Columns("text", "text_pair" if pairs else None, "label" if "label" in cells else None)
+    domain_column = "domain" if "domain" in cells else None
+    return Dataset(Table(name, "memory", [*cells], rows), roles, domain_column=domain_column)
+
+
+def read_inventory(
+    settings: Settings, path: str, request: Request, in_memory: Sequence[Dataset] = ()
+) -> Inventory:
+    given = {x.table.name: x for x in in_memory}
+    dataset = given.get(path) or open_dataset(path, request, settings.data_dir)
     if settings.domain_column:
         dataset = dataclasses.replace(dataset, domain=request.prefix.rstrip("."))
     inventory = take_inventory(dataset, need_labels=request.labels == "required")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,15 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Inventory
 from dadee_jax.data.examples import Example
 from dadee_jax.data.labels import label_key
-from dadee_jax.data.parts import Part, in_source_classes, listed, read_inventory
+from dadee_jax.data.parts import Part, in_source_classes, listed
 from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import as_typed
 from dadee_jax.settings import Reading, Settings
 
 _log = logging.getLogger(__name__)
-_MOST_WITHOUT_STEPS = 20_000  # Texts to adapt on. All their features are in memory at once.
+_MOST_WITHOUT_STEPS = 20_000  # The features of so many target texts are in memory at once.
+
+Read = Callable[[str, Request], Inventory]
 
 
 class FewLabels(NamedTuple):
@@ -27,15 +30,16 @@ class FewLabels(NamedTuple):
     part: Part
     labels: np.ndarray  # Indices into `names`.
     names: list[str]  # The source's classes, then any new ones.
-    hashes: np.ndarray  # Of each text as it is, and as it was before a CSV file made it inert.
+    hashes: np.ndarray  # Each text has one as it is, and one as it was before CSV made it inert.
 
 
-def read_few_labels(settings: Settings, path: str, source: Inventory) -> FewLabels:
+def read_few_labels(settings: Settings, path: str, source: Inventory, read: Read) -> FewLabels:
     target, usual = settings.target, source.dataset.columns
     stated = target.text_column, target.text_pair_column, target.label_column
     # These names are only a first guess, since `dadee suggest` writes its own.
     like = Columns._make(ours or theirs for ours, theirs in zip(stated, usual, strict=True))
-    found = read_inventory(settings, path, Request(Reading(), "target.", "required", like))
+    reading = Reading(domain_column=settings.domain_column)
+    found = read(path, Request(reading, "target.", "required", like))
     part, known = Part(found, np.arange(len(found))), {label_key(x) for x in source.label_names}
     new = [name for name in found.label_names if label_key(name) not in known]
     if len(new) > max(len(found) / 2, 5):
@@ -49,7 +53,7 @@ def read_few_labels(settings: Settings, path: str, source: Inventory) -> FewLabe
 
 
 def split_target(
-    settings: Settings, source: Inventory, labelled: np.ndarray
+    settings: Settings, source: Inventory, labelled: np.ndarray, read: Read
 ) -> tuple[Part, Part | None]:
     """Texts to adapt on and any to score, without those whose hashes are in `labelled`."""
     target = settings.target
@@ -58,14 +62,14 @@ def split_target(
         target, "target.", "ignored" if target.test_path else "evident", source.dataset.columns
     )
 
-    def read(path: str, request: Request) -> Part:
-        found = read_inventory(settings, path, request)
+    def unlearnt(path: str, request: Request) -> Part:
+        found = read(path, request)
         return Part(found, np.arange(len(found))).without(labelled)
 
-    texts = read(target.path, request) if target.path else Part(source, np.arange(0))
+    texts = unlearnt(target.path, request) if target.path else Part(source, np.arange(0))
     if target.test_path:
         request = dataclasses.replace(request, labels="required", split="held out")
-        tests, rows = read(target.test_path, request)
+        tests, rows = unlearnt(target.test_path, request)
         if len(rows) == 0:
             raise InputError(
                 f"Every text of {tests.name} is in target.labelled_path, so none can test."
@@ -82,7 +86,7 @@ def split_target(
 
 
 def split_calibration(
-    settings: Settings, target: Part, in_source: np.ndarray, texts_needed: int | None
+    settings: Settings, target: Part, in_source: np.ndarray, texts_needed: int, takes_steps: bool
 ) -> tuple[Part, Part | None]:
     """Texts to adapt on, and texts for calibration that nothing else has seen."""
     if len(target.rows) == 0:
@@ -91,9 +95,9 @@ def split_calibration(
     parts = splits.hash_split(target.hashes, share, limit, settings.seed, "exit")
     train, held_out = (target._replace(rows=target.rows[rows]) for rows in parts)
     held_out = held_out.without(in_source)
-    if len(train.rows) and len(held_out.rows) >= (texts_needed or 1):
+    if len(train.rows) and len(held_out.rows) >= (1 if takes_steps else texts_needed):
         return train, held_out
-    if texts_needed is not None:
+    if not takes_steps:
         return target, None
     raise InputError(
         f"{target.inventory.name} has too few texts of its own to keep some for calibration. "

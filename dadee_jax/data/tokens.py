@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from dadee_jax.base import storage
 from dadee_jax.data.examples import Text
 
-HEAD_SHARES = {"head": 1, "head_tail": 3 / 8, "tail": 0}  # Of what is kept, from the start.
+HEAD_SHARES = {"head": 1, "head_tail": 3 / 8, "tail": 0}  # This share of what is kept is the start.
 _CHARACTERS_A_TOKEN = (16, 128, 1024)  # How far into each end of a long text to look, in turn.
 _CHUNK = 512
 
@@ -27,7 +27,7 @@ class Tokens:
     lengths: np.ndarray
     second_starts: np.ndarray  # Where token type 1 begins: the length, if it never does.
     truncated: np.ndarray
-    domains: np.ndarray | None = None  # For a model that has many.
+    domains: np.ndarray  # All are 0 for a model without named domains.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -40,21 +40,19 @@ class Tokens:
         return float(self.truncated.mean()) if len(self) else 0.0
 
     def subset(self, rows: np.ndarray) -> "Tokens":
-        facts = self.starts, self.lengths, self.second_starts, self.truncated
-        domains = None if self.domains is None else self.domains[rows]
-        return Tokens(self.ids, *(values[rows] for values in facts)).in_domains(domains)
+        return Tokens(self.ids, *(values[rows] for values in self._by_text))
 
-    def in_domains(self, domains: np.ndarray | None) -> "Tokens":
-        return self if domains is None else dataclasses.replace(self, domains=domains)
+    def in_domains(self, domains: np.ndarray | int) -> "Tokens":
+        return dataclasses.replace(self, domains=np.broadcast_to(domains, len(self)))
 
     def joined(self, other: "Tokens") -> "Tokens":
-        def both(name: str) -> np.ndarray:
-            return np.concatenate([getattr(self, name), getattr(other, name)])
+        moved = dataclasses.replace(other, starts=other.starts + len(self.ids))
+        pairs = zip(self._by_text, moved._by_text, strict=True)
+        return Tokens(np.r_[self.ids, other.ids], *map(np.concatenate, pairs))
 
-        starts = np.r_[self.starts, other.starts + len(self.ids)]
-        domains = None if self.domains is None else both("domains")
-        facts = both("lengths"), both("second_starts"), both("truncated")
-        return Tokens(both("ids"), starts, *facts, domains)
+    @property
+    def _by_text(self) -> tuple[np.ndarray, ...]:
+        return self.starts, self.lengths, self.second_starts, self.truncated, self.domains
 
 
 class TextTokenizer:
@@ -154,4 +152,4 @@ def share_budget(lengths: list[int], budget: int) -> list[int]:
 def _table(ids: np.ndarray, facts: list[np.ndarray]) -> Tokens:
     lengths, second_starts, truncated = np.concatenate([np.empty((0, 3), np.int32), *facts]).T
     starts = np.cumsum(lengths, dtype=np.int64) - lengths
-    return Tokens(ids, starts, lengths, second_starts, truncated.astype(bool))
+    return Tokens(ids, starts, lengths, second_starts, truncated > 0, np.zeros_like(lengths))

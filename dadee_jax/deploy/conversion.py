@@ -8,19 +8,17 @@ from dadee_jax.deploy.classifier import classifier_model
 from dadee_jax.deploy.encoder import Encoder, float_product
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.deploy.quantization import int8_product
-from dadee_jax.engine.loading import SavedModel
-from dadee_jax.exits.rules import LayerThresholds, Patience
+from dadee_jax.engine.model import JaxModel
+from dadee_jax.exits.rules import Patience
 from dadee_jax.run_folder.configs import has_additions
 
 _INSTEAD = "Export it without --format onnx: dadee predict and dadee serve open that too."
 
 
-def to_onnx(saved: SavedModel, dtype: str) -> OnnxModel:
+def to_onnx(saved: JaxModel, dtype: str) -> OnnxModel:
     config, rule, params = saved.model_config, saved.rule, jax.device_get(saved.params)
     if isinstance(rule, Patience):
         raise InputError(f"An ONNX export leaves by a threshold, and pabee by patience. {_INSTEAD}")
-    if isinstance(rule, LayerThresholds):
-        raise InputError(f"An ONNX export has one threshold, not one for each layer. {_INSTEAD}")
     if has_additions(config.architecture, config.pooling):
         raise InputError(f"An ONNX export lacks the modules of udapter and iatn. {_INSTEAD}")
     weights, tokenizer = params["encoder"], saved.text_tokenizer
@@ -31,4 +29,4 @@ def to_onnx(saved: SavedModel, dtype: str) -> OnnxModel:
     product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
     model = classifier_model(config, Encoder(config, weights, product), params, rule, saved.router)
     content = model.SerializeToString()
-    return OnnxModel(config, saved.stage, content, tokenizer, rule, dtype, saved.router)
+    return OnnxModel(config, saved.stage, tokenizer, rule, saved.router, content, dtype)

@@ -9,23 +9,14 @@ import onnxruntime
 from joblib import cpu_count
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.data.parts import Part
-from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.exits.model import Model
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.predictor import tokens_for
-from dadee_jax.exits.rules import (
-    FULL_DEPTH,
-    ExitRule,
-    StoredRule,
-    Threshold,
-    for_texts,
-    rule_from_json,
-)
-from dadee_jax.run_folder.configs import ModelConfig
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, StoredRule, rule_from_json
 from dadee_jax.run_folder.integrity import check_export
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.tree.text_router import TextRouter
 
+OWN_THRESHOLD = "own_threshold"  # The graph holds its thresholds under this name.
 _MOST_THREADS_A_TEXT = 4
 
 
@@ -34,6 +25,7 @@ def open_session(content: bytes, threads: int = 0) -> Any:
     options.intra_op_num_threads = threads
     # The graph is fused already. Optimising it takes time, and could fold it anew on each CPU.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3  # It would warn that the optional inputs are no constants.
     options.enable_mem_pattern = False  # It would keep a plan for each length.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -42,10 +34,8 @@ def open_session(content: bytes, threads: int = 0) -> Any:
 def inputs_of(session: Any, tokens: Tokens, row: int) -> dict[str, np.ndarray]:
     inputs = {"input_ids": (ids := tokens[row].astype(np.int64))}
     if any(x.name == "token_type_ids" for x in session.get_inputs()):
-        inputs["token_type_ids"] = (np.arange(len(ids)) >= tokens.second_starts[row]).astype(
-            np.int64
-        )
-    if tokens.domains is not None:
+        inputs["token_type_ids"] = (np.arange(len(ids)) >= tokens.second_starts[row]).astype(int)
+    if session.get_outputs()[-1].name == "chosen_domain":
         inputs["domain"] = np.array(tokens.domains[row], np.int64)
     return inputs
 
@@ -53,12 +43,13 @@ def inputs_of(session: Any, tokens: Tokens, row: int) -> dict[str, np.ndarray]:
 class OnnxEngine:
     """The predictor's `Engine` on this host's CPUs."""
 
-    def __init__(self, content: bytes, classes: int) -> None:
-        self._content, self._classes, self._cores = content, classes, cpu_count()
+    def __init__(self, content: bytes, classes: int, own: StoredRule) -> None:
+        self._content, self._classes, self._own = content, classes, own
+        self._cores = cpu_count()
         self._sessions: dict[int, Any] = {}  # By the threads that work on one text.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OnnxEngine, (self._content, self._classes)
+        return OnnxEngine, (self._content, self._classes, self._own)
 
     def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         found = self.outputs(["probabilities", "exit_layer"], tokens, rule)
@@ -70,16 +61,14 @@ class OnnxEngine:
             self._session(texts)
 
     def outputs(self, names: list[str], tokens: Tokens, rule: ExitRule) -> list[Any]:
-        if type(rule := for_texts(rule, tokens.domains)) is not Threshold:
-            raise InputError(f"An ONNX export leaves by a threshold alone, not by {rule!r}.")
-        session, bars = (
-            self._session(len(tokens)),
-            np.full(len(tokens), rule.confidence, np.float32),
-        )
+        session, given = self._session(len(tokens)), {}
+        if rule != self._own:
+            if not (isinstance(rule, ExitPolicy) and rule == ExitPolicy.of(rule.thresholds.max())):
+                raise InputError(f"An ONNX export leaves by a threshold alone, not by {rule!r}.")
+            given["threshold"] = np.array(rule.thresholds.item(), np.float32)
 
         def run(row: int) -> Any:
-            bar = {"threshold": np.array(bars[row])}
-            return session.run(names, inputs_of(session, tokens, row) | bar)
+            return session.run(names, inputs_of(session, tokens, row) | given)
 
         if len(tokens) <= 1:
             return [*map(run, range(len(tokens)))]
@@ -94,25 +83,36 @@ class OnnxEngine:
 
 
 @dataclasses.dataclass(frozen=True)
-class OnnxModel:
-    model_config: ModelConfig
-    stage: str
+class OnnxModel(Model):
     content: bytes
-    text_tokenizer: TextTokenizer
-    rule: StoredRule
-    dtype: str
-    router: TextRouter | None = None
+    precision: str
+
+    @property
+    def dtype(self) -> str:
+        return self.precision
 
     def engine(self) -> OnnxEngine:
-        return OnnxEngine(self.content, len(self.model_config.label_names))
+        return OnnxEngine(self.content, len(self.model_config.label_names), self.rule)
 
-    def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
+    def outputs(self, tokens: Tokens, max_features: int = 0) -> ExitOutputs:
         """The graph gives no features. What all its exits say of a text stands in for them."""
-        tokens = tokens_for(self, part)
         logits = np.concatenate(self.engine().outputs(["logits"], tokens, FULL_DEPTH))
-        return ExitOutputs(
-            logits, logits.reshape(len(logits), 1, -1)[:max_features], tokens.domains
-        )
+        features = logits.reshape(len(logits), 1, -1)[:max_features]
+        return ExitOutputs(logits, features, tokens.domains)
+
+    def with_rule(self, rule: Any) -> "OnnxModel":
+        """With other thresholds, at the same sharpness."""
+        import onnx  # Late, because running a model does not need it.
+
+        model = onnx.load_from_string(self.content)
+        tensor = next(x for x in model.graph.initializer if x.name == OWN_THRESHOLD)
+        table = rule.widened(self.model_config.policy_shape).thresholds
+        if len(tensor.dims) < table.ndim:  # Format version 3 has one number a domain.
+            if rule.thresholds[0].size > 1:
+                raise InputError("This export has one threshold a domain. Export its run again.")
+            table = table[:, 0, 0].reshape(tensor.dims)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(table, OWN_THRESHOLD))
+        return dataclasses.replace(self, rule=rule, content=model.SerializeToString())
 
 
 def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
@@ -121,4 +121,4 @@ def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:
     rule = rule_from_json(folder.read_exit_rule(exported))
     content, tokenizer = folder.onnx.read_bytes(), folder.read_text_tokenizer(config)
     router = folder.read_text_router(config)
-    return OnnxModel(config, exported, content, tokenizer, rule, manifest["onnx"], router)
+    return OnnxModel(config, exported, tokenizer, rule, router, content, manifest["onnx"])

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dadee_jax.data.packing import PADDING, Packed
-from dadee_jax.exits.rules import ExitRule, Threshold
+from dadee_jax.exits.heads import layer_logits
+from dadee_jax.exits.rules import ExitRule, for_texts
 from dadee_jax.models.classifier import Classifier, Params, apply
 
 _EXIT_TILE = 12
@@ -21,9 +22,8 @@ class Chunk(NamedTuple):
     ids: Array  # [capacity, width]
     lengths: Array
     second_starts: Array
+    domains: Array
     ngram_logits: Array | None = None  # [capacity, exits, classes], if there is an exit 0.
-    domains: Array | None = None  # If the model has many.
-    thresholds: Array | None = None  # Of each row, in place of the rule.
 
 
 class _State(NamedTuple):
@@ -50,7 +50,7 @@ def early_exit(
     """
     a, ahead = classifier.architecture, 1 - classifier.first_exit  # Exits before any layer.
     capacity, width = chunk.ids.shape
-    rule = rule if chunk.thresholds is None else Threshold(chunk.thresholds)
+    rule = for_texts(rule, chunk.domains)
     # An exit computes little for each weight that it reads, so it takes more rows at once.
     exit_tile = min(capacity, max(tile, _EXIT_TILE))
 
@@ -87,7 +87,7 @@ def early_exit(
         )
 
     waiting = chunk.lengths > 0
-    probabilities = jnp.zeros((capacity, ahead + a.num_layers, classifier.num_classes))
+    probabilities = jnp.zeros((capacity, classifier.num_exits, classifier.num_classes))
     if chunk.ngram_logits is not None:
         probabilities = probabilities.at[:, 0].set(jax.nn.softmax(chunk.ngram_logits[:, 0]))
         waiting &= ~rule.should_exit(probabilities, jnp.int32(0))
@@ -123,19 +123,11 @@ def _advance(
 
 def _read_exit(
     classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk
-) -> tuple[Array, Array | None]:
+) -> tuple[Array, Array]:
     """The layer's own logits, and anything that it adds to the last exit's."""
     batch = _one_text_a_row(texts)
     features = apply(classifier.encoder, params["encoder"], index, hidden, batch, method="features")
-    if (domains := texts.domains) is not None:
-        head, times = (
-            params["exits"][f"layers_{index}"],
-            partial(jnp.einsum, "ts,tsc->tc", features),
-        )
-        own = times(head["kernel"][domains]) + head["bias"][domains]
-        return own, times(params["carry"][domains, index])
-    logits = apply(classifier.exits, params["exits"], index, features, method="one")
-    return logits, features @ params["carry"][index] if "carry" in params else None
+    return layer_logits(params, index, features, texts.domains)
 
 
 def _one_text_a_row(texts: Chunk) -> Packed:

@@ -12,54 +12,62 @@ from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.splits import spread
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
-from dadee_jax.engine.frozen import feature_windows
-from dadee_jax.exits.linear_exits import NgramExit, feature_logits
+from dadee_jax.engine.frozen import FrozenEncoder
+from dadee_jax.exits.heads import NgramExit, feature_logits
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.models.classifier import Classifier, Params
 
-ANALYSED_TEXTS = 1000  # Those whose features an analysis reads. BERT-base needs 36 KB for each.
+ANALYSED_TEXTS = 1000  # An analysis reads so many texts' features, which take 36 KB each in BERT.
 
 
 def full_pass(
     classifier: Classifier, params: Params, tokens: Tokens, devices: Devices, max_features: int = 0
 ) -> ExitOutputs:
     """Every text's logits, and the features of at most `max_features` evenly spaced texts."""
+
+    def batches() -> Iterator[Any]:
+        layout, forward = Layout.fitting(tokens), _forward(classifier, devices)
+        with progress_bar("all exits", len(tokens), "text") as bar:
+            bar.leave = False
+            for texts, batch in cover(tokens, layout, devices.rows_in_a_pass(layout.width)):
+                yield texts, *forward(params, devices.put_batch(batch))
+                bar.update(len(texts))
+
+    return _collect(classifier, tokens, one_ahead(batches()), max_features)
+
+
+def frozen_pass(
+    encoder: FrozenEncoder, params: Params, tokens: Tokens, max_features: int = 0
+) -> ExitOutputs:
+    """The same from cached features, for a model whose encoder never trained."""
+    heads = to_host({part: x for part, x in params.items() if part != "encoder"})
+    ngrams = NgramExit(heads["ngrams"])
+
+    def batches() -> Iterator[Any]:
+        for texts, features in encoder.windows(tokens):
+            some = tokens.subset(texts)
+            logits = ngrams.logits(some) + feature_logits(heads, features, some.domains)
+            yield texts, logits, features
+
+    return _collect(encoder.classifier, tokens, batches(), max_features)
+
+
+def _collect(
+    classifier: Classifier, tokens: Tokens, batches: Iterator[Any], max_features: int
+) -> ExitOutputs:
     a, sampled = classifier.architecture, spread(len(tokens), max_features)
-    exits = a.num_layers + 1 - classifier.first_exit
     outputs = ExitOutputs(
-        np.empty((len(tokens), exits, classifier.num_classes), np.float32),
+        np.empty((len(tokens), classifier.num_exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),
         tokens.domains,
     )
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))
-    batches = _through_encoder if classifier.first_exit else _from_frozen_features
-    for texts, logits, features in one_ahead(batches(classifier, params, tokens, devices)):
+    for texts, logits, features in batches:
         outputs.logits[texts] = np.asarray(logits)[: len(texts)]
         if len(kept := np.flatnonzero(places[texts] >= 0)):
             outputs.features[places[texts[kept]]] = np.asarray(features)[kept]
     return outputs
-
-
-def _through_encoder(
-    classifier: Classifier, params: Params, tokens: Tokens, devices: Devices
-) -> Iterator[Any]:
-    layout, forward = Layout.fitting(tokens), _forward(classifier, devices)
-    with progress_bar("all exits", len(tokens), "text") as bar:
-        bar.leave = False
-        for texts, batch in cover(tokens, layout, devices.rows_in_a_pass(layout.width)):
-            yield texts, *forward(params, devices.put_batch(batch))
-            bar.update(len(texts))
-
-
-def _from_frozen_features(
-    classifier: Classifier, params: Params, tokens: Tokens, devices: Devices
-) -> Iterator[Any]:
-    heads = to_host({part: x for part, x in params.items() if part != "encoder"})
-    ngrams = NgramExit(heads["ngrams"])
-    for texts, features in feature_windows(classifier, params["encoder"], tokens, devices):
-        some = tokens.subset(texts)
-        yield texts, ngrams.logits(some) + feature_logits(heads, features, some.domains), features
 
 
 @functools.cache

@@ -13,8 +13,8 @@ from jax.sharding import Mesh, PartitionSpec
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
 from dadee_jax.engine.early_exit import Chunk, early_exit
-from dadee_jax.exits.linear_exits import NgramExit
-from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, Patience, Threshold, Thresholds, for_texts
+from dadee_jax.exits.heads import NgramExit, by_domain
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, Patience
 from dadee_jax.models.classifier import Classifier, Params
 
 # A tile is just large enough to fill the device, since a layer's last tile is partly empty.
@@ -23,11 +23,11 @@ ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS = 16_384, 262_144
 _MOST_RUN_SINGLY = 3  # Fewer texts than this in a bucket do not pay for a tile.
 
 
-for _kind in (Threshold, Patience):  # As pytrees, so that a new threshold needs no compiling.
+for _kind in (ExitPolicy, Patience):  # As pytrees, so that a new threshold needs no compiling.
     jax.tree_util.register_dataclass(_kind)
 
 
-class Shape(NamedTuple):
+class Tiling(NamedTuple):
     width: int
     tile: int
     capacity: int  # Rows on each device.
@@ -63,8 +63,10 @@ class JaxEngine:
         self._devices = Devices.local()
         self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
         self._widths = bucket_widths(max_length, self._devices.is_cpu)
-        self._ngrams = NgramExit(params["ngrams"]) if classifier.first_exit == 0 else None
-        self._has_domains = "carry" in params and params["carry"].ndim == 4
+        self._ngrams = NgramExit(params["ngrams"]) if "ngrams" in params else None
+        # Every policy is widened to this, so that one program serves them all.
+        domains = len(by_domain(params["exits"]["layers_0"]["bias"], 1))
+        self._policy_shape = domains, classifier.num_exits, classifier.num_classes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _params=state["_devices"].put_state(state["_params"]))
@@ -72,12 +74,12 @@ class JaxEngine:
     def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
         probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
-        exit_layers = np.zeros(len(tokens), np.int32)
+        exit_layers, launch = np.zeros(len(tokens), np.int32), self._launcher(rule)
 
         def launched() -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
             for shape, texts in self._plan(tokens.lengths):
                 rows, chunk = self._fill(shape, tokens, texts)
-                yield texts, rows, self._launch(shape, rule, chunk)
+                yield texts, rows, launch(shape, chunk)
 
         for texts, rows, results in one_ahead(launched()):
             probabilities[texts], exit_layers[texts] = (np.asarray(x)[rows] for x in results)
@@ -86,9 +88,9 @@ class JaxEngine:
     def warmup(self, rule: ExitRule) -> None:
         """Compiles every shape that `run` can use with this kind of rule."""
         for shape in {f(x) for x in self._widths for f in (self._single_shape, self._bulk_shape)}:
-            jax.block_until_ready(self._launch(shape, rule, self._empty(shape)))
+            jax.block_until_ready(self._launcher(rule)(shape, self._empty(shape)))
 
-    def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Shape, np.ndarray]]:
+    def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Tiling, np.ndarray]]:
         buckets = np.searchsorted(self._widths, lengths)
         for bucket in np.unique(buckets):
             texts, width = np.flatnonzero(buckets == bucket), self._widths[bucket]
@@ -98,49 +100,49 @@ class JaxEngine:
             for start in range(0, len(texts), room):
                 yield shape, texts[start : start + room]
 
-    def _single_shape(self, width: int) -> Shape:
+    def _single_shape(self, width: int) -> Tiling:
         """One text leaves an accelerator idle at any width, so one program serves them all."""
-        return Shape(width if self._devices.is_cpu else self._widths[-1], 1, 1)
+        return Tiling(width if self._devices.is_cpu else self._widths[-1], 1, 1)
 
-    def _bulk_shape(self, width: int) -> Shape:
+    def _bulk_shape(self, width: int) -> Tiling:
         if self._devices.is_cpu:
             tile_tokens, chunk_tokens = CPU_TILE_TOKENS, CPU_CHUNK_TOKENS
         else:
             tile_tokens, chunk_tokens = ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS
         tile = max(1, tile_tokens // width)
-        return Shape(width, tile, tile * max(1, chunk_tokens // (tile * width)))
+        return Tiling(width, tile, tile * max(1, chunk_tokens // (tile * width)))
 
-    def _empty(self, shape: Shape) -> Any:
+    def _empty(self, shape: Tiling) -> Any:
         rows = shape.capacity * self._devices.count
-        texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows))
-        exits = 1 + self._classifier.architecture.num_layers, self._classifier.num_classes
-        logits = np.zeros((rows, *exits), np.float32) if self._ngrams else None
-        domains = np.zeros(rows, np.int32) if self._has_domains else None
-        return Chunk._make([*texts, logits, domains, None])
+        texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows, rows))
+        logits = np.zeros((rows, *self._policy_shape[1:]), np.float32) if self._ngrams else None
+        return Chunk._make([*texts, logits])
 
-    def _fill(self, shape: Shape, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
+    def _fill(self, shape: Tiling, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
         # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
         turn, device = np.divmod(np.arange(len(texts)), self._devices.count)
         rows, chunk = device * shape.capacity + turn, self._empty(shape)
         chunk.lengths[rows] = tokens.lengths[texts]
         chunk.second_starts[rows] = tokens.second_starts[texts]
+        chunk.domains[rows] = tokens.domains[texts]
         for row, text in zip(rows, texts, strict=True):
             chunk.ids[row, : tokens.lengths[text]] = tokens[text]
         if self._ngrams:
             chunk.ngram_logits[rows] = self._ngrams.logits(tokens.subset(texts))
-        if tokens.domains is not None:
-            chunk.domains[rows] = tokens.domains[texts]
         return rows, chunk
 
-    def _launch(self, shape: Shape, rule: ExitRule, chunk: Any) -> Any:
-        if self._has_domains and type(rule) in (Threshold, Thresholds):  # One program for both.
-            each: Any = for_texts(rule, chunk.domains)
-            thresholds = np.full(len(chunk.domains), each.confidence, np.float32)
-            chunk, rule = chunk._replace(thresholds=thresholds), FULL_DEPTH
-        program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
-        argument = rule if type(rule) in (Threshold, Patience) else _Constant(rule)
-        reads_exits = rule != FULL_DEPTH or "carry" in self._params
-        return program(self._params, argument, reads_exits, chunk)
+    def _launcher(self, rule: ExitRule) -> Callable[[Tiling, Chunk], Any]:
+        reads_exits = "carry" in self._params or rule != FULL_DEPTH
+        if isinstance(rule, ExitPolicy):
+            rule = rule.widened(self._policy_shape)
+        elif type(rule) is not Patience:
+            rule = _Constant(rule)
+
+        def launch(shape: Tiling, chunk: Chunk) -> Any:
+            program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
+            return program(self._params, rule, reads_exits, chunk)
+
+        return launch
 
 
 @functools.cache

@@ -1,64 +1,26 @@
 """Reads a saved model's weights, and puts them on this host's devices."""
 
-import dataclasses
 import logging
 from typing import Any
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.data.parts import Part
-from dadee_jax.data.tokens import TextTokenizer, Tokens
-from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import full_pass
-from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.engine.model import JaxModel
 from dadee_jax.engine.weights import load_weights
-from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.predictor import tokens_for
 from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, rule_from_json
-from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
+from dadee_jax.models.classifier import Params
 from dadee_jax.models.exported import read_exported
-from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.integrity import check_export, check_weights
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.tree.text_router import TextRouter
 
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class SavedModel:
-    model_config: ModelConfig
-    stage: str
-    params: Params
-    text_tokenizer: TextTokenizer
-    rule: StoredRule
-    router: TextRouter | None = None
-
-    @property
-    def dtype(self) -> str:
-        return compute_dtype(self.model_config.dtype)
-
-    def engine(self) -> JaxEngine:
-        enable_compile_cache()
-        config = self.model_config
-        return JaxEngine(build_classifier(config), self.params, config.max_length)
-
-    def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs:
-        return self.outputs(tokens_for(self, part), max_features)
-
-    def outputs(self, tokens: Tokens, max_features: int = 0) -> ExitOutputs:
-        enable_compile_cache()
-        devices = Devices.local()
-        params = devices.put_state(self.params)
-        return full_pass(build_classifier(self.model_config), params, tokens, devices, max_features)
-
-
-def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> SavedModel:
+def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> JaxModel:
     """`inside` is where in the folder the user pointed, which may name a stage and a step."""
     if stage not in (None, "source", "adapt"):
         raise InputError(f"stage must be 'source' or 'adapt', not {stage!r}.")
-    manifest = folder.read_manifest()
-    model_config = folder.read_model_config()
+    manifest, config = folder.read_manifest(), folder.read_model_config()
     rule: StoredRule
     match inside:
         case ("checkpoints", "source" | "adapt" as named, "progress", step, *_):
@@ -67,11 +29,8 @@ def read_saved(folder: RunFolder, inside: tuple[str, ...], stage: str | None) ->
             stage, params, rule = _finished_stage(folder, manifest, stage or named)
         case _:
             stage, params, rule = _finished_stage(folder, manifest, stage)
-    tokenizer, router = (
-        folder.read_text_tokenizer(model_config),
-        folder.read_text_router(model_config),
-    )
-    return SavedModel(model_config, stage, params, tokenizer, rule, router)
+    tokenizer, router = folder.read_text_tokenizer(config), folder.read_text_router(config)
+    return JaxModel(config, stage, tokenizer, rule, router, params)
 
 
 def _finished_stage(

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from dadee_jax.exits.rules import Threshold, exit_indices
+from dadee_jax.exits.rules import ExitPolicy, exit_indices
 
 DEPTH_COST, EXPLORATION = 0.1, 2.0
 _ARMS = 10
 
 
-def arms(num_classes: int) -> list[Threshold]:
+def arms(num_classes: int) -> list[ExitPolicy]:
     """Even steps up from chance: 0.5, 0.55, ... 0.95 for two classes."""
     steps = np.linspace(1 / num_classes, 1, _ARMS, endpoint=False)
-    return [Threshold(round(float(step), 4)) for step in steps]
+    return [ExitPolicy.of(round(float(step), 4)) for step in steps]
 
 
 class Bandit:
@@ -34,7 +34,7 @@ class Bandit:
         self._plays[arm] += 1
 
     @property
-    def best(self) -> Threshold:
+    def best(self) -> ExitPolicy:
         played = np.flatnonzero(self._plays)
         return self.arms[played[np.argmax(self._totals[played] / self._plays[played])]]
 

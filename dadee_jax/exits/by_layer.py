@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from dadee_jax.exits.rules import LayerThresholds
-
-_SUREST = 1e-6  # Float32 cannot tell confidences nearer to 1 apart.
+_NEAREST_TO_ONE = 1e-6  # Float32 cannot tell confidences nearer to 1 apart.
 _LEAST_SLOPE = 0.05
 
 
@@ -16,7 +14,8 @@ def agreement_curve(confidences: np.ndarray, agrees: np.ndarray) -> tuple[float,
 
     A unit normal prior keeps them near 1 and 0, where the confidence means what it says.
     """
-    log_odds, signs = special.logit(confidences.astype(float).clip(max=1 - _SUREST)), 2 * agrees - 1
+    log_odds = special.logit(confidences.astype(float).clip(max=1 - _NEAREST_TO_ONE))
+    signs = 2 * agrees - 1
 
     def cost(line: np.ndarray) -> float:
         prior = np.square(line - [1, 0]).sum() / 2
@@ -28,8 +27,8 @@ def agreement_curve(confidences: np.ndarray, agrees: np.ndarray) -> tuple[float,
     return slope, intercept
 
 
-def layer_candidates(probabilities: np.ndarray, levels: Sequence[float]) -> list[LayerThresholds]:
-    """A rule for each level. At the first exit, a text leaves if it is that likely to agree.
+def layer_candidates(probabilities: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """[levels, exits]. At the first exit, a text leaves if it is that likely to agree.
 
     A later exit skips fewer layers, so it may take only that fraction of the risk.
     """
@@ -40,5 +39,4 @@ def layer_candidates(probabilities: np.ndarray, levels: Sequence[float]) -> list
         slope, intercept = agreement_curve(probabilities[:, index].max(-1), agrees)
         risks = (1 - np.array(levels)) * (early - index) / early
         columns.append(special.expit((special.logit(1 - risks) - intercept) / slope))
-    rows = np.reshape(columns, (early, len(levels))).T.round(6)
-    return [LayerThresholds(tuple(row)) for row in rows.tolist()]
+    return np.stack([*columns, np.ones(len(levels))], 1).round(6)

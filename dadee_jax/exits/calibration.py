@@ -1,25 +1,45 @@
-"""A threshold from unlabelled texts, by how often early exit changes the full model's answer."""
+"""Thresholds from unlabelled texts, by how often early exit changes the full model's answer."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.evaluation.scores import layer_speedup
 from dadee_jax.exits.by_layer import layer_candidates
-from dadee_jax.exits.rules import FULL_DEPTH, LayerThresholds, Threshold, answers_under
-from dadee_jax.exits.selection import score_rule
+from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.rules import ExitPolicy, for_texts, sharpened
+from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.settings import ExitSettings
+from dadee_jax.tree.related import nearest_rows
 
-RISK = 0.05  # Of drawing texts on which the tolerance seems to hold, though it does not.
+RISK = 0.05  # The chance of drawing texts on which a tolerance seems to hold, though it does not.
 # From the strictest to the loosest. The guarantee needs this list to be fixed before any data.
-CANDIDATES = (0.9999, 0.9995, 0.999, 0.998, 0.995, *(n / 100 for n in range(99, -1, -1)))
-_SAME_FOR_ALL = tuple(map(Threshold, CANDIDATES))
+CANDIDATES = (1.0, 0.9999, 0.9995, 0.999, 0.998, 0.995, *(n / 100 for n in range(99, -1, -1)))
 _SHAPING_EVERY = 4  # One text in so many shapes the thresholds of the exits.
+_WITH_BORROWED = 400  # A domain with too few texts borrows related domains' up to this many.
 
-Rule = Threshold | LayerThresholds
+
+class Trials(NamedTuple):
+    """What each candidate does to each text. All but the last are [candidates, texts]."""
+
+    layers: np.ndarray
+    changed: np.ndarray  # Where early exit answers otherwise than the last layer.
+    classes: np.ndarray  # [texts]: the last layer's answers.
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, candidates: np.ndarray, first_exit: int) -> "Trials":
+        """`candidates` is [candidates, exits or 1], and `probabilities` a full pass."""
+        confidences, answers = probabilities.max(-1), probabilities.argmax(-1)
+        bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
+        confidences[:, -1] = np.inf
+        exits = np.stack([(confidences >= row).argmax(1) for row in bars])
+        changed = answers[np.arange(len(answers)), exits] != answers[:, -1]
+        return cls(exits + first_exit, changed, answers[:, -1])
 
 
 def texts_needed(tolerance: float) -> int:
@@ -27,135 +47,108 @@ def texts_needed(tolerance: float) -> int:
     return math.ceil(math.log(RISK) / math.log1p(-tolerance))
 
 
-def proves(changed: int, texts: int, tolerance: float) -> bool:
-    """Whether so few changes would be too unlikely, were their true rate above `tolerance`."""
-    return bool(special.bdtr(changed, texts, tolerance) <= RISK)
-
-
-def changes(probabilities: np.ndarray, rules: Sequence[Rule] = _SAME_FOR_ALL) -> np.ndarray:
-    """[candidates, texts]: where early exit answers otherwise than the last layer."""
-    full = probabilities[:, -1].argmax(-1)
-    return np.stack([answers_under(rule, probabilities)[0] != full for rule in rules])
-
-
-def within_tolerance(
-    changed: np.ndarray, tolerance: float, rules: Sequence[Rule] = _SAME_FOR_ALL
-) -> Rule:
-    """Learn-then-Test in a fixed sequence: the last candidate before the first that fails."""
-    chosen: Rule = FULL_DEPTH
-    for rule, row in zip(rules, changed, strict=True):
-        if not proves(int(row.sum()), len(row), tolerance):
-            break
-        chosen = rule
-    return chosen
-
-
-def within_budget(
-    probabilities: np.ndarray, layers: float, rules: Sequence[Rule] = _SAME_FOR_ALL
-) -> Rule:
-    """The strictest candidate whose mean exit is that early. The loosest always leaves at once."""
-    return next(x for x in (FULL_DEPTH, *rules) if _mean_exit(x, probabilities) <= layers)
-
-
-def with_reserve(
-    probabilities: np.ndarray,
-    loosest: Rule,
-    saving_kept: float,
-    rules: Sequence[Rule] = _SAME_FOR_ALL,
-) -> Rule:
-    """The strictest candidate that skips that share of the layers which `loosest` skips.
-
-    The last layers to be saved cost most of the changed answers. Every candidate before `loosest`
-    has passed its test too, so the guarantee holds.
-    """
-    if saving_kept == 1:
-        return loosest
-    fewest = _mean_exit(loosest, probabilities)
-    given_back = (1 - saving_kept) * (probabilities.shape[1] - fewest)
-    return within_budget(probabilities, fewest + given_back, rules)
-
-
-def candidates(
-    probabilities: np.ndarray, exit_settings: ExitSettings
-) -> tuple[Sequence[Rule], np.ndarray]:
-    """The rules to try, and the texts to try them on. A guarantee needs texts that shaped none."""
-    if not exit_settings.per_layer:
-        return _SAME_FOR_ALL, probabilities
-    if exit_settings.tolerance is None:
-        return layer_candidates(probabilities, CANDIDATES), probabilities
-    shapes = np.arange(len(probabilities)) % _SHAPING_EVERY == _SHAPING_EVERY - 1
-    return layer_candidates(probabilities[shapes], CANDIDATES), probabilities[~shapes]
-
-
-def texts_to_calibrate(exit_settings: ExitSettings) -> int:
+def texts_to_calibrate(aim: ExitSettings) -> int:
     """The fewest with which any text can leave early."""
-    if exit_settings.tolerance is None:
+    if aim.tolerance is None:
         return 1
-    tested = texts_needed(exit_settings.tolerance)
-    return tested + ((tested - 1) // (_SHAPING_EVERY - 1) if exit_settings.per_layer else 0)
+    tested = texts_needed(aim.tolerance)
+    return tested + ((tested - 1) // (_SHAPING_EVERY - 1) if aim.per_layer else 0)
+
+
+def proves(changed: Any, texts: int, tolerance: float) -> Any:
+    """Whether so few changes would be too unlikely, were their true rate above `tolerance`."""
+    return special.bdtr(changed, texts, tolerance) <= RISK
+
+
+def within_tolerance(changed: np.ndarray, tolerance: float) -> int:
+    """Learn-then-Test in a fixed sequence: the last candidate before the first that fails.
+
+    The first candidate is full depth, which needs no test.
+    """
+    passed = proves(changed[1:].sum(1), changed.shape[1], tolerance)
+    return int(np.argmin([*passed, False]))
+
+
+def choose(trials: Trials, aim: ExitSettings, num_layers: int) -> int:
+    """The strictest candidate that runs few enough layers. The loosest always leaves at once.
+
+    Under a tolerance, that is `saving_kept` of the saving which it allows, because the last layers
+    to be saved cost most of the changed answers. Stricter candidates have passed its test too.
+    """
+    layers = trials.layers.mean(1)
+    if aim.tolerance is None:
+        assert aim.speedup is not None
+        return int(np.argmax(layers <= num_layers / aim.speedup))
+    loosest = within_tolerance(trials.changed, aim.tolerance)
+    if aim.saving_kept in (None, 1):
+        return loosest
+    return int(np.argmax(num_layers - layers >= aim.saving_kept * (num_layers - layers[loosest])))
 
 
 def calibrate(
-    probabilities: np.ndarray,
-    names: Sequence[str],
-    exit_settings: ExitSettings,
-    first_exit: int = 1,
-) -> tuple[Rule, dict[str, Any]]:
-    """The rule for a tolerance or a speed-up, and what it does to this full pass."""
-    tolerance, speedup = exit_settings.tolerance, exit_settings.speedup
-    rules, tried = candidates(probabilities, exit_settings)
-    if tolerance is not None:
-        rule = within_tolerance(changes(tried, rules), tolerance, rules)
-        if exit_settings.saving_kept is not None:
-            rule = with_reserve(tried, rule, exit_settings.saving_kept, rules)
-    else:
-        assert speedup is not None
-        # A budget is counted in exits, and one before the first layer runs no layer.
-        free = 1 - first_exit
-        rule = within_budget(tried, free + (probabilities.shape[1] - free) / speedup, rules)
-    # Scored with the full model's answers as the labels, so that recall is agreement by class.
-    scores = score_rule(rule, probabilities, probabilities[:, -1].argmax(-1), names, first_exit)
-    return rule, {
-        "tolerance": tolerance,
-        "speedup_wanted": speedup,
-        "texts": len(probabilities),
-        "texts_needed": None if tolerance is None else texts_to_calibrate(exit_settings),
-        "speedup": scores["speedup"],
-        "disagreement": _rest(scores["agreement"]),
-        "by_class": {
-            name: {"texts": x["support"], "disagreement": _rest(x["recall"])}
-            for name, x in scores["per_class"].items()
-        },
+    probabilities: np.ndarray, names: list[str], aim: ExitSettings, first_exit: int = 1
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """One domain's threshold, or one for each exit, and a record of what it does to this pass."""
+    candidates, tried = np.array(CANDIDATES)[:, None], probabilities
+    if aim.per_layer:
+        shaping = probabilities
+        if aim.tolerance is not None:  # A guarantee needs texts that shaped no candidate.
+            shapes = np.arange(len(probabilities)) % _SHAPING_EVERY == _SHAPING_EVERY - 1
+            shaping, tried = probabilities[shapes], probabilities[~shapes]
+        candidates = layer_candidates(shaping, CANDIDATES)
+    num_layers = probabilities.shape[1] + first_exit - 1
+    chosen = candidates[choose(Trials.of(tried, candidates, first_exit), aim, num_layers)]
+    (layers,), (changed,), classes = Trials.of(probabilities, chosen[None], first_exit)
+
+    def disagreement(rows: np.ndarray) -> dict[str, Any]:
+        return {"texts": len(rows), "disagreement": float(rows.mean()) if len(rows) else None}
+
+    return chosen, {
+        "tolerance": aim.tolerance,
+        "speedup_wanted": aim.speedup,
+        "texts_needed": None if aim.tolerance is None else texts_to_calibrate(aim),
+        "speedup": layer_speedup(layers, num_layers),
+        **disagreement(changed),
+        "by_class": {name: disagreement(changed[classes == i]) for i, name in enumerate(names)},
     }
 
 
-def calibrate_domain(
-    probabilities: np.ndarray, borrowed: int, names: Sequence[str], exit_settings: ExitSettings
-) -> tuple[float, dict[str, Any]]:
-    """A domain's threshold and its record. So many of the texts are other domains'."""
-    rule, record = calibrate(probabilities, names, exit_settings, first_exit=0)
-    assert isinstance(rule, Threshold)
-    return rule.confidence, record | {"threshold": rule.confidence, "borrowed": borrowed}
+def calibrate_policy(
+    config: ModelConfig,
+    policy: ExitPolicy,
+    domains: Iterable[int],
+    held_out: Tokens,
+    full_pass: Callable[[Tokens], ExitOutputs],
+    aim: ExitSettings,
+) -> tuple[ExitPolicy, dict[str, Any]]:
+    """The policy with new thresholds for those domains, and the record of them.
+
+    A domain with too few of the held-out texts borrows related domains', and has no guarantee.
+    """
+    each, records = for_texts(policy, np.arange(len(config.paths))), {}
+    tables, needed = list(each.thresholds), texts_to_calibrate(aim)
+    for domain in domains:
+        own = int(np.sum(held_out.domains == domain))
+        closeness = (config.paths @ config.paths[domain])[held_out.domains]
+        rows = nearest_rows(closeness, own if own >= needed else max(needed, _WITH_BORROWED))
+        outputs = full_pass(held_out.subset(rows).in_domains(domain))
+        probabilities = sharpened(outputs.probabilities, each.sharpness[domain])
+        chosen, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
+        tables[domain] = chosen[:, None]
+        if config.domains:
+            more = {"threshold": chosen.squeeze().tolist(), "borrowed": len(rows) - own}
+            records[config.domains[domain]] = record | more
+    policy = ExitPolicy(np.stack(np.broadcast_arrays(*tables)), policy.sharpness)
+    return policy, {"domains": records} if config.domains else record
 
 
-def check_exit_settings(
-    exit_settings: ExitSettings, num_layers: int, early_exits: bool, prefix: str
-) -> None:
-    if exit_settings.calibrates and not early_exits:
+def check_exit_settings(aim: ExitSettings, config: ModelConfig, prefix: str) -> None:
+    if aim.calibrates and not config.early_exits:
         raise InputError(
             f"{prefix}tolerance and {prefix}speedup need an exit on every layer, "
             "and this method trains only the last."
         )
-    if exit_settings.speedup is not None and exit_settings.speedup > num_layers:
+    if aim.speedup is not None and aim.speedup > (layers := config.num_layers):
         raise InputError(
-            f"{prefix}speedup can be at most {num_layers} with {num_layers} layers, "
-            f"not {exit_settings.speedup:g}."
+            f"{prefix}speedup can be at most {layers} with {layers} layers, not {aim.speedup:g}."
         )
-
-
-def _mean_exit(rule: Rule, probabilities: np.ndarray) -> float:
-    return float(answers_under(rule, probabilities)[1].mean())
-
-
-def _rest(share: float | None) -> float | None:
-    return None if share is None else round(1 - share, 12)  # 1 - 0.99 is not quite 0.01.

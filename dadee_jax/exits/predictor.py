@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from more_itertools import chunked
@@ -12,11 +12,11 @@ from more_itertools import chunked
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import NonNegative, checked
 from dadee_jax.data.examples import Text, valid_unicode
-from dadee_jax.data.parts import Part, domain_indices
-from dadee_jax.data.tokens import TextTokenizer, Tokens
+from dadee_jax.data.parts import domain_indices
+from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit
-from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, StoredRule, as_rule
+from dadee_jax.exits.model import Engine, Model
+from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, as_rule
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.tree.text_router import TextRouter, placed
 
@@ -51,48 +51,11 @@ class Predictions:
         return map(Prediction, self.labels, *columns, self.domains or itertools.repeat(None))
 
 
-class Engine(Protocol):
-    """Runs a model's layers. It must be safe to call from several threads."""
-
-    def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's probabilities [texts, classes] at its exit, and that exit's layer."""
-
-    def warmup(self, rule: ExitRule) -> None:
-        """Prepares whatever `run` can need for this kind of rule."""
-
-
-class SavedClassifier(Protocol):
-    """What was read from a run or an export, whichever library runs it."""
-
-    @property
-    def model_config(self) -> ModelConfig: ...
-    @property
-    def stage(self) -> str: ...
-    @property
-    def text_tokenizer(self) -> TextTokenizer: ...
-    @property
-    def rule(self) -> StoredRule: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def router(self) -> TextRouter | None: ...
-    def engine(self) -> Engine: ...
-    def full_pass(self, part: Part, max_features: int = 0) -> ExitOutputs: ...
-
-
 def check_rule(rule: ExitRule, config: ModelConfig) -> None:
     if not config.early_exits and rule != FULL_DEPTH:
         raise InputError(
             "This model's method trains only the last exit, so no text can leave early."
         )
-
-
-def tokens_for(saved: SavedClassifier, part: Part) -> Tokens:
-    """A file's texts as that model reads them, each in its domain if there are any."""
-    named = part.domains_in(saved.model_config.domains)
-    return placed(
-        saved.text_tokenizer.encode(x.texts for x in part.examples()), named, saved.router
-    )
 
 
 class Predictor:
@@ -113,7 +76,7 @@ class Predictor:
         self.exit_rule, self._router = exit_rule, router
 
     @classmethod
-    def of(cls, saved: SavedClassifier) -> "Predictor":
+    def of(cls, saved: Model) -> "Predictor":
         return cls(
             saved.engine(), saved.text_tokenizer, saved.model_config, saved.rule, saved.router
         )
@@ -182,7 +145,7 @@ class Predictor:
             # An engine reports only the exit taken, and the reward needs the first one's too.
             rule = bandit.arms[arm := bandit.next_arm()]
             (first,) = (taken,) = self.predict([text], at_once)
-            if first.confidence < rule.confidence:
+            if first.confidence < rule.thresholds.item():
                 (taken,) = self.predict([text], rule)
             gained = taken.confidence - first.confidence
             bandit.learn(arm, gained, taken.exit_layer - self.first_exit)
@@ -213,7 +176,7 @@ class Predictor:
             warnings.warn(message, stacklevel=1)
         named = domain_indices((name for _, name in window), self._config.domains)
         tokens = placed(self._text_tokenizer.encode(texts), named, self._router)
-        return *self._engine.run(tokens, rule), named if tokens.domains is None else tokens.domains
+        return *self._engine.run(tokens, rule), tokens.domains
 
     def _package(
         self, probabilities: np.ndarray, exit_layers: np.ndarray, domains: np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 
 from dadee_jax.base.errors import InputError
 
-Array = Any  # NumPy's or JAX's: the stored rules use only operators that both have.
+Array = Any  # NumPy's or JAX's: the stored rules use only operations that both have.
 R = TypeVar("R")
 
 
@@ -24,26 +24,40 @@ class ExitRule(Protocol):
         """
 
 
-@dataclasses.dataclass(frozen=True)
-class Threshold:
-    """Leave at the first exit whose largest probability reaches `confidence` (section 3.3)."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExitPolicy:
+    """Leave at the first exit whose confidence reaches its threshold (section 3.3).
 
-    confidence: Any  # A number. Inside the package, also an array with one for each text.
+    An axis of length 1 holds for every domain, exit or class.
+    """
+
+    thresholds: Array  # [domains, exits, classes], by the class that the exit answers.
+    # [domains, exits]: the inverse temperature that turns an exit's confidence into its chance of
+    # agreeing with the last exit. The threshold applies to that, and the answer is unchanged.
+    sharpness: Array
+
+    @classmethod
+    def of(cls, thresholds: Any, sharpness: Any = 1.0) -> "ExitPolicy":
+        return cls(np.array(thresholds, float, ndmin=3), np.array(sharpness, float, ndmin=2))
+
+    def widened(self, shape: tuple[int, int, int]) -> "ExitPolicy":
+        """In float32, with every axis at its full length."""
+        both = (self.thresholds, shape), (self.sharpness, shape[:2])
+        return ExitPolicy(*(np.broadcast_to(*x).astype(np.float32) for x in both))
 
     def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        """The first axis must have a row for each text or one for all: see `for_texts`."""
+        bars, sharpness = (x[:, layer % x.shape[1]] for x in (self.thresholds, self.sharpness))
+        here = sharpened(probabilities[:, layer], sharpness)
+        bars = bars.astype(here.dtype)
         # Softmax can round to exactly 1, and a threshold of 1 must still mean "never".
-        return (probabilities[:, layer].max(-1) >= self.confidence) & (self.confidence < 1)
+        return ((here == here.max(-1, keepdims=True)) & (here >= bars) & (bars < 1)).any(-1)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ExitPolicy) and rule_to_json(self) == rule_to_json(other)
 
-@dataclasses.dataclass(frozen=True)
-class LayerThresholds:
-    """One for each exit but the last, as section 6 proposes."""
-
-    confidences: tuple[float, ...]
-
-    def should_exit(self, probabilities: Array, layer: Array) -> Array:
-        bars = np.array([*self.confidences, 1], np.float32)
-        return ((probabilities.max(-1) >= bars) & (bars < 1))[:, layer]
+    def __hash__(self) -> int:
+        return hash(self.thresholds.tobytes())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,45 +72,35 @@ class Patience:
         return ((answers == answers[:, layer, None]) | ~recent).all(-1) & (layer >= self.patience)
 
 
-@dataclasses.dataclass(frozen=True)
-class Thresholds:
-    """One for each of a model's domains."""
+FULL_DEPTH = ExitPolicy.of(1.0)
 
-    confidences: tuple[float, ...]
-
-    def should_exit(self, probabilities: Array, layer: Array) -> Array:
-        raise InputError("These thresholds belong to a model with domains.")
+StoredRule = ExitPolicy | Patience
 
 
-FULL_DEPTH = Threshold(1.0)
+def sharpened(probabilities: Array, sharpness: Array) -> Array:
+    """The probabilities that logits `sharpness` times as large would give."""
+    power = sharpness[..., None].astype(probabilities.dtype)
+    raised = (probabilities / probabilities.max(-1, keepdims=True).clip(1e-30)) ** power
+    raised /= raised.sum(-1, keepdims=True).clip(1e-30)
+    return probabilities.__array_namespace__().where(power == 1, probabilities, raised)
 
-StoredRule = Threshold | LayerThresholds | Patience | Thresholds
 
-
-def for_texts(rule: R, domains: np.ndarray | None) -> R | Threshold:
+def for_texts(rule: R, domains: Array) -> R | ExitPolicy:
     """The rule as it applies to texts of those domains."""
-    if isinstance(rule, Thresholds) and domains is not None:
-        return Threshold(np.array(rule.confidences, np.float32)[domains])
-    return rule
+    if not isinstance(rule, ExitPolicy):
+        return rule
+    return ExitPolicy(*(x[domains % len(x)] for x in (rule.thresholds, rule.sharpness)))
 
 
-def thresholds_of(rule: StoredRule, domains: int) -> list[float]:
-    """Each domain's. An unfinished run has one for all."""
-    assert not isinstance(rule, Patience | LayerThresholds)
-    return [*rule.confidences] if isinstance(rule, Thresholds) else [rule.confidence] * domains
-
-
-def as_rule(choice: Any, default: ExitRule) -> ExitRule:
+def as_rule(choice: Any, default: ExitRule) -> Any:
     """What `predict(exit=choice)` means."""
     if choice is None or isinstance(choice, bool | np.bool_):
         return default if choice is None or choice else FULL_DEPTH
-    if type(choice) is Patience:
+    if isinstance(choice, numbers.Real) and 0 <= float(choice) <= 1:
+        return ExitPolicy.of(choice)
+    is_rule = isinstance(choice, ExitRule) and not isinstance(choice, type)
+    if is_rule and isinstance(choice, Hashable):
         return choice
-    value = choice.confidence if type(choice) is Threshold else choice
-    if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
-        return Threshold(float(value))
-    if isinstance(value, ExitRule) and isinstance(value, Hashable) and not isinstance(value, type):
-        return value
     raise InputError(
         f"exit must be True, False, a threshold from 0 to 1 or an immutable exit rule, "
         f"not {choice!r}."
@@ -104,25 +108,39 @@ def as_rule(choice: Any, default: ExitRule) -> ExitRule:
 
 
 def rule_to_json(rule: StoredRule) -> dict[str, Any]:
-    kind = "layer_thresholds" if isinstance(rule, LayerThresholds) else type(rule).__name__.lower()
-    return {"kind": kind, **dataclasses.asdict(rule)}
+    """A policy's kind says along which axes its thresholds vary."""
+    if isinstance(rule, Patience):
+        return {"kind": "patience", "patience": rule.patience}
+    table, flat = rule.thresholds, rule.thresholds.ravel().tolist()
+    stored = {"kind": "table", "confidences": table.tolist()}
+    if table.size == 1:
+        stored = {"kind": "threshold", "confidence": flat[0]}
+    elif table.size == table.shape[0]:
+        stored = {"kind": "thresholds", "confidences": flat}
+    elif table.size == table.shape[1]:
+        stored = {"kind": "layer_thresholds", "confidences": flat[:-1]}
+    return stored | ({} if (rule.sharpness == 1).all() else {"sharpness": rule.sharpness.tolist()})
 
 
 def rule_from_json(stored: dict[str, Any]) -> StoredRule:
     match stored["kind"]:
-        case "threshold":
-            return Threshold(stored["confidence"])
-        case "thresholds":
-            return Thresholds(tuple(stored["confidences"]))
-        case "layer_thresholds":
-            return LayerThresholds(tuple(stored["confidences"]))
         case "patience":
             return Patience(stored["patience"])
-    raise InputError(f"The exit rule {stored['kind']!r} needs a newer dadee_jax.")
+        case "threshold":
+            table = stored["confidence"]
+        case "thresholds":
+            table = np.reshape(stored["confidences"], (-1, 1, 1))
+        case "layer_thresholds":
+            table = np.reshape([*stored["confidences"], 1], (-1, 1))
+        case "table":
+            table = stored["confidences"]
+        case kind:
+            raise InputError(f"The exit rule {kind!r} needs a newer dadee_jax.")
+    return ExitPolicy.of(table, stored.get("sharpness", 1))
 
 
 def exit_indices(rule: StoredRule, probabilities: np.ndarray) -> np.ndarray:
-    """Each text's exit, from 0, read off a full pass [texts, layers, classes]."""
+    """Each text's exit, from 0, read off a full pass [texts, exits, classes]."""
     early = [rule.should_exit(probabilities, i) for i in range(probabilities.shape[1] - 1)]
     return np.argmax([*early, np.ones(len(probabilities), bool)], axis=0)
 

@@ -12,12 +12,11 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.coverage import unreadable_shares
 from dadee_jax.data.parts import Part
-from dadee_jax.data.splits import spread
-from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.data.splits import sample, spread
+from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.exits.calibration import check_exit_settings
-from dadee_jax.fitting.domains import domain_samples
 from dadee_jax.fitting.registry import find_method, model_spec
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
@@ -25,13 +24,14 @@ from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS
 from dadee_jax.settings import Settings
-from dadee_jax.training.workdir import Workdir, warn_if_other_code
-from dadee_jax.tree.kin import arrange, given_tree
+from dadee_jax.training.workdir import warn_if_other_code
+from dadee_jax.tree.related import arrange, given_tree
 from dadee_jax.tree.text_router import TextRouter
 
 _log = logging.getLogger(__name__)
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
+_TEXTS_A_DOMAIN = 1000  # So many of each file's texts fit a domain's Gaussian.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +50,11 @@ class Backbone:
 
 
 def prepare_backbone(
-    settings: Settings, corpus: Corpus, workdir: Workdir, devices: Devices
+    settings: Settings, corpus: Corpus, own: RunFolder | None, devices: Devices
 ) -> Backbone:
-    """Loads and checks all that can fail, before anything in the workdir is replaced."""
+    """Loads and checks all that can fail. `own` is the run's folder, if it has a source model."""
     model, plan = settings.model, model_spec(settings)
-    stored = workdir.folder if workdir.is_finished("source") else _earlier_run(settings, corpus)
+    stored = own or _earlier_run(settings, corpus)
     if stored is None:
         architecture = pretrained.load_architecture(model.reference)
         tokenizer, tokenizer_config = pretrained.load_tokenizer(model.reference, architecture)
@@ -74,7 +74,7 @@ def prepare_backbone(
         truncation=model.truncation,
         dtype=model.dtype,
         early_exits=plan.early_exits,
-        first_exit=plan.first_exit,
+        frozen=plan.frozen,
         prefix=prefix,
         domains=corpus.domain_names,
         domain_column=settings.domain_column,
@@ -86,19 +86,29 @@ def prepare_backbone(
     _check(settings, corpus, backbone)
     tree = given_tree(model.tree, corpus.domain_names)
     if stored is None:
-        weights.append(pretrained.load_encoder(model.reference, architecture))
+        weights.append({"encoder": pretrained.load_encoder(model.reference, architecture)})
     else:
         weights.append(load_weights(stored.weights("source"), devices))
     if not corpus.domain_names:
         return backbone
     if stored is None:
-        words = np.asarray(weights[0]["embeddings"]["words"])
-        tree, router = arrange(domain_samples(corpus, backbone.text_tokenizer), words, tree)
+        words = np.asarray(weights[0]["encoder"]["embeddings"]["words"])
+        tree, router = arrange(_domain_samples(corpus, backbone.text_tokenizer), words, tree)
         backbone = dataclasses.replace(backbone, router=router)
     else:
         backbone = dataclasses.replace(backbone, router=stored.read_text_router(earlier))
         tree = earlier.tree
     return dataclasses.replace(backbone, model_config=dataclasses.replace(model_config, tree=tree))
+
+
+def _domain_samples(corpus: Corpus, tokenizer: TextTokenizer) -> dict[str, Tokens]:
+    texts: dict[str, list[Any]] = {name: [] for name in corpus.domain_names}
+    for part in corpus.trained_parts:
+        domains = part.domains_in(corpus.domain_names)
+        for index, found in enumerate(texts.values()):
+            rows = sample(part.rows[domains == index], part.inventory.hashes, _TEXTS_A_DOMAIN, 0)
+            found += (x.texts for x in part._replace(rows=rows).examples())
+    return {name: tokenizer.encode(found) for name, found in texts.items()}
 
 
 def conventions(settings: Settings) -> tuple[str, str]:
@@ -110,25 +120,22 @@ def conventions(settings: Settings) -> tuple[str, str]:
 
 
 def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
-    model, config, tokenizer = (
-        settings.model,
-        backbone.model_config,
-        backbone.text_tokenizer.backend,
-    )
+    model, config = settings.model, backbone.model_config
+    tokenizer = backbone.text_tokenizer.backend
     shortest = len(tokenizer.encode(config.prefix, "" if config.pairs else None)) + 1 + config.pairs
     if not shortest <= model.max_length <= config.architecture.max_length:
         raise InputError(
             f"model.max_length must be from {shortest} to {config.architecture.max_length} "
             f"for {model.name}, not {model.max_length}."
         )
-    check_exit_settings(settings.exit, config.num_layers, config.early_exits, "exit.")
+    check_exit_settings(settings.exit, config, "exit.")
     method = find_method(settings.method)
     if method.needs_mask_token and backbone.special_id("mask_token") is None:
         raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
     for part in (corpus.source_train, corpus.target_train):
-        sample = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
+        some = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
         unknown, share = unreadable_shares(
-            tokenizer, backbone.special_id("unk_token"), (x.text for x in sample)
+            tokenizer, backbone.special_id("unk_token"), (x.text for x in some)
         )
         message = (
             f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name} "
@@ -136,7 +143,7 @@ def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
             f"Set model.name (--model) to one that knows the language, such as {MULTILINGUAL}."
         )
         # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
-        if (unknown if method.fit is None else share) > _MOST_UNREADABLE:
+        if (share if config.frozen else unknown) > _MOST_UNREADABLE:
             raise InputError(message)
         if share > _MOST_UNREADABLE / 2:
             _log.warning(message)
@@ -155,7 +162,7 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
         ("model.name", model_config.backbone, settings.model.name),
         ("model.pooling", model_config.pooling, pooling),
         ("model.prefix", model_config.prefix, prefix),
-        ("its first exit at layer", model_config.first_exit, plan.first_exit),
+        ("a frozen encoder", model_config.frozen, plan.frozen),
         ("early exits", model_config.early_exits, plan.early_exits),
         ("the adapter width", model_config.architecture.adapter_width, plan.adapter_width),
         ("the labels", model_config.label_names, corpus.label_names),

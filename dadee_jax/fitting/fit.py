@@ -1,331 +1,255 @@
-"""The four stages of a run. Each is skipped when the workdir already holds it."""
+"""Fits a classifier in three stages: the source model, its adaptation and the exit policy."""
 
 import dataclasses
+import functools
 import logging
-import pathlib
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dadee_jax.base import storage
-from dadee_jax.base.tables import Rows
-from dadee_jax.data.batches import Labelled
 from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import Devices
-from dadee_jax.engine.full_pass import ANALYSED_TEXTS, full_pass
-from dadee_jax.engine.weights import load_weights, save_weights
-from dadee_jax.evaluation import distance
-from dadee_jax.exits.calibration import calibrate
+from dadee_jax.engine.compile_cache import enable_compile_cache
+from dadee_jax.engine.frozen import FrozenEncoder
+from dadee_jax.engine.full_pass import ANALYSED_TEXTS
+from dadee_jax.engine.model import JaxModel
+from dadee_jax.exits.calibration import calibrate_policy
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import StoredRule, Threshold, rule_from_json, rule_to_json
-from dadee_jax.exits.selection import best_rule, score_rule
-from dadee_jax.fitting import guard
-from dadee_jax.fitting.backbone import Backbone
-from dadee_jax.fitting.domains import calibrate_domains, domain_results
-from dadee_jax.fitting.passes import Passes
-from dadee_jax.fitting.registry import find_method, method_options
-from dadee_jax.fitting.results import (
-    collect_answers,
-    early_answers,
-    online_answers,
-    source_scores,
-    target_scores,
-)
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, StoredRule, rule_from_json, rule_to_json
+from dadee_jax.exits.selection import BRIEFLY, best_rule, score_rule
+from dadee_jax.fitting.backbone import prepare_backbone
+from dadee_jax.fitting.guard import train_guarded
+from dadee_jax.fitting.registry import find_method, method_options, with_method_defaults
+from dadee_jax.fitting.store import Store
 from dadee_jax.models.classifier import Params, build_classifier
-from dadee_jax.reports import classifier_report as report
-from dadee_jax.run_folder.layout import FORMAT_VERSION
+from dadee_jax.models.pretrained import load_encoder
+from dadee_jax.paper.source import source_task
 from dadee_jax.settings import Settings
 from dadee_jax.training.context import Context
-from dadee_jax.training.loop import Loop, Task
-from dadee_jax.training.method import RuleInputs
-from dadee_jax.training.metrics import MetricsLog
-from dadee_jax.training.workdir import Workdir, on_leader
+from dadee_jax.training.method import RuleInputs, Trained, Work
+from dadee_jax.training.texts import with_features
 
 _log = logging.getLogger(__name__)
-_MODELS = ("source", "adapt")
-_ON_VALIDATION = ("accuracy", "macro_f1", "speedup")
+MODELS = ("source", "adapt")
 _UNTRAINED = {"steps": 0, "chosen_step": 0, "seconds": 0.0}
 
+Passes = dict[tuple[str, bytes], ExitOutputs]  # One model's full passes, by the texts.
 
-class Stages:
+
+def fit(
+    settings: Settings, corpus: Corpus, store: Store | None = None, passes: Passes | None = None
+) -> "Fit":
+    """Fits a classifier. Every way of training one comes here.
+
+    Args:
+        settings: The method and its settings.
+        corpus: The texts, split as `corpus_for` splits them.
+        store: Keeps the stages, and those that it already holds are skipped. By default they
+            stay in memory.
+        passes: The source model's full passes, where several fits share that model.
+    """
+    fitted = Fit(settings, corpus, store or Store(settings), passes)
+    fitted.fit_source()
+    fitted.adapt()
+    fitted.choose_exits()
+    return fitted
+
+
+class Fit:
+    """The stages of one fit, and then its models and what they answer."""
+
     def __init__(
-        self,
-        settings: Settings,
-        corpus: Corpus,
-        backbone: Backbone,
-        work: Workdir,
-        devices: Devices,
-        log: MetricsLog,
-        cache: pathlib.Path,
-        passes: Passes,
+        self, settings: Settings, corpus: Corpus, store: Store, passes: Passes | None = None
     ) -> None:
-        self._settings, self._corpus, self._backbone = settings, corpus, backbone
-        self._work, self._folder, self._devices, self._log = work, work.folder, devices, log
+        enable_compile_cache()
+        self.settings, self.corpus, self.store = with_method_defaults(settings), corpus, store
         self._method, self._options = find_method(settings.method), method_options(settings)
-        self._model_config = backbone.model_config
-        self._models: dict[str, Params] = {}
-        self._passes = passes
-        with storage.writing(cache):
-            self._tokens = {
-                name: part.tokenize(backbone.text_tokenizer, cache)
-                for name, part in corpus.parts().items()
-            }
-        if names := corpus.domain_names:
-            for name, part in corpus.parts().items():
-                self._tokens[name] = self._tokens[name].in_domains(part.domains_in(names))
-        validation = Labelled(self._tokens["source_validation"], corpus.source_validation.labels)
-        source, target = self._tokens["source_train"], self._tokens["target_train"]
+        own = store.folder if store.summary("source") else None
+        self.backbone = prepare_backbone(self.settings, corpus, own, store.devices)
+        self.config = self.backbone.model_config
+        store.begin(corpus, self.backbone)
+        self.tokens = {name: self.tokenize(part) for name, part in corpus.parts().items()}
+        source, target = (self.tokens[f"{x}_train"].truncated_share for x in ("source", "target"))
         _log.info(
-            f"Cut to {settings.model.max_length} tokens: {source.truncated_share:.0%} of the "
-            f"source texts and {target.truncated_share:.0%} of the target texts."
+            f"Cut to {settings.model.max_length} tokens: {source:.0%} of the source texts and "
+            f"{target:.0%} of the target texts."
         )
-        few = corpus.few_labels
-        self._context = Context(
-            settings=settings,
-            classifier=build_classifier(self._model_config, settings.model.remat),
-            devices=devices,
-            source=Labelled(source, corpus.source_train.labels),
-            target=target,
-            validation=validation,
-            mask_id=backbone.special_id("mask_token"),
-            target_shares=corpus.target_shares,
-            target_labelled=Labelled(self._tokens["target_labelled"], few.labels) if few else None,
-            domains=names,
-            tree=self._model_config.tree,
-        )
+        self._context = self._make_context()
+        self._models: dict[str, JaxModel] = {}
+        self._passes = {"source": {} if passes is None else passes, "adapt": {}}
 
-    def run(self) -> dict[str, Any]:
-        self.train_source()
-        self._adapt()
-        on_leader(storage.remove, self._folder.weights("prepare").parent)
-        on_leader(storage.remove, self._folder.candidates)
-        if not self._settings.checkpoint.keep_optimizer_state:
-            on_leader(storage.remove, self._folder.progress("adapt"))
-        self._exit()
-        return self._evaluate()
-
-    def train_source(self) -> None:
-        if self._work.is_finished("source"):
-            self._backbone.take_weights()
-        elif self._settings.source.run:
-            self._keep("source", self._backbone.take_weights(), _UNTRAINED)
-        elif self._method.fit is not None:
-            self._fit("source", self._devices.put_state(self._backbone.take_weights()))
+    def fit_source(self) -> None:
+        start = self.backbone.take_weights
+        if self.store.summary("source"):
+            start()  # This frees them.
+        elif self.settings.source.run:
+            self.store.finish("source", _UNTRAINED, start())
         else:
-            task = self._method.source_task(self._context, self._backbone.take_weights)
-            self._keep("source", *self._train("source", task))
-        if not self._settings.checkpoint.keep_optimizer_state:
-            on_leader(storage.remove, self._folder.progress("source"))
+            task = self._method.source_task or source_task
+            self._run("source", lambda: task(self._context, lambda: start()["encoder"]))
+        self.store.tidy()
 
-    @property
-    def _is_adapted(self) -> bool:
-        """Not if there was nothing to do, or if the guard kept the source model."""
-        return bool(self._work.manifest["stages"]["adapt"]["chosen_step"])
+    def adapt(self) -> None:
+        context, method, store = self._context, self._method, self.store
+        has_target = len(context.target) or len(context.target_labelled)
+        if store.summary("adapt"):
+            pass
+        elif not (method.adapts and has_target and self.settings.adapt.total_steps(1)):
+            store.finish("adapt", _UNTRAINED, store.weights("source"))
+        else:
+            self._run("adapt", self._adaptation)
+        store.tidy()
 
-    def _adapt(self) -> None:
-        if self._work.is_finished("adapt"):
+    def choose_exits(self) -> None:
+        if self.store.summary("exit"):
             return
-        steps = self._settings.adapt.total_steps(len(self._context.source.tokens))
-        has_target = len(self._context.target) or self._context.target_labelled
-        if steps and has_target and self._method.fit is not None:
-            self._fit("adapt", self._weights("source")["encoder"])
-            return
-        if steps == 0 or (make_task := self._method.adaptation_task) is None:
-            self._keep("adapt", self._weights("source"), _UNTRAINED)
-            return
-        start = self._prepare()
-        if self._method.teacher is not None:
-            teacher = self._method.teacher(self._context, self._weights("source"), self._options)
-            self._context = dataclasses.replace(self._context, teacher=teacher)
-        train = self._train_guarded if self._settings.adapt.guard else self._train
-        task = make_task(self._context, self._weights(start), self._options)
-        weights, summary = train("adapt", task)
-        if start == "prepare":
-            summary["preparation"] = storage.read_json(self._folder.prepared)
-        self._keep("adapt", weights, summary)
-
-    def _fit(self, stage: str, encoder: Params) -> None:
-        assert self._method.fit is not None
-        started = time.monotonic()
-        weights, summary = self._method.fit(self._context, encoder, stage == "adapt")
-        self._keep(stage, weights, summary | {"seconds": time.monotonic() - started})
-
-    def _prepare(self) -> str:
-        """Runs the method's preparation, if any, and names the weights to adapt."""
-        if (make_task := self._method.preparation_task) is None:
-            return "source"
-        if not self._folder.prepared.exists():
-            task = make_task(self._context, self._weights("source"), self._options)
-            weights, summary = self._train("prepare", task)
-            save_weights(self._folder.weights("prepare"), weights)
-            on_leader(storage.write_json, self._folder.prepared, summary)
-        on_leader(storage.remove, self._folder.progress("prepare"))
-        return "prepare"
-
-    def _exit(self) -> None:
-        if self._work.is_finished("exit"):
-            return
-        thresholds = self._settings.exit.thresholds if self._model_config.early_exits else (1.0,)
+        thresholds = self.settings.exit.thresholds if self.config.early_exits else (1.0,)
         rules, grids, calibration = {}, {}, None
-        for stage in _MODELS:
-            scored = self._on_validation(stage, [Threshold(t) for t in thresholds])
-            grids[stage] = [{"threshold": t, **scored[Threshold(t)]} for t in thresholds]
-            rule, calibration = self._choose_rule(stage, list(scored))
+        for stage in MODELS:
+            policies = [ExitPolicy.of(t, self._network(stage).sharpness) for t in thresholds]
+            scored = self._on_validation(stage, policies)
+            grids[stage] = [
+                {"threshold": t} | scored[x] for t, x in zip(thresholds, policies, strict=True)
+            ]
+            if stage == self._weights_of(stage):
+                rule, calibration = self._choose_rule(stage, policies)
             rules[stage] = rule_to_json(rule)
-        on_leader(storage.write_json, self._folder.exit_rule, rules)
-        self._work.finish("exit", {"source_validation": grids, "calibration": calibration})
+        summary = {"rules": rules, "source_validation": grids, "calibration": calibration}
+        self.store.finish("exit", summary)
+
+    def rule(self, stage: str = "adapt") -> StoredRule:
+        done = self.store.summary("exit")
+        return rule_from_json(done["rules"][stage]) if done else FULL_DEPTH
+
+    def model(self, stage: str = "adapt") -> JaxModel:
+        return dataclasses.replace(self._network(stage), stage=stage, rule=self.rule(stage))
+
+    def outputs(self, stage: str, part: Part) -> ExitOutputs:
+        """A full pass. No model reads the same texts twice."""
+        known = self._passes[self._weights_of(stage)]
+        if (key := (part.inventory.text_fingerprint, part.rows.tobytes())) not in known:
+            known[key] = self._network(stage).outputs(self.tokenize(part), ANALYSED_TEXTS)
+        return known[key]
+
+    def tokenize(self, part: Part) -> Tokens:
+        tokens = part.tokenize(self.backbone.text_tokenizer, self.store.token_cache)
+        return tokens.in_domains(part.domains_in(self.config.domains).clip(0))
+
+    def _network(self, stage: str) -> JaxModel:
+        """The model without its rule. It stays in memory, so this is only for after training."""
+        if (name := self._weights_of(stage)) not in self._models:
+            backbone, params = self.backbone, self.store.weights(name)
+            if self.config.frozen:  # Both models share one copy of it.
+                params["encoder"] = self._pretrained.weights
+            parts = self.config, name, backbone.text_tokenizer, FULL_DEPTH, backbone.router
+            self._models[name] = JaxModel(*parts, params, self.store.devices)
+        return self._models[name]
+
+    def _weights_of(self, stage: str) -> str:
+        """The source's, if there was nothing to adapt or the guard kept the source model."""
+        return stage if (self.store.summary(stage) or _UNTRAINED)["chosen_step"] else "source"
+
+    @functools.cached_property
+    def _pretrained(self) -> FrozenEncoder:
+        classifier, store = self._context.classifier, self.store
+        if self.config.frozen and store.summary("source"):  # So a resume needs no network.
+            return FrozenEncoder(classifier, store.weights("source")["encoder"], store.devices)
+        encoder = load_encoder(self.settings.model.reference, classifier.architecture)
+        return FrozenEncoder(classifier, store.devices.put_state(encoder), store.devices)
+
+    def _make_context(self) -> Context:
+        settings, corpus, devices = self.settings, self.corpus, self.store.devices
+        classifier, few = build_classifier(self.config, settings.model.remat), corpus.few_labels
+
+        def texts(name: str, labels: np.ndarray | None = None) -> Any:
+            tokens = self.tokens.get(name, self.tokens["source_train"].subset(np.arange(0)))
+            return with_features(tokens, labels, lambda x: self._pretrained.features(x))
+
+        return Context(
+            settings=settings,
+            classifier=classifier,
+            devices=devices,
+            source=texts("source_train", corpus.source_train.labels),
+            target=texts("target_train"),
+            validation=texts("source_validation", corpus.source_validation.labels),
+            target_labelled=texts("target_labelled", few.labels if few else None),
+            class_priors=corpus.class_priors,
+            paths=self.config.paths,
+            mask_id=self.backbone.special_id("mask_token"),
+        )
+
+    def _run(self, stage: str, make: Callable[[], Work]) -> None:
+        started = time.monotonic()
+        if not isinstance(work := make(), Trained):
+            work = self.store.train(stage, work)
+        summary = {"seconds": time.monotonic() - started} | work.summary
+        self.store.finish(stage, summary, work.weights)
+
+    def _adaptation(self) -> Work:
+        context, method, options, store = self._context, self._method, self._options, self.store
+        if (prepare := method.preparation_task) and not store.summary("prepare"):
+            self._run("prepare", lambda: prepare(context, store.weights("source"), options))
+            store.tidy()
+        work, taught = self._lesson(store.weights("prepare" if prepare else "source"))
+        if isinstance(work, Trained):
+            return work
+        if prepare:
+            work = dataclasses.replace(work, facts={"preparation": store.summary("prepare")})
+        if self.settings.adapt.guard:
+            return train_guarded(context, store, work, taught, method.anneals)
+        return work
+
+    def _lesson(self, model: Params) -> tuple[Work, np.ndarray | None]:
+        """The work of adapting, and any soft labels for the target that the guard can judge by."""
+        context, method, options = self._context, self._method, self._options
+        if method.adaptation_task:
+            return method.adaptation_task(context, model, options), None
+        assert method.teacher and method.student
+        teacher = method.teacher(context, model, options)
+        teacher = teacher._replace(soft_labels=functools.lru_cache(1)(teacher.soft_labels))
+        work = method.student(context, model, teacher, options)
+        judges = self.settings.adapt.guard and teacher.rounds
+        return work, teacher.soft_labels(context.target) if judges else None
 
     def _choose_rule(
-        self, stage: str, thresholds: list[StoredRule]
+        self, stage: str, policies: Sequence[ExitPolicy]
     ) -> tuple[StoredRule, dict[str, Any] | None]:
         """The rule, and the record of its calibration if there was one."""
-        exit_settings = self._settings.exit
-        if self._model_config.domains:
-            held_out = self._tokens["source_validation"]
-            if self._corpus.target_calibration:
-                held_out = held_out.joined(self._tokens["target_calibration"])
-            full = partial(self._probabilities, stage)
-            return calibrate_domains(self._model_config, full, held_out, exit_settings)
-        if exit_settings.calibrates:
-            part = "target_calibration" if self._corpus.target_calibration else "source_validation"
-            probabilities, config = self._pass(stage, part).probabilities, self._model_config
-            rule, record = calibrate(
-                probabilities, config.label_names, exit_settings, config.first_exit
-            )
-            return rule, record | {"domain": part.partition("_")[0]}
+        if self.settings.exit.calibrates:
+            return self._calibrate(stage, policies[0])
 
         def best(rules: Sequence[StoredRule]) -> StoredRule:
-            scored = self._on_validation(stage, rules)
-            return best_rule(scored, self._settings.train.select_by)
+            return best_rule(self._on_validation(stage, rules), self.settings.train.select_by)
 
         if self._method.choose_rule is None:
-            return best(thresholds), None
+            return best(policies), None
         inputs = RuleInputs(
             best_on_validation=best,
-            target_pass=lambda: self._pass(stage, "target_train").probabilities,
-            num_layers=self._model_config.num_layers,
-            seed=self._settings.seed,
+            target_pass=lambda: self.outputs(stage, self.corpus.target_train).probabilities,
+            num_layers=self.config.num_layers,
+            seed=self.settings.seed,
         )
         return self._method.choose_rule(inputs, self._options), None
+
+    def _calibrate(self, stage: str, policy: ExitPolicy) -> tuple[ExitPolicy, dict[str, Any]]:
+        """Source texts count only as texts of a named domain, or if the target has none."""
+        config, of_source = self.config, self.tokens["source_validation"]
+        held_out = self.tokens.get("target_calibration", of_source)
+        if config.domains and held_out is not of_source:
+            held_out = of_source.joined(held_out)
+        domains, outputs = range(len(config.paths)), self._network(stage).outputs
+        policy, record = calibrate_policy(
+            config, policy, domains, held_out, outputs, self.settings.exit
+        )
+        side = {"domain": "source" if held_out is of_source else "target"}
+        return policy, record if config.domains else record | side
 
     def _on_validation(
         self, stage: str, rules: Sequence[StoredRule]
     ) -> dict[StoredRule, dict[str, float]]:
-        probabilities = self._pass(stage, "source_validation").probabilities
-        labels, names = self._corpus.source_validation.labels, self._model_config.label_names
-        first_exit = self._model_config.first_exit
-        scored = {x: score_rule(x, probabilities, labels, names, first_exit) for x in rules}
-        return {rule: {key: x[key] for key in _ON_VALIDATION} for rule, x in scored.items()}
-
-    def _evaluate(self) -> dict[str, Any]:
-        model_config, corpus, done = self._model_config, self._corpus, self._work.manifest["stages"]
-        rule = storage.read_json(self._folder.exit_rule)["adapt"]
-        before, after = (self._pass(stage, "target_test").probabilities for stage in _MODELS)
-        test = self._tokens["target_test"]
-        early = early_answers(model_config, self._model("adapt"), rule_from_json(rule), test, after)
-        answers = collect_answers(before, after, early, corpus.test_labels, model_config.first_exit)
-        online = online_answers(self._settings, after)
-        results = {
-            "format_version": FORMAT_VERSION,
-            "task": "classification",
-            "method": self._settings.method,
-            "seed": self._settings.seed,
-            "backbone": model_config.backbone,
-            "num_layers": model_config.num_layers,
-            "early_exits": model_config.early_exits,
-            "first_exit": model_config.first_exit,
-            "test_domain": "source" if corpus.tests_on_source else "target",
-            "label_names": model_config.label_names,
-            "devices": self._devices.describe(),
-            "data": {
-                part: {"examples": len(tokens), "truncated_share": tokens.truncated_share}
-                for part, tokens in self._tokens.items()
-            },
-            "test_texts_seen_in_training": corpus.seen_test_texts,
-            "training": {stage: self._work.summary(stage) for stage in _MODELS},
-            "exit_rule": rule,
-            "calibration": done["exit"].get("calibration"),
-            "source_validation": done["exit"]["source_validation"],
-            "source": source_scores(
-                self._pass("source", "source_validation").probabilities, corpus, before
-            ),
-            "target": target_scores(model_config, answers, before, after, online),
-            "a_distance": self._a_distances(),
-        }
-        if router := self._backbone.router:
-            passes = partial(self._probabilities, "adapt"), partial(self._pass, "adapt")
-            inputs = *passes, self._tokens, corpus
-            results |= domain_results(model_config, rule_from_json(rule), router, *inputs)
-        page = partial(report.render_report, results, self._log.records)
-        return self._work.conclude(results, lambda: page(self._examples(answers)))
-
-    def _a_distances(self) -> dict[str, list[float | None]]:
-        def of(stage: str) -> list[float | None]:
-            parts = ("source_validation", "target_test")
-            return distance.a_distances(*(self._pass(stage, part).features for part in parts))
-
-        if self._corpus.tests_on_source:
-            return {"unadapted": [], "adapted": []}
-        unadapted = of("source")
-        has_moved = self._is_adapted and self._method.fit is None
-        return {"unadapted": unadapted, "adapted": of("adapt") if has_moved else unadapted}
-
-    def _examples(self, answers: report.TargetAnswers) -> dict[str, Rows]:
-        picks, test = report.pick_examples(answers), self._corpus.target_test
-        rows = sorted({row for picked in picks.values() for row in picked})
-        found = test.inventory.select(test.rows[np.array(rows)])
-        texts = {row: " | ".join(filter(None, x[:2])) for row, x in zip(rows, found, strict=True)}
-        names = self._model_config.label_names
-        return {title: report.example_table(x, texts, answers, names) for title, x in picks.items()}
-
-    def _pass(self, stage: str, part: str) -> ExitOutputs:
-        def compute() -> ExitOutputs:
-            inputs = self._model(stage), self._tokens[part], self._devices, ANALYSED_TEXTS
-            return full_pass(build_classifier(self._model_config), *inputs)
-
-        model = stage if self._is_adapted else "source"
-        return self._passes.over(self._corpus.parts()[part], model, compute)
-
-    def _probabilities(self, stage: str, tokens: Tokens) -> np.ndarray:
-        classifier = build_classifier(self._model_config)
-        return full_pass(classifier, self._model(stage), tokens, self._devices).probabilities
-
-    def _model(self, stage: str) -> Params:
-        """Kept in memory, so it is only for after training."""
-        stage = stage if self._is_adapted else "source"
-        if stage not in self._models:
-            self._models[stage] = self._weights(stage)
-        return self._models[stage]
-
-    def _train(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
-        # The loop, and with it the optimiser state, is gone before the weights are written.
-        progress = self._folder.progress(stage)
-        return Loop(stage, task, progress, self._log, self._devices, self._settings).run()
-
-    def _train_guarded(self, stage: str, task: Task) -> tuple[Params, dict[str, Any]]:
-        """The candidates wait on disk, so that memory holds no more of them than the last."""
-        wanted = [] if self._method.anneals else guard.snapshot_steps(task)
-        paths = {step: self._folder.candidates / str(step) for step in wanted}
-        task = guard.with_snapshots(task, wanted, lambda step, x: save_weights(paths[step], x))
-        result, summary = self._train(stage, task)
-
-        def weights(step: int) -> Params:
-            if step == summary["chosen_step"]:
-                return result
-            return load_weights(paths[step], self._devices) if step else self._weights("source")
-
-        # A method with patience may stop early, and its result is its best epoch.
-        steps = sorted({0, summary["chosen_step"], *(x for x in paths if x <= summary["steps"])})
-        chosen, signals = guard.judge(self._context, steps, weights)
-        return weights(chosen), summary | {"chosen_step": chosen, "guard": signals}
-
-    def _keep(self, stage: str, weights: Params, summary: dict[str, Any]) -> None:
-        save_weights(self._folder.weights(stage), weights)
-        self._work.finish(stage, summary)
-
-    def _weights(self, stage: str) -> Params:
-        return load_weights(self._folder.weights(stage), self._devices)
+        part = self.corpus.source_validation
+        outputs = self.outputs(stage, part)
+        return {x: score_rule(self.config, x, outputs, part.labels, BRIEFLY) for x in rules}

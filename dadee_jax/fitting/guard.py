@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from dadee_jax.data.batches import Labelled
 from dadee_jax.data.splits import spread
-from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares
+from dadee_jax.fitting.store import Store
 from dadee_jax.models.classifier import Params
-from dadee_jax.teachers.corrected import make_teacher
-from dadee_jax.training.context import Context, Teacher
+from dadee_jax.teachers.corrected import corrected_logits
+from dadee_jax.training.context import Context
 from dadee_jax.training.loop import Metrics, Task
+from dadee_jax.training.method import Trained
 
-_MOST_TEXTS = 1000  # Of each domain, that a candidate is judged on.
+_MOST_TEXTS = 1000  # A candidate is judged on so many texts of each domain.
 _MOST_DRIFT = 0.1
 _MOST_FORGOTTEN = 0.02  # A model that moves to the target may give up a little of the source.
 # The teacher is made from the unadapted model and shares its errors, which flatters that model.
@@ -32,51 +33,53 @@ class Candidate(NamedTuple):
     answers: np.ndarray  # Its class for each target text.
 
 
-def snapshot_steps(task: Task) -> list[int]:
-    """Evenly between the unadapted model and the last step, which are candidates anyway."""
-    return sorted({task.total_steps * part // _PARTS for part in range(_PARTS)} - {0})
-
-
-def with_snapshots(task: Task, wanted: list[int], keep: Callable[[int, Params], None]) -> Task:
-    """A snapshot is written before its step's checkpoint, so a resume never lacks one."""
+def train_guarded(
+    context: Context, store: Store, task: Task, taught: np.ndarray | None, anneals: bool
+) -> Trained:
+    """The candidates are the unadapted model, snapshots at even steps, and the task's result."""
+    parts = () if anneals else range(_PARTS)
+    snapshots = {task.total_steps * part // _PARTS for part in parts} - {0}
 
     def step(state: Any, number: int) -> tuple[Any, Metrics]:
         state, metrics = task.step(state, number)
-        if number + 1 in wanted:
-            keep(number + 1, task.weights(state))
+        if number + 1 in snapshots:  # It precedes the step's checkpoint, so no resume lacks it.
+            store.save(number + 1, task.weights(state))
         return state, metrics
 
-    return dataclasses.replace(task, step=step)
+    result, summary = store.train("adapt", dataclasses.replace(task, step=step))
+
+    def weights(step: int) -> Params:
+        return result if step == summary["chosen_step"] else store.weights(step or "source")
+
+    # A method with patience may stop early, and its result is its best epoch.
+    steps = sorted({0, summary["chosen_step"], *(x for x in snapshots if x <= summary["steps"])})
+    chosen, signals = judge(context, steps, weights, taught)
+    return Trained(weights(chosen), summary | {"chosen_step": chosen, "guard": signals})
 
 
 def judge(
-    context: Context, steps: Sequence[int], weights: Callable[[int], Params]
+    context: Context,
+    steps: Sequence[int],
+    weights: Callable[[int], Params],
+    taught: np.ndarray | None = None,
 ) -> tuple[int, list[dict[str, Any]]]:
-    """`choose` among `steps`, the first of which is 0, on a sample of each domain."""
-    whole = context.validation
-    sources, targets = (spread(len(x), _MOST_TEXTS) for x in (whole.tokens, context.target))
-    validation = Labelled(whole.tokens.subset(sources), whole.labels[sources])
-    sample = dataclasses.replace(
-        context, validation=validation, target=context.target.subset(targets)
-    )
-    if (own := context.teacher) is None:
-        teacher = make_teacher(sample, weights(0))
-    else:  # The teacher that the method learnt from, not another made from the sample.
-        teacher = Teacher(
-            own.probabilities[targets], own.target_logits[targets], own.validation_answers[sources]
-        )
-    right = teacher.validation_answers == validation.labels
-    unadapted = Candidate(0, right, teacher.target_logits.argmax(-1))
-    others = [examine(sample, step, weights(step)) for step in steps[1:]]
-    return choose([unadapted, *others], teacher.probabilities)
+    """`choose` among `steps`, the first of which is 0, on a sample of each domain.
 
-
-def examine(context: Context, step: int, params: Params) -> Candidate:
-    on_validation, on_target = (
-        full_pass(context.classifier, params, tokens, context.devices).logits[:, -1].argmax(-1)
-        for tokens in (context.validation.tokens, context.target)
-    )
-    return Candidate(step, on_validation == context.validation.labels, on_target)
+    It judges by the target's soft labels that were `taught`, or else by the corrected teacher.
+    """
+    sources, targets = (spread(len(x), _MOST_TEXTS) for x in (context.validation, context.target))
+    validation, target = context.validation.take(sources), context.target.take(targets)
+    passes = [[context.full_pass(w, x) for x in (validation, target)] for w in map(weights, steps)]
+    if taught is not None:
+        logits = taught[targets]
+    else:
+        sample = dataclasses.replace(context, validation=validation)
+        logits = corrected_logits(sample, passes[0][0].logits, passes[0][1].logits, target.tokens)
+    candidates = [
+        Candidate(step, on_validation.answers == validation.labels, on_target.answers)
+        for step, (on_validation, on_target) in zip(steps, passes, strict=True)
+    ]
+    return choose(candidates, softmax(logits, axis=-1))
 
 
 def choose(
@@ -107,7 +110,7 @@ def _signals(unadapted: Candidate, candidate: Candidate, teacher: np.ndarray) ->
 
 
 def _drift(candidate: Candidate, teacher: np.ndarray) -> float:
-    """From the teacher's shares, since the target's true ones may be anything."""
+    """How far its class shares are from the teacher's, since the true priors are unknown."""
     ours, theirs = (
         class_shares(x, teacher.shape[1]) for x in (candidate.answers, teacher.argmax(-1))
     )

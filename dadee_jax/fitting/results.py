@@ -1,104 +1,169 @@
-"""The scores on held-out target texts. Their labels are read here, and choose nothing."""
+"""What results.json holds. The test texts' labels are read here, and choose nothing."""
 
 from typing import Any
 
 import numpy as np
 
-from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import share_of_host, sum_over_hosts, to_host
-from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.base.tables import Rows
+from dadee_jax.evaluation.distance import a_distances
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares, score
-from dadee_jax.exits.rules import FULL_DEPTH, StoredRule, answers_under, for_texts
-from dadee_jax.exits.selection import score_rule, tradeoffs
+from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, for_texts
+from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain, tradeoffs
+from dadee_jax.fitting.fit import MODELS, Fit
 from dadee_jax.fitting.registry import find_method, method_options
-from dadee_jax.models.classifier import Params, build_classifier
-from dadee_jax.reports.classifier_report import TargetAnswers
-from dadee_jax.run_folder.configs import ModelConfig
-from dadee_jax.settings import Settings
+from dadee_jax.reports import classifier_report as report
+from dadee_jax.run_folder.layout import FORMAT_VERSION
+
+Json = dict[str, Any]
 
 
-def early_answers(
-    model_config: ModelConfig, params: Params, rule: StoredRule, test: Tokens, full: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For a fine-tuned model, from the very loop that `predict` runs, with a share on each host."""
-    if not model_config.early_exits or model_config.first_exit == 0:  # No text need run again.
-        return answers_under(for_texts(rule, test.domains), full, model_config.first_exit)
-    mine = share_of_host(len(test))
-    engine = JaxEngine(build_classifier(model_config), to_host(params), model_config.max_length)
-    probabilities, exits = engine.run(test.subset(mine), rule)
-    answers = np.zeros((2, len(test)), np.int32)
-    answers[:, mine] = probabilities.argmax(-1), exits
-    predicted, exit_layers = sum_over_hosts(answers)
-    return predicted, exit_layers
+def results_of(fitted: Fit) -> Json:
+    config, corpus, store = fitted.config, fitted.corpus, fitted.store
+    done = store.summary("exit")
+    assert done is not None
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": "classification",
+        "method": fitted.settings.method,
+        "seed": fitted.settings.seed,
+        "backbone": config.backbone,
+        "num_layers": config.num_layers,
+        "early_exits": config.early_exits,
+        "first_exit": config.first_exit,
+        "test_domain": "source" if corpus.tests_on_source else "target",
+        "label_names": config.label_names,
+        "devices": store.devices.describe(),
+        "data": {
+            part: {"examples": len(tokens), "truncated_share": tokens.truncated_share}
+            for part, tokens in fitted.tokens.items()
+        },
+        "test_texts_seen_in_training": corpus.seen_test_texts,
+        "training": {stage: store.summary(stage) for stage in MODELS},
+        "exit_rule": done["rules"]["adapt"],
+        "calibration": done.get("calibration"),
+        "source_validation": done["source_validation"],
+        "source": _source_scores(fitted),
+        "target": _target_scores(fitted),
+        "a_distance": _a_distances(fitted),
+        **(_domain_results(fitted) if config.domains else {}),
+    }
 
 
-def online_answers(settings: Settings, full: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Classes and layers, for a method whose rule learns from these very texts as they come."""
-    if (online_exits := find_method(settings.method).online_exits) is None:
-        return None
-    exits = online_exits(full, method_options(settings), settings.seed)
-    return full[np.arange(len(full)), exits].argmax(-1), exits + 1
+def answers_of(fitted: Fit, before: ExitOutputs, after: ExitOutputs) -> dict[str, Any]:
+    """For each way of answering, each text's class and the layers that it runs."""
+    config, settings = fitted.config, fitted.settings
+    probabilities, exits = after.under(fitted.rule())
+    every_layer = np.full(len(exits), config.num_layers)
+    ways = {
+        "unadapted": (before.answers, every_layer),
+        "final_layer": (after.answers, every_layer),
+        "early_exit": (probabilities.argmax(-1), exits + config.first_exit),
+    }
+    if online_exits := find_method(settings.method).online_exits:
+        exits = online_exits(after.probabilities, method_options(settings), settings.seed)
+        answers = after.logits[np.arange(len(exits)), exits].argmax(-1)
+        ways["online"] = answers, exits + config.first_exit
+    return ways
 
 
-def collect_answers(
-    before: np.ndarray,
-    after: np.ndarray,
-    early: tuple[np.ndarray, np.ndarray],
-    labels: np.ndarray | None,
-    first_exit: int,
-) -> TargetAnswers:
-    """`before` and `after` are full passes of the source model and of the adapted one."""
-    confidences = after[np.arange(len(after)), early[1] - first_exit].max(-1)
-    unadapted, final_layer = before[:, -1].argmax(-1), after[:, -1].argmax(-1)
-    return TargetAnswers(unadapted, final_layer, *early, confidences, labels)
+def example_tables(fitted: Fit) -> dict[str, Rows]:
+    """A few telling test texts for the report, under their headings."""
+    before, after = _on_test(fitted)
+    probabilities, exits = after.under(fitted.rule())
+    answers = report.TargetAnswers(
+        *(before.answers, after.answers, probabilities.argmax(-1)),
+        *(exits + fitted.config.first_exit, probabilities.max(-1), fitted.corpus.test_labels),
+    )
+    picks, test = report.pick_examples(answers), fitted.corpus.target_test
+    rows = sorted({row for picked in picks.values() for row in picked})
+    found = test.inventory.select(test.rows[np.array(rows)])
+    texts = {row: " | ".join(filter(None, x[:2])) for row, x in zip(rows, found, strict=True)}
+    names = fitted.config.label_names
+    return {title: report.example_table(x, texts, answers, names) for title, x in picks.items()}
 
 
-def target_scores(
-    model_config: ModelConfig,
-    answers: TargetAnswers,
-    before: np.ndarray,
-    after: np.ndarray,
-    online: tuple[np.ndarray, np.ndarray] | None,
-) -> dict[str, Any]:
-    """What results.json holds under "target"."""
-    layers, names, labels = model_config.num_layers, model_config.label_names, answers.labels
-    depths = range(model_config.first_exit, layers + 1)
+def _on_test(fitted: Fit) -> list[ExitOutputs]:
+    return [fitted.outputs(stage, fitted.corpus.target_test) for stage in MODELS]
 
-    def scored(predicted: np.ndarray, exits: np.ndarray | None = None) -> dict[str, Any]:
-        exits = np.full(len(predicted), layers) if exits is None else exits
-        return score(predicted, exits, answers.final_layer, labels, names, depths)
 
-    def by_layer(probabilities: np.ndarray, measure: str) -> list[float]:
-        return [scored(predicted)[measure] for predicted in probabilities.argmax(-1).T]
+def _target_scores(fitted: Fit) -> Json:
+    config, labels, (before, after) = fitted.config, fitted.corpus.test_labels, _on_test(fitted)
 
-    results: dict[str, Any] = {
-        "unadapted": scored(answers.unadapted),
-        "final_layer": scored(answers.final_layer),
-        "early_exit": scored(answers.early_exit, answers.exit_layers),
-        **({"online": scored(*online)} if online else {}),
+    def scored(predicted: np.ndarray, layers: np.ndarray) -> Json:
+        return score(predicted, layers, after.answers, labels, config.label_names, config.depths)
+
+    def by_layer(outputs: ExitOutputs, measure: str) -> list[float]:
+        every_layer = np.full(len(outputs.logits), config.num_layers)
+        return [scored(x, every_layer)[measure] for x in outputs.logits.argmax(-1).T]
+
+    results = {
+        **{way: scored(*x) for way, x in answers_of(fitted, before, after).items()},
         "adaptation_gain": None,
         "accuracy_by_layer": None,
-        "agreement_by_layer": by_layer(after, "agreement") if model_config.early_exits else None,
-        **tradeoffs(model_config, before, after, labels),
+        "agreement_by_layer": by_layer(after, "agreement") if config.early_exits else None,
+        **tradeoffs(config, fitted.rule(), before, after, labels),
     }
     if labels is not None:
-        right = ((x == labels)[labels >= 0] for x in (answers.unadapted, answers.final_layer))
+        right = ((x.answers == labels)[labels >= 0] for x in (before, after))
         results["adaptation_gain"] = paired_gain(*right)
-    if labels is not None and model_config.early_exits:
+    if labels is not None and config.early_exits:
         both = {"unadapted": before, "adapted": after}
         results["accuracy_by_layer"] = {name: by_layer(x, "accuracy") for name, x in both.items()}
     return results
 
 
-def source_scores(on_validation: np.ndarray, corpus: Corpus, on_test: np.ndarray) -> dict[str, Any]:
-    """What the unadapted model's full passes show without target labels."""
-    labels, names = corpus.source_validation.labels, corpus.label_names
-    scores = score_rule(FULL_DEPTH, on_validation, labels, names)
-    doubts = (float(1 - x[:, -1].max(-1).mean()) for x in (on_validation, on_test))
+def _source_scores(fitted: Fit) -> Json:
+    """What the unadapted model shows without target labels."""
+    part, names = fitted.corpus.source_validation, fitted.config.label_names
+    both = fitted.outputs("source", part), _on_test(fitted)[0]
+    uncertainties = (float(1 - x.probabilities[:, -1].max(-1).mean()) for x in both)
+    priors = class_shares(part.labels, len(names)).tolist()
     return {
-        **{key: scores[key] for key in ("accuracy", "macro_f1")},
-        "class_shares": dict(zip(names, class_shares(labels, len(names)).tolist(), strict=True)),
-        **dict(zip(("doubt", "doubt_on_target"), doubts, strict=True)),
+        **score_rule(fitted.config, FULL_DEPTH, both[0], part.labels, ("accuracy", "macro_f1")),
+        "class_shares": dict(zip(names, priors, strict=True)),
+        **dict(zip(("doubt", "doubt_on_target"), uncertainties, strict=True)),
+    }
+
+
+def _a_distances(fitted: Fit) -> dict[str, list[float | None]]:
+    def of(stage: str) -> list[float | None]:
+        parts = fitted.corpus.source_validation, fitted.corpus.target_test
+        return a_distances(*(fitted.outputs(stage, part).features for part in parts))
+
+    if fitted.corpus.tests_on_source:
+        return {"unadapted": [], "adapted": []}
+    unadapted, (before, after) = of("source"), _on_test(fitted)
+    has_moved = not fitted.config.frozen and after is not before
+    return {"unadapted": unadapted, "adapted": of("adapt") if has_moved else unadapted}
+
+
+def _domain_results(fitted: Fit) -> Json:
+    """A domain's test texts are the target's, and are scored both as named and as routed."""
+    config, corpus, model, tokens = fitted.config, fitted.corpus, fitted.model(), fitted.tokens
+    assert model.router is not None and isinstance(model.rule, ExitPolicy)
+    test, validation = tokens["target_test"], corpus.source_validation
+    routed = test.in_domains(model.router.route(test))
+    on_test = scores_by_domain(config, model.rule, _on_test(fitted)[1], corpus.test_labels)
+    on_validation = scores_by_domain(
+        config, model.rule, fitted.outputs("adapt", validation), validation.labels
+    )
+    thresholds = for_texts(model.rule, np.arange(len(config.domains))).thresholds
+    return {
+        "tree": vars(config.tree),
+        "routing": {
+            "own_domain": float(np.mean(routed.domains == test.domains)),
+            **score_rule(config, model.rule, model.outputs(routed), corpus.test_labels, BRIEFLY),
+        },
+        "domains": {
+            name: {
+                "labelled": int(np.sum(tokens["source_train"].domains == index)),
+                "unlabelled": int(np.sum(tokens["target_train"].domains == index)),
+                "threshold": thresholds[index].squeeze().tolist(),
+                "source_validation": on_validation.get(name),
+                "test": on_test.get(name),
+            }
+            for index, name in enumerate(config.domains)
+        },
     }

@@ -30,9 +30,6 @@ class Exits(nn.Module):
         chex.assert_shape(features, (len(self.layers), None, self.architecture.hidden_size))
         return jnp.stack([head(x) for head, x in zip(self.layers, features, strict=True)])
 
-    def one(self, index: int, features: Array) -> Array:
-        return self.layers[index](features)
-
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
@@ -44,7 +41,11 @@ class Classifier:
     dtype: str = "float32"
     remat: bool = False
     early_exits: bool = True  # If not, only the last exit is trained, and only it may answer.
-    first_exit: int = 1  # If 0, the parameters also have those of `exits/linear_exits.py`.
+    first_exit: int = 1  # The layers that run before the first exit.
+
+    @property
+    def num_exits(self) -> int:
+        return self.architecture.num_layers + 1 - self.first_exit
 
     @property
     def encoder(self) -> Encoder:

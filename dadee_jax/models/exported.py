@@ -45,16 +45,15 @@ def read_exported(folder: storage.Path, config: ModelConfig) -> Params:
     a, exits = config.architecture, read_tensor_file(folder / EXITS_FILE)
     domains = (len(config.domains),) if config.domains else ()
     shape = (*domains, a.num_layers, len(config.label_names), a.hidden_size)
-    wanted = {"weight": shape, "bias": shape[:-1]} | ({} if config.first_exit else {"carry": shape})
+    wanted = {"weight": shape, "bias": shape[:-1]} | ({"carry": shape} if config.frozen else {})
     if {name: x.shape for name, x in exits.items()} != wanted:
         raise InputError(f"{folder / EXITS_FILE} should hold tensors of the shapes {wanted}.")
     prefix, stored = FAMILIES[a.family].prefix, read_tensor_file(folder / ENCODER_FILE)
     stored = {name.removeprefix(prefix): x for name, x in stored.items()}
     encoder = encoder_from_tensors(stored, str(folder), a)
     if has_additions(a, config.pooling):
-        flat = traverse_util.flatten_dict(encoder, sep="/") | read_tensor_file(
-            folder / ADDITIONS_FILE
-        )
+        additions = read_tensor_file(folder / ADDITIONS_FILE)
+        flat = traverse_util.flatten_dict(encoder, sep="/") | additions
         encoder = traverse_util.unflatten_dict(flat, sep="/")
     params: Params = {
         "encoder": encoder,
@@ -63,7 +62,7 @@ def read_exported(folder: storage.Path, config: ModelConfig) -> Params:
             for index, weight in enumerate(np.moveaxis(exits["weight"], -3, 0))
         },
     }
-    if config.first_exit == 0:
+    if config.frozen:
         params["carry"] = exits["carry"].mT
         params["ngrams"] = read_tensor_file(folder / NGRAMS_FILE)
     return params

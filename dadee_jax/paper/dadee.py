@@ -167,7 +167,7 @@ def adaptation_task(
     context: Context, source_model: Params, options: Options, added_loss: Loss | None = None
 ) -> Task:
     classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
-    exits, size = source_model["exits"], len(context.source.tokens)
+    exits, size = source_model["exits"], len(context.source)
     sources, pack = context.shuffles(adapt)[0], context.both_domains(adapt)
     frozen_features = _frozen_features(context, source_model, sources)
     factor = context.rate_factor(adapt)

@@ -21,10 +21,10 @@ from dadee_jax.paper.source import (
     trained_exits,
     validation_scores,
 )
-from dadee_jax.settings import Schedule, Settings, TrainSettings
+from dadee_jax.settings import Settings, StepSettings, TrainSettings
 from dadee_jax.training.context import DROPOUT, NEW_HEADS, Context, micro_batched
 from dadee_jax.training.loop import Metrics, Task
-from dadee_jax.training.schedules import RateFactor, WeightPath, adam, boosted, map_weights
+from dadee_jax.training.schedules import RateFactor, WeightPath, adam_by_weight, map_weights
 from dadee_jax.training.updates import Learner, accumulate, step_key
 
 
@@ -44,9 +44,11 @@ class Objective:
     init_own: Callable[[Array], Any] | None = None
     target_state: TargetState | None = None
     reads_target: bool = True
-    rate_factor: RateFactor | None = None  # In place of `train.schedule`.
-    # On `rate`. A checkpoint names its parts by that, so only this can change between releases.
-    boost: Callable[[WeightPath], float] = lambda path: 1
+    rate_factor: RateFactor | None = None  # This replaces `train.schedule`.
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return adam_by_weight(self.rate, self.rate_factor)
 
 
 class JointBatch(NamedTuple):
@@ -79,9 +81,12 @@ def joint_step(
 ) -> tuple[Learner, Metrics]:
     parts = len(batches.labels)
 
+    def held_if_frozen(path: WeightPath, x: Array) -> Array:
+        """So that the compiler drops the gradients of frozen weights."""
+        return x if objective.rate(path) else lax.stop_gradient(x)
+
     def loss(params: Params, batch: JointBatch, key: Array) -> tuple[Array, Metrics]:
-        # So that the compiler drops the gradients of frozen weights.
-        params = _map_rates(lambda rate, x: x if rate else lax.stop_gradient(x), objective, params)
+        params = map_weights(held_if_frozen, params)
         features = classifier.features(params["encoder"], batch.texts, key)
         count = len(batch.labels)
         logits = classifier.logits(params["exits"], features)
@@ -105,21 +110,21 @@ def joint_step(
 
     gradients, terms = accumulate(loss, learner.params, batches, step_key(seed))
     means = {name: values.mean(0) for name, values in terms.items()}
-    return learner.descend(_optimizer(objective, learner.params), gradients), means
+    return learner.descend(objective.optimizer, gradients), means
 
 
-def joint_task(context: Context, model: Params, objective: Objective, schedule: Schedule) -> Task:
-    """On the `train` schedule the best epoch is kept, as in the source stage. Else the last."""
+def joint_task(context: Context, model: Params, objective: Objective, steps: StepSettings) -> Task:
+    """Under the `train` keys the best epoch is kept, as in the source stage, and else the last."""
     classifier, devices, source = context.classifier, context.devices, context.source
-    train, size = context.settings.train, len(source.tokens)
-    (sources, targets), total = context.shuffles(schedule), schedule.total_steps(size)
+    train, size = context.settings.train, len(source)
+    (sources, targets), total = context.shuffles(steps), steps.total_steps(size)
     if objective.reads_target:
-        pack = context.both_domains(schedule)
+        pack = context.both_domains(steps)
     else:
-        pack = context.batcher(schedule, [source.tokens], lambda n: sources.epoch_batch(n)[:1])
+        pack = context.batcher(steps, [source.tokens], lambda n: sources.epoch_batch(n)[:1])
     by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
     if objective.rate_factor is None:
-        objective = dataclasses.replace(objective, rate_factor=context.rate_factor(schedule))
+        objective = dataclasses.replace(objective, rate_factor=context.rate_factor(steps))
     update = devices.jit_update(partial(joint_step, classifier, objective))
     unclaimed = [model]  # Handed over once, so that its memory can be freed.
 
@@ -127,7 +132,7 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
         params = jax.tree.map(jnp.copy, model)
         if objective.init_own is not None:
             params["own"] = objective.init_own(step_key(seed))
-        state: dict[str, Any] = {"learner": Learner.start(_optimizer(objective, params), params)}
+        state: dict[str, Any] = {"learner": Learner.start(objective.optimizer, params)}
         if objective.target_state is not None:
             state["notes"] = jnp.asarray(objective.target_state.first)
         return state
@@ -136,17 +141,15 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
         return {part: state["learner"].params[part] for part in ("encoder", "exits")}
 
     def step(state: dict[str, Any], number: int) -> tuple[dict[str, Any], Metrics]:
-        if (
-            objective.target_state
-            and (new := objective.target_state.renew(weights(state), number)) is not None
-        ):
+        kept = objective.target_state
+        if kept and (new := kept.renew(weights(state), number)) is not None:
             state = state | {"notes": devices.put_state(new)}
-        indices, shares = sources.epoch_batch(number)
+        indices, evenly = sources.epoch_batch(number)
         labels = source.labels[indices]
-        per_text = labels, shares * by_class[labels], targets.endless_batch(number)
-        progress = np.full(schedule.micro_batches, number / total, np.float32)
+        per_text = labels, evenly * by_class[labels], targets.endless_batch(number)
+        progress = np.full(steps.micro_batches, number / total, np.float32)
         batches = JointBatch._make(
-            [pack(number), *(micro_batched(x, schedule) for x in per_text), progress]
+            [pack(number), *(micro_batched(x, steps) for x in per_text), progress]
         )
         inputs = devices.put_batch((batches, context.seed(DROPOUT, number)))
         learner, metrics = update(state["learner"], state.get("notes"), *inputs)
@@ -157,25 +160,7 @@ def joint_task(context: Context, model: Params, objective: Objective, schedule: 
         step=step,
         weights=weights,
         validate=partial(validation_scores, context),
-        steps_per_epoch=schedule.steps_per_epoch(size),
+        steps_per_epoch=steps.steps_per_epoch(size),
         total_steps=total,
     )
-    return keeping_best(task, train) if isinstance(schedule, TrainSettings) else task
-
-
-def _optimizer(objective: Objective, params: Params) -> optax.GradientTransformation:
-    """Adam at each weight's rate. A frozen weight has no state."""
-    rates, factor = _map_rates(lambda rate, _: rate, objective, params), objective.rate_factor
-    by_rate = {
-        _group(rate): adam(rate, factor) if rate else optax.set_to_zero()
-        for rate in jax.tree.leaves(rates)
-    }
-    return boosted(optax.partition(by_rate, jax.tree.map(_group, rates)), objective.boost)
-
-
-def _group(rate: float) -> str:
-    return f"rate_{rate:e}".replace(".", "_")  # Orbax joins a path's names with dots.
-
-
-def _map_rates(function: Callable[[float, Any], Any], objective: Objective, params: Params) -> Any:
-    return map_weights(lambda path, x: function(objective.rate(path), x), params)
+    return keeping_best(task, train) if isinstance(steps, TrainSettings) else task

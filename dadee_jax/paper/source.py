@@ -13,7 +13,6 @@ from jax import Array
 
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.packing import Packed
-from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.evaluation.scores import label_scores
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.settings import TrainSettings
@@ -101,7 +100,7 @@ def new_model(context: Context, encoder: Params) -> Params:
 def validation_scores(context: Context, params: Params) -> Metrics:
     """On source validation: the last layer's accuracy and macro-F1, and equation 1's loss."""
     classifier, labels = context.classifier, context.validation.labels
-    logits = full_pass(classifier, params, context.validation.tokens, context.devices).logits
+    logits = context.full_pass(params, context.validation).logits
     names = [*map(str, range(classifier.num_classes))]
     scores = label_scores(logits[:, -1].argmax(-1), labels, names)
     trained = trained_exits(classifier, jnp.asarray(logits.swapaxes(0, 1)))
@@ -137,7 +136,7 @@ def class_weights(labels: np.ndarray, num_classes: int, mode: str) -> np.ndarray
 
 def source_task(context: Context, pretrained: Callable[[], Params]) -> Task:
     classifier, devices, source = context.classifier, context.devices, context.source
-    train, size = context.settings.train, len(source.tokens)
+    train, size = context.settings.train, len(source)
     optimizer = source_optimizer(train, context.rate_factor(train))
     shuffle = Shuffle(size, train.batch_size, (context.settings.seed, SOURCE_STAGE_ORDER))
     pack = context.batcher(train, [source.tokens], lambda step: shuffle.epoch_batch(step)[:1])

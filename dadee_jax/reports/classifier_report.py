@@ -37,13 +37,13 @@ class TargetAnswers(NamedTuple):
 
 def pick_examples(answers: TargetAnswers) -> dict[str, list[int]]:
     """A few telling texts under each heading, chosen without their labels."""
-    surest = np.argsort(-answers.confidences, kind="stable")
-    final, exit_layers = answers.final_layer[surest], answers.exit_layers[surest]
+    ranked = np.argsort(-answers.confidences, kind="stable")
+    final, exit_layers = answers.final_layer[ranked], answers.exit_layers[ranked]
     picks = {
-        "Answers that adaptation changed": surest[answers.unadapted[surest] != final],
-        "Answers that early exit changed": surest[answers.early_exit[surest] != final],
-        "The quickest and surest answers": surest[np.argsort(exit_layers, stable=True)],
-        "The least sure answers": surest[::-1],
+        "Answers that adaptation changed": ranked[answers.unadapted[ranked] != final],
+        "Answers that early exit changed": ranked[answers.early_exit[ranked] != final],
+        "The quickest and most confident answers": ranked[np.argsort(exit_layers, stable=True)],
+        "The least confident answers": ranked[::-1],
     }
     return {heading: rows[:_EACH_KIND].tolist() for heading, rows in picks.items()}
 
@@ -57,7 +57,7 @@ def example_table(
         label = [] if a.labels is None else [[*names, "-"][a.labels[row]]]
         return [text, *answers, str(a.exit_layers[row]), percent(a.confidences[row]), *label]
 
-    header = ["text", "unadapted", "final layer", "early exit", "layer", "% sure"]
+    header = ["text", "unadapted", "final layer", "early exit", "layer", "% confidence"]
     return [header if a.labels is None else [*header, "label"], *map(cells, rows)]
 
 
@@ -115,7 +115,7 @@ def _exit_charts(results: dict[str, Any]) -> list[Chart]:
 
 def _distance(results: dict[str, Any]) -> str:
     series = {name: by_layer(values) for name, values in results["a_distance"].items()}
-    if results["training"]["adapt"]["chosen_step"] == 0 or results["first_exit"] == 0:
+    if series["adapted"] == series["unadapted"]:
         del series["adapted"]
     drawn = images([Chart("A-distance", "layer", "", series, from_zero=True)])
     meaning = "At 2 a linear classifier always tells the domains apart, and at 0 it cannot."

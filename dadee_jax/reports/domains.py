@@ -2,8 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from dadee_jax.base.tables import Rows, percent
 from dadee_jax.data.parts import listed
+
+
+def threshold_text(thresholds: Any) -> str:
+    """One threshold, or the range of several."""
+    return " to ".join(dict.fromkeys(f"{x:.4g}" for x in (np.min(thresholds), np.max(thresholds))))
 
 
 def domain_table(results: dict[str, Any]) -> Rows:
@@ -12,7 +19,7 @@ def domain_table(results: dict[str, Any]) -> Rows:
     for name, x in results["domains"].items():
         kind = results["test_domain"] if x["test"] else "source"
         scores = x["test"] or x["source_validation"]
-        counts = f"{x['labelled']:,}", f"{x['unlabelled']:,}", f"{x['threshold']:g}"
+        counts = f"{x['labelled']:,}", f"{x['unlabelled']:,}", threshold_text(x["threshold"])
         rows.append([name, *counts, *(_cells(scores, kind) if scores else "---")])
     return [header, *rows]
 
@@ -44,7 +51,7 @@ def thresholds_verdict(records: dict[str, Any]) -> str:
             "that name that domain, with a risk of 1 in 20 for each."
         )
     if small := [name for name, record in records.items() if record["borrowed"]]:
-        text += f" These borrowed texts from their kin, and have no such bound: {listed(small)}."
+        text += f" These borrowed other domains' texts, and have no such bound: {listed(small)}."
     return text
 
 
@@ -53,7 +60,7 @@ def thresholds_table(records: dict[str, Any]) -> Rows:
         [
             name,
             *(f"{x[key]:,}" for key in ("texts", "borrowed")),
-            f"{x['threshold']:g}",
+            threshold_text(x["threshold"]),
             percent(x["disagreement"]),
         ]
         for name, x in records.items()

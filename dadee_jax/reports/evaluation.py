@@ -22,7 +22,7 @@ def format_evaluation(scores: dict[str, Any]) -> str:
         ["class", *CLASS_COLUMNS],
         *([label(k), *class_cells(x)] for k, x in scores["per_class"].items()),
     ]
-    mistakes = [["label", "answer", "% sure", "surest mistakes"]] + [
+    mistakes = [["label", "answer", "% confidence", "most confident mistakes"]] + [
         [
             label(x["label"]),
             label(x["predicted_label"]),

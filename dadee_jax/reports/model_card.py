@@ -127,7 +127,7 @@ def model_card(
     scores = f"\n## {title}\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
     if calibration:
         scores += f"\n{calibration_verdict(calibration)}\n"
-    elif onnx_dtype == "int8" and results and results.get("calibration"):
+    elif onnx_dtype == "int8" and results and results["calibration"]:
         scores += f"\n{WITHDRAWN}\n"
     with_transformers = f"## With transformers, at full depth\n\n{_with_transformers(model_config)}"
     return _CARD.format(
@@ -141,7 +141,7 @@ def model_card(
         truncation=model_config.truncation.replace("_", " and "),
         labels=", ".join(map(_code, model_config.label_names)),
         domains=_DOMAINS.format(", ".join(map(_code, domains))) if domains else "",
-        ngrams="" if model_config.first_exit else _NGRAMS,
+        ngrams=_NGRAMS if model_config.frozen else "",
         scores=scores,
         without_us=_with_onnx(model_config, onnx_dtype) if onnx_dtype else with_transformers,
     )
@@ -173,7 +173,7 @@ def _with_transformers(model_config: ModelConfig) -> str:
     if model_config.prefix:
         each = f"({prefix} + x, y) for x, y" if model_config.pairs else f"{prefix} + x for x"
         texts = f"[{each} in texts]"
-    last_exit = _LAST_LAYER if model_config.first_exit else _EVERY_LAYER
+    last_exit = _EVERY_LAYER if model_config.frozen else _LAST_LAYER
     return _WITH_TRANSFORMERS.format(
         opening=_IS_CLASSIFIER if model_config.fits_transformers else _IS_ENCODER,
         texts=texts,

@@ -3,15 +3,14 @@
 from typing import Any
 
 _NEARLY_ALL, _CLASSES_NAMED = 0.95, 6
-_NEAR_CHANCE = 0.15  # Of the way from the score of guessing to a perfect one.
-# A shift is large if doubt grows by this factor and this much. Between review domains it grows by
-# half, and from text messages to comments on videos tenfold.
-_DOUBT_TIMES, _DOUBT_MORE = 3, 0.04
+_NEAR_CHANCE = 0.15  # This is a share of the way from guessing to a perfect score.
+# A shift is large if the uncertainty grows by this factor and by this much.
+_UNCERTAINTY_TIMES, _UNCERTAINTY_MORE = 3, 0.04
 
 
 def outlook(results: dict[str, Any]) -> list[str]:
     """The source's score, the shares of the answers, and the distance between the domains."""
-    if (source := results.get("source")) is None:  # Earlier format versions lack it.
+    if (source := results["source"]) is None:
         return []
     texts = results["data"]["source_validation"]["examples"]
     lines = [
@@ -30,12 +29,12 @@ def outlook(results: dict[str, Any]) -> list[str]:
         *lines,
         f"The answers on the target are {', '.join(shares)}{rest}.",
         f"The target is {'far from' if is_far(source) else 'not far from'} the source for this "
-        f"task: the model has {_doubt_ratio(source):.1f} times as much doubt there.{apart}",
+        f"task: the model has {_uncertainty_ratio(source):.1f} times the uncertainty there.{apart}",
     ]
 
 
 def warnings_of(results: dict[str, Any]) -> list[str]:
-    if (source := results.get("source")) is None:
+    if (source := results["source"]) is None:
         return []
     found, answers = [], results["target"]["early_exit"]["predicted_shares"]
     if answers[commonest := max(answers, key=answers.get)] >= _NEARLY_ALL:
@@ -60,9 +59,7 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
         and results["target"]["early_exit"]["accuracy"] is not None
     ):
         return f"Next, classify new texts:\n  dadee predict {run} FILE -o answers.csv"
-    use = "train again with --labels" if results["first_exit"] == 0 else "add them to the source"
-    if "domains" in results:
-        use = "add them to the labelled file, with their domain"
+    use = "train again with --labels" if results["method"] == "probe" else "add them to the source"
     return (
         f"Next, label these target texts, and {use}. To score the model with dadee evaluate "
         "instead, add --strategy random.\n"
@@ -72,8 +69,8 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
 
 def is_far(source: dict[str, Any]) -> bool:
     grown = source["doubt_on_target"] - source["doubt"]
-    return bool(_doubt_ratio(source) >= _DOUBT_TIMES and grown >= _DOUBT_MORE)
+    return bool(_uncertainty_ratio(source) >= _UNCERTAINTY_TIMES and grown >= _UNCERTAINTY_MORE)
 
 
-def _doubt_ratio(source: dict[str, Any]) -> float:
+def _uncertainty_ratio(source: dict[str, Any]) -> float:
     return float(max(source["doubt_on_target"], 1e-3) / max(source["doubt"], 1e-3))

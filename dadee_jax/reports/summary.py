@@ -6,6 +6,7 @@ from dadee_jax.base.tables import Rows, draw_table, percent
 from dadee_jax.reports.domains import (
     domain_table,
     routing_verdict,
+    threshold_text,
     thresholds_table,
     thresholds_verdict,
 )
@@ -51,7 +52,7 @@ def method_caveats(results: dict[str, Any]) -> list[str]:
 def _adaptation_verdict(results: dict[str, Any]) -> str:
     target, data, adaptation = results["target"], results["data"], results["training"]["adapt"]
     unknown = "Without labels, accuracy is unknown on the target."
-    if results.get("test_domain") == "source":
+    if results["test_domain"] == "source":
         text = f"There was no target text to score, so these scores are of the source. {unknown}"
     elif adaptation["chosen_step"] == 0:
         text = "The model was not adapted." + ("" if target["adaptation_gain"] else f" {unknown}")
@@ -78,14 +79,14 @@ def gain_verdict(gain: dict[str, float], texts: str) -> str:
 
 
 def _exit_verdict(results: dict[str, Any]) -> list[str]:
-    if not results.get("early_exits", True):  # Format version 1 lacks this and a calibration.
+    if not results["early_exits"]:
         return ["It has one exit, at the last layer."]
     early, layers = results["target"]["early_exit"], results["num_layers"]
     speed = (
         f"Early exit at {rule_name(results['exit_rule'])} runs {layers / early['speedup']:.1f} of "
         f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the answers."
     )
-    if record := results.get("calibration"):
+    if record := results["calibration"]:
         return [speed, calibration_verdict(record)]
     origin = _RULE_ORIGINS.get(results["method"], "scored best on held-out source texts")
     return [f"{speed} That rule {origin}."]
@@ -123,24 +124,18 @@ def guard_table(adaptation: dict[str, Any]) -> Rows:
 
 
 def rule_name(rule: dict[str, Any]) -> str:
-    if rule["kind"] == "thresholds":
-        return f"confidence {min(rule['confidences']):g} to {max(rule['confidences']):g}"
-    if rule["kind"] == "layer_thresholds":
-        return "confidences " + ", ".join(f"{x:.4g}" for x in rule["confidences"])
-    key = "patience" if rule["kind"] == "patience" else "confidence"
-    return f"{key} {rule[key]:g}"
+    if rule["kind"] == "patience":
+        return f"patience {rule['patience']}"
+    measure = "chance of agreeing" if "sharpness" in rule else "confidence"
+    return f"{measure} {threshold_text(rule.get('confidences', rule.get('confidence')))}"
 
 
 def rule_wording(rule: dict[str, Any]) -> str:
     if rule["kind"] == "patience":
         return f"a text leaves once {rule['patience'] + 1} exits in a row agree"
-    if rule["kind"] == "thresholds":
-        return "a text leaves at the first exit whose confidence reaches its domain's threshold"
-    if rule["kind"] == "layer_thresholds":
-        return "a text leaves at the first exit whose confidence reaches that exit's own threshold"
-    if rule["confidence"] == 1:
+    if rule.get("confidence") == 1:
         return "every text runs through them all"
-    return f"a text leaves at the first exit whose confidence reaches {rule['confidence']:g}"
+    return f"a text leaves at the first exit that reaches its threshold ({rule_name(rule)})"
 
 
 def calibration_verdict(record: dict[str, Any]) -> str:
@@ -179,8 +174,8 @@ def calibration_table(record: dict[str, Any]) -> Rows:
 
 def score_table(results: dict[str, Any]) -> Rows:
     """A header, then a row for each way of answering."""
-    domain = results.get("test_domain", "target")
-    from_zero = ", from 0" if results.get("first_exit") == 0 else ""
+    domain = results["test_domain"]
+    from_zero = ", from 0" if results["first_exit"] == 0 else ""
     title = f"{results['data']['target_test']['examples']:,} {domain} texts"
     rows = [[title, "accuracy", "macro-F1", "speed-up in layers", f"exits per layer{from_zero}"]]
     for key, name in _ROWS.items():

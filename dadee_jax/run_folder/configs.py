@@ -1,10 +1,13 @@
 """What model.json holds. Old folders must open, so a new field needs a default."""
 
 import dataclasses
+import functools
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.tree.related import paths_of
 from dadee_jax.tree.tree import Tree
 
 
@@ -23,8 +26,8 @@ class Architecture:
     norm_epsilon: float
     hidden_dropout: float
     attention_dropout: float
-    adapter_width: int = 0  # Of the domain and task adapters after each layer. 0: there are none.
-    position_buckets: int = 0  # Of MPNet's bias on attention by distance. 0: there is none.
+    adapter_width: int = 0  # Each layer has a domain and a task adapter this wide, or none.
+    position_buckets: int = 0  # MPNet biases attention by distance, in so many buckets.
 
     @property
     def max_length(self) -> int:
@@ -44,7 +47,7 @@ class ModelConfig:
     truncation: str
     dtype: str
     early_exits: bool = True
-    first_exit: int = 1  # 0 if an exit reads n-grams before the first layer, as in `probe`.
+    frozen: bool = False  # If so, the encoder never trained, and an exit on n-grams precedes it.
     prefix: str = ""
     domains: list[str] = dataclasses.field(default_factory=list)  # Each has its own exits.
     domain_column: str | None = None
@@ -58,6 +61,24 @@ class ModelConfig:
         return self.architecture.num_layers
 
     @property
+    def first_exit(self) -> int:
+        """The layers that run before the first exit."""
+        return 0 if self.frozen else 1
+
+    @property
+    def depths(self) -> range:
+        """The layers that run before each exit."""
+        return range(self.first_exit, self.num_layers + 1)
+
+    @functools.cached_property
+    def paths(self) -> np.ndarray:
+        return paths_of(self.tree, self.domains)
+
+    @property
+    def policy_shape(self) -> tuple[int, int, int]:
+        return len(self.paths), len(self.depths), len(self.label_names)
+
+    @property
     def reads_token_types(self) -> bool:
         return self.pairs and self.architecture.type_vocab_size > 1
 
@@ -65,7 +86,7 @@ class ModelConfig:
     def fits_transformers(self) -> bool:
         """Whether its ...ForSequenceClassification can give the answers of the last exit."""
         a = self.architecture
-        is_plain = self.first_exit == 1 and not self.prefix and not a.adapter_width
+        is_plain = not self.frozen and not self.prefix and not a.adapter_width
         return is_plain and self.pooling == "first" and len(self.label_names) <= a.hidden_size
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from tokenizers import Tokenizer
 
+from dadee_jax import migrate
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import TextTokenizer
@@ -16,7 +17,7 @@ from dadee_jax.tree.text_router import TextRouter
 from dadee_jax.tree.tree import Tree
 
 T = TypeVar("T")
-FORMAT_VERSION = 3  # Each version only adds to the one before, so none needs a migration.
+FORMAT_VERSION = 4  # `migrate.py` reads the earlier ones.
 STAGES = ("source", "adapt", "exit", "evaluate")
 HIERARCHY_STAGES = ("tree", "train", "shared", "per_domain", "evaluate")
 
@@ -85,17 +86,26 @@ class RunFolder:
             )
         if "task" not in manifest or not {"stages", "exported_stage"} & manifest.keys():
             raise InputError(f"{self.manifest} is damaged: it lacks the task or the stages.")
-        return dict(manifest)
+        return migrate.manifest(manifest)
+
+    def read_results(self) -> dict[str, Any]:
+        return migrate.results(storage.read_json(self.results))
+
+    def read_calibration(self) -> dict[str, Any] | None:
+        """The record of how the adapted or exported model's thresholds were calibrated."""
+        if self.calibration.exists():
+            return dict(storage.read_json(self.calibration))
+        return self.read_manifest().get("stages", {}).get("exit", {}).get("calibration")
 
     def read_model_config(self) -> ModelConfig:
         if self.read_manifest().get("task") == "hierarchy":
             raise InputError(
                 f"{self.path} is a language model, not a classifier. See dadee perplexity."
             )
-        return self._read_model_json(ModelConfig, architecture=Architecture, tree=Tree)
+        return self._read_model_json(ModelConfig)
 
     def read_tree_config(self) -> TreeConfig:
-        return self._read_model_json(TreeConfig, architecture=Architecture, tree=Tree)
+        return self._read_model_json(TreeConfig)
 
     def read_exit_rule(self, stage: str) -> dict[str, Any]:
         rules = storage.read_json(self.exit_rule)
@@ -104,7 +114,7 @@ class RunFolder:
         return dict(rules[stage])
 
     def read_hashes(self, path: storage.Path) -> np.ndarray | None:
-        """Of `seen_texts` or `labelled_texts`. None if the folder has no such record."""
+        """Reads `seen_texts` or `labelled_texts`. None means that the folder lacks it."""
         if not path.exists():
             return None
         if len(content := path.read_bytes()) % 8 or not content:
@@ -132,9 +142,10 @@ class RunFolder:
         except TypeError as error:
             raise InputError(f"{self.router} is missing or damaged: {error}") from error
 
-    def _read_model_json(self, cls: Callable[..., T], **parts: type) -> T:
-        stored = storage.read_json(self.model)
+    def _read_model_json(self, cls: Callable[..., T]) -> T:
+        parts = {"architecture": Architecture, "tree": Tree}
         try:
+            stored = migrate.model(storage.read_json(self.model))
             built = {key: part(**stored[key]) for key, part in parts.items() if stored.get(key)}
             return cls(**stored | built)
         except (TypeError, AttributeError) as error:

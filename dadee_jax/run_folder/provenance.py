@@ -32,7 +32,6 @@ _FIRST_STAGE: dict[str, str | None] = {
     "data.test": "evaluate",
     **_NO_STAGE,
     **dict.fromkeys(("source.path", "target.path", "target.test_path", "adapt.feature_cache_mb")),
-    "adapt.default_guard": None,  # It only fills adapt.guard, which is compared.
     **{
         f"{side}.{field.name}": None
         for side in ("source", "target")
@@ -50,15 +49,6 @@ _FIRST_HIERARCHY_STAGE: dict[str, str | None] = {
 
 # Raise a stage's number when the same inputs would give it another result.
 STAGE_VERSIONS = dict.fromkeys((*STAGES, *HIERARCHY_STAGES), "1")
-# Earlier releases recorded a hash of their source files. These computed what version 1 does.
-_HASHES_OF_VERSION_1 = {
-    "a2502b8bb8345d16",
-    "cefdfedff73ed6bb",
-    "14324c4ade707e66",
-    "3444e2102a55b71e",
-    "7ed97c1dc984775b",
-    "9490a4ce4d122915",
-}
 
 
 def new_manifest(task: str) -> dict[str, Any]:
@@ -77,14 +67,9 @@ def new_manifest(task: str) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "task": task, "packages": packages}
 
 
-def is_current(record: Mapping[str, Any], version: str) -> bool:
-    """Whether a finished stage was computed as that version of the code would."""
-    return version == ("1" if record["code"] in _HASHES_OF_VERSION_1 else record["code"])
-
-
 @functools.cache
 def source_hash() -> str:
-    """Of the package's Python files, so that it tells apart commits of one release."""
+    """A hash of the package's Python files, which tells apart commits of one release."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dadee_jax.data.tokens import TextTokenizer
-from dadee_jax.exits.predictor import SavedClassifier, check_rule
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.model import Model
+from dadee_jax.exits.predictor import check_rule
+from dadee_jax.exits.rules import as_rule
 from dadee_jax.serving.metrics import Metrics
 from dadee_jax.serving.protocol import Query, RefusedError
 from dadee_jax.tree.text_router import placed
@@ -26,7 +27,7 @@ class Answer(NamedTuple):
     exit_layers: np.ndarray
     lengths: np.ndarray
     seconds: tuple[float, float, float]  # Tokenising, queueing and running.
-    domains: np.ndarray | None
+    domains: np.ndarray
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,12 +37,9 @@ class _Job:
     queued: float = dataclasses.field(default_factory=time.perf_counter)
 
 
-class Batcher:
-    def __init__(self, saved: SavedClassifier, threshold: float | None, metrics: Metrics) -> None:
-        self._rule, own = (
-            saved.rule if threshold is None else Threshold(threshold),
-            saved.text_tokenizer,
-        )
+class RequestQueue:
+    def __init__(self, saved: Model, threshold: float | None, metrics: Metrics) -> None:
+        self._rule, own = as_rule(threshold, saved.rule), saved.text_tokenizer
         check_rule(self._rule, saved.model_config)
         self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
         self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
@@ -109,7 +107,7 @@ class Batcher:
             if not np.isfinite(probabilities[rows]).all():
                 return RefusedError("Backend", "score is NaN")
             seconds = tokenised - start, start - job.queued, running
-            domains = None if tokens.domains is None else tokens.domains[rows]
+            domains = tokens.domains[rows]
             return Answer(probabilities[rows], exits[rows], tokens.lengths[rows], seconds, domains)
 
         return [*map(answer, jobs, np.cumsum([len(job.query.texts) for job in jobs]))]

@@ -42,12 +42,8 @@ def parse_query(body: bytes, most_texts: int, known: Sequence[str] = ()) -> Quer
     if is_batch and len(inputs) > most_texts:
         message = f"batch size {len(inputs)} > maximum allowed batch size {most_texts}"
         raise RefusedError("Validation", message)
-    if (direction := fields.get("truncation_direction", "right")) not in (
-        "left",
-        "right",
-        "Left",
-        "Right",
-    ):
+    direction = fields.get("truncation_direction", "right")
+    if direction not in ("left", "right", "Left", "Right"):
         raise RefusedError("Validation", "`truncation_direction` must be left or right.")
     return Query(
         texts=[*map(_text, inputs if is_batch else [inputs])],

@@ -18,9 +18,9 @@ from aiohttp import web
 from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import Count
-from dadee_jax.exits.predictor import SavedClassifier
+from dadee_jax.exits.model import Model
 from dadee_jax.run_folder.opening import opened
-from dadee_jax.serving.batching import BATCH_TOKENS, WORKERS, Answer, Batcher
+from dadee_jax.serving.batching import BATCH_TOKENS, WORKERS, Answer, RequestQueue
 from dadee_jax.serving.metrics import TIMES, Metrics
 from dadee_jax.serving.protocol import Query, RefusedError, parse_query
 
@@ -65,7 +65,7 @@ def serve(
 class Server:
     def __init__(
         self,
-        saved: SavedClassifier,
+        saved: Model,
         name: str,
         threshold: float | None,
         api_key: str | None,
@@ -75,11 +75,11 @@ class Server:
         self._domains = saved.model_config.domains
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
         self._metrics = Metrics(saved.model_config.num_layers)
-        self._batcher = Batcher(saved, threshold, self._metrics)
+        self._queue = RequestQueue(saved, threshold, self._metrics)
         self._info, self._permits = _info(saved, name, limits), limits.max_concurrent_requests
 
     def application(self) -> web.Application:
-        self._batcher.warmup()
+        self._queue.warmup()
         app = web.Application(client_max_size=self._limits.payload_limit)
         app.add_routes(web.post(path, self._predict) for path in ("/predict", "/", "/invocations"))
         app.add_routes(web.get(path, self._health) for path in ("/health", "/", "/ping"))
@@ -88,7 +88,7 @@ class Server:
         return app
 
     async def _working(self, _: web.Application) -> AsyncIterator[None]:
-        workers = [asyncio.create_task(self._batcher.work()) for _ in range(WORKERS)]
+        workers = [asyncio.create_task(self._queue.work()) for _ in range(WORKERS)]
         yield  # Until the last request has its answer.
         for worker in workers:
             worker.cancel()
@@ -114,7 +114,7 @@ class Server:
                 metrics.requests.labels(method).inc()
                 with self._permitted(len(query.texts) - 1):
                     metrics.texts.inc(len(query.texts))
-                    answer = await self._batcher.answer(query)
+                    answer = await self._queue.answer(query)
         except RefusedError as error:
             metrics.failures.labels(error.kind.lower()).inc()
             body = {"error": str(error), "error_type": error.kind}
@@ -157,7 +157,7 @@ class Server:
     def _scores(self, answer: Answer, is_raw: bool) -> list[list[dict[str, Any]]]:
         values = np.log(answer.probabilities.clip(1e-38)) if is_raw else answer.probabilities
         facts: list[dict[str, Any]] = [{"exit_layer": int(x)} for x in answer.exit_layers]
-        if answer.domains is not None:
+        if self._domains:
             for text, domain in zip(facts, answer.domains, strict=True):
                 text["domain"] = self._domains[domain]
         return [
@@ -190,7 +190,7 @@ def _headers(query: Query, answer: Answer, seconds: tuple[float, ...]) -> dict[s
     }
 
 
-def _info(saved: SavedClassifier, name: str, limits: Limits) -> dict[str, Any]:
+def _info(saved: Model, name: str, limits: Limits) -> dict[str, Any]:
     config = saved.model_config
     labels = {
         "id2label": dict(enumerate(config.label_names)),

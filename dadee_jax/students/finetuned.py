@@ -1,8 +1,7 @@
-"""Our own method: every exit learns a corrected teacher's answers on target text."""
+"""Fine-tunes the encoder and every exit on a teacher's soft labels and the source's labels."""
 
 import dataclasses
 from functools import partial
-from typing import Literal
 
 import jax
 import numpy as np
@@ -10,27 +9,23 @@ import optax
 from scipy.special import softmax
 
 from dadee_jax.base.schema import NonNegative
-from dadee_jax.fitting.pairings import teacher_probabilities
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, TargetState, joint_task
 from dadee_jax.paper.losses import Outputs
-from dadee_jax.teachers.corrected import make_teacher
-from dadee_jax.training.context import Context, Teacher
+from dadee_jax.training.context import Context
 from dadee_jax.training.loop import Metrics, Task
-from dadee_jax.training.method import Defaults, Method
+from dadee_jax.training.method import Teacher
 from dadee_jax.training.schedules import WeightPath, rate_factor
 
-_SHARPENING = 2  # Of the teacher's logits, so that the exits grow sure enough to be taken.
+_SHARPENING = 2  # The teacher's logits are scaled by this, so that the exits grow confident.
 _ENCODER_RATE_TIMES, _EXIT_RATE_TIMES = 5, 100
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    teacher: Literal["corrected", "plain", "probe"] = "corrected"
     source_weight: NonNegative = 0.5
     # The shallow exits see little but words, and a word's vector moves only when it occurs.
     word_rate_times: NonNegative = 200.0
-    calibrates: bool = True
 
 
 def terms(options: Options, outputs: Outputs) -> Metrics:
@@ -50,42 +45,13 @@ def rate_times(options: Options, path: WeightPath) -> float:
     return options.word_rate_times if path[-1] == "words" else _ENCODER_RATE_TIMES
 
 
-def chosen_teacher(context: Context, model: Params, options: Options) -> Teacher:
-    teacher = make_teacher(context, model)
-    if options.teacher == "probe":
-        return teacher._replace(probabilities=teacher_probabilities(context))
-    return teacher
-
-
-def soft_labels(teacher: Teacher, options: Options) -> np.ndarray:
-    """The probabilities to learn for each target text."""
-    if options.teacher == "plain":
-        return softmax(_SHARPENING * teacher.target_logits, axis=-1)
-    sharpened = teacher.probabilities**_SHARPENING
-    return (sharpened / sharpened.sum(-1, keepdims=True)).astype(np.float32)
-
-
-def adaptation_task(context: Context, model: Params, options: Options) -> Task:
+def finetuned_student(context: Context, model: Params, teacher: Teacher, options: Options) -> Task:
     adapt = context.settings.adapt
-    assert context.teacher is not None
+    taught = softmax(_SHARPENING * teacher.soft_labels(context.target), axis=-1)
     objective = Objective(
         terms=partial(terms, options),
         rate=lambda path: adapt.learning_rate * rate_times(options, path),
-        rate_factor=rate_factor("warmup_decay", adapt.total_steps(len(context.source.tokens))),
-        target_state=TargetState(soft_labels(context.teacher, options)),
+        rate_factor=rate_factor("warmup_decay", adapt.total_steps(len(context.source))),
+        target_state=TargetState(taught.astype(np.float32)),
     )
     return joint_task(context, model, objective, adapt)
-
-
-def defaults(options: Options) -> Defaults:
-    return Defaults(guard=True, tolerance=0.05 if options.calibrates else None, saving_kept=0.9)
-
-
-METHOD = Method(
-    Options,
-    adaptation_task=adaptation_task,
-    teacher=chosen_teacher,
-    uses_class_shares=lambda options: options.teacher == "probe",
-    defaults=defaults,
-    anneals=True,
-)

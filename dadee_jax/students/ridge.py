@@ -1,70 +1,140 @@
-"""Exits that predict the teacher's logits, by ridge regression on what each has seen.
+"""Exits on a frozen encoder that learn a teacher's logits by ridge regression.
 
-Logits say more than answers do, so few texts are enough. Predictions for texts that a fit left out
-then set each exit's temperature, so that its confidence is its chance of agreeing with the teacher
-and one threshold suits all.
+Logits say more than answers do, so few texts are enough. `exits/heads.py` describes the weights.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from scipy import sparse
 
-from dadee_jax.data.tokens import Tokens
-from dadee_jax.exits.ngrams import Vocabulary
+from dadee_jax.exits.ngrams import MOST_NGRAMS, Vocabulary
 from dadee_jax.models.classifier import Params
-from dadee_jax.teachers.linear import Probe
-from dadee_jax.training.regression import dense_ridge, deviation, inverse_temperature, sparse_ridge
+from dadee_jax.training.context import Context
+from dadee_jax.training.method import Teacher, Trained
+from dadee_jax.training.regression import (
+    Views,
+    dense_ridge,
+    deviation,
+    fit_temperature,
+    sparse_ridge,
+)
+from dadee_jax.training.texts import Texts
+from dadee_jax.tree.related import nearest_rows
 
 _NGRAM_PENALTY, _FEATURE_PENALTY = 0.3, 50.0
-_SOURCE_WEIGHT = 0.5  # Of a source text, beside 1 for a target text.
-_NGRAM_GAIN = 10.0  # On exit 0's logits as an input, so that the penalty spares them.
-_FEWEST_FOR_TEMPERATURE = 100  # Target texts. With fewer, the source's count too.
+_LAST_PENALTIES = (1e-6, 1e-4, 1e-3)  # For each text. The least lets it copy a linear teacher.
+_OTHERS_WEIGHT = 0.5  # A text of the source or of another domain weighs this, and an own text 1.
+_NGRAM_GAIN = 10.0  # Exit 0's logits are scaled by this as an input, so the penalty spares them.
+_FEWEST_FOR_SHARPNESS = 100  # With fewer texts of its own, a domain counts the others too.
+_BORROWED = 3000  # A domain's exits also learn from so many texts of related domains.
+_NGRAM_WEIGHTS, _FEWEST_NGRAMS = 4_000_000, 5000  # The first limits all domains' together.
 
 
-class Encoded(NamedTuple):
-    tokens: Tokens
-    features: np.ndarray  # [texts, layers, size]
+class Exits(NamedTuple):
+    """One domain's exits."""
 
-    def take(self, rows: np.ndarray) -> "Encoded":
-        return Encoded(self.tokens.subset(rows), self.features[rows])
+    params: Params
+    left_out: np.ndarray  # [texts, exits, classes]: each text's logits from fits without it.
+
+    def sharpness(self, rows: np.ndarray) -> np.ndarray:
+        """For each exit, the inverse temperature at which it foretells the last exit's answers."""
+        *early, last = self.left_out[rows].swapaxes(0, 1)
+        return np.array([*(fit_temperature(x, last.argmax(1))[0] for x in early), 1], np.float32)
+
+
+def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) -> Trained:
+    """A teacher can label any text, so each domain also learns from the nearest other domains."""
+    source, target = context.source, context.target.joined(context.target_labelled)
+    domains, related = np.r_[source.domains, target.domains], context.paths @ context.paths.T
+    limit = _NGRAM_WEIGHTS // (len(related) * context.classifier.num_classes)
+    vocabulary = Vocabulary.of(
+        source.tokens, target.tokens, limit=np.clip(limit, _FEWEST_NGRAMS, MOST_NGRAMS)
+    )
+    layers, each = context.classifier.architecture.num_layers, []
+    views = Views.of(source, layers)
+    for domain, closeness in enumerate(related[:, domains]):
+        rows = nearest_rows(closeness, np.sum(domains == domain) + _BORROWED)
+        of_source, of_target = np.split(rows, [np.searchsorted(rows, len(source))])
+        texts = source.take(of_source).joined(target.take(of_target - len(source)))
+        own = domains[rows] == domain
+        if own[len(of_source) :].any():  # It is to serve its target texts, if it has any.
+            own[: len(of_source)] = False
+        logits = teacher.soft_labels(texts.in_domain(domain))
+        exits = fit_exits(texts, logits, np.where(own, 1, _OTHERS_WEIGHT), vocabulary, views)
+        judged = own | (own.sum() < _FEWEST_FOR_SHARPNESS)
+        each.append(exits.params | {"sharpness": exits.sharpness(judged)})
+    heads = each[0] if len(each) == 1 else over_domains(lambda *x: np.stack(x), *each)
+    summary = {**teacher.facts, **dict.fromkeys(("steps", "chosen_step"), teacher.rounds)}
+    return Trained({"encoder": model["encoder"], **context.devices.put_state(heads)}, summary)
 
 
 def fit_exits(
-    teacher: Probe, source: Encoded, target: Encoded, vocabulary: Vocabulary | None = None
-) -> Params:
-    """The weights that `exits/linear_exits.py` describes. The last exit is the teacher itself."""
-    logits = np.concatenate([teacher.logits(x.features) for x in (source, target)])
-    logits -= logits.mean(1, keepdims=True)
-    is_target = np.arange(len(logits)) >= len(source.tokens)
-    weights = np.where(is_target, 1, _SOURCE_WEIGHT).astype(np.float32)
-    judged = is_target | (is_target.sum() < _FEWEST_FOR_TEMPERATURE)
+    texts: Texts,
+    logits: np.ndarray,
+    weights: np.ndarray,
+    vocabulary: Vocabulary,
+    views: Views,
+    start: Params | None = None,
+) -> Exits:
+    """The penalties pull the weights towards those of `start`, or towards zero."""
+    logits, weights = logits - logits.mean(1, keepdims=True), weights.astype(np.float32)
+    (_, layers), size, classes = views.weights.shape, len(views.centre) // 2, logits.shape[1]
+    params = jax.tree.map(np.array, start or _zeros(vocabulary, layers, size, classes))
+    ngrams, vectors = params["ngrams"], vocabulary.vectors(texts.tokens)
+    known = vectors @ ngrams["kernel"] + ngrams["bias"]
+    change, left_out = sparse_ridge(vectors, logits - known, weights, _NGRAM_PENALTY)
+    ngrams["kernel"] += change.kernel
+    ngrams["bias"] += change.bias
+    found, carried = [first := known + left_out], 0
+    for layer in range(layers):
+        head, onward = params["exits"][f"layers_{layer}"], ngrams["onward"][layer]
+        features = texts.features(layer).astype(np.float32)
+        known = features @ head["kernel"] + head["bias"] + first @ onward
+        carried += features @ params["carry"][layer]
+        if layer < layers - 1:
+            scales = np.array([1 / deviation(features)] * size + [_NGRAM_GAIN] * classes, "f4")
+            inputs = np.c_[features, first] * scales
+            change, left_out = dense_ridge(inputs, logits - known, weights, _FEATURE_PENALTY)
+            kernel, of_first = np.split(scales[:, None] * change.kernel, [size])
+            bias, onward[...] = change.bias, onward + of_first
+        else:  # The last exit reads the deeper half of the layers.
+            known += carried
+            change, left_out = _best_ridge(views(texts), logits - known, weights)
+            kernels, bias = views.by_layer(change)
+            kernel, params["carry"][:-1] = kernels[-1], params["carry"][:-1] + kernels[:-1]
+        head["kernel"] += kernel
+        head["bias"] += bias
+        found.append(known + left_out)
+    return Exits(params, np.stack(found, 1))
 
-    def sharpness(left_out: np.ndarray) -> float:
-        return inverse_temperature(left_out[judged], logits[judged].argmax(1))
 
-    vocabulary = vocabulary or Vocabulary.of(source.tokens, target.tokens)
-    vectors = sparse.vstack([vocabulary.vectors(x.tokens) for x in (source, target)], "csr")
-    first, from_ngrams = sparse_ridge(vectors, logits, weights, _NGRAM_PENALTY)
-    first_scale, (carry, last_bias) = sharpness(from_ngrams), teacher.views.by_layer(teacher.head)
-    layers, size, classes = carry.shape
-    exits, onward = {}, np.zeros((layers, classes, classes), np.float32)
-    for layer in range(layers - 1):
-        features = np.concatenate(
-            [x.features[:, layer] for x in (source, target)], dtype=np.float32
-        )
-        scales = np.repeat([1 / deviation(features), _NGRAM_GAIN], [size, classes]).astype(
-            np.float32
-        )
-        inputs = np.c_[features, from_ngrams] * scales
-        head, left_out = dense_ridge(inputs, logits, weights, _FEATURE_PENALTY)
-        kernel, bias = head.scaled(sharpness(left_out))
-        own, of_ngrams = np.split(scales[:, None] * kernel, [size])
-        exits[f"layers_{layer}"], onward[layer] = (
-            {"kernel": own, "bias": bias},
-            of_ngrams / first_scale,
-        )
-    exits[f"layers_{layers - 1}"] = {"kernel": carry[-1].copy(), "bias": last_bias}
-    carry[-1] = 0
-    ngrams = vocabulary.arrays() | first.scaled(first_scale)._asdict() | {"onward": onward}
-    return {"exits": exits, "carry": carry, "ngrams": ngrams}
+def over_domains(function: Callable[..., np.ndarray], *heads: Params) -> Params:
+    """Applies it to all the exits' weights but the vocabulary, which the domains share."""
+    return jax.tree.map_with_path(
+        lambda path, *x: x[0] if path[-1].key in ("tokens", "idf") else function(*x), *heads
+    )
+
+
+def _best_ridge(inputs: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Any:
+    """Raises the penalty for as long as that lowers the leave-one-out error."""
+    best, least = None, np.inf
+    for penalty in _LAST_PENALTIES:
+        found = dense_ridge(inputs, values, weights, penalty * weights.sum())
+        if (error := weights @ np.square(found[1] - values).sum(1)) >= least:
+            break
+        best, least = found, error
+    return best
+
+
+def _zeros(vocabulary: Vocabulary, layers: int, size: int, classes: int) -> Params:
+    def zeros(*shape: int) -> np.ndarray:
+        return np.zeros((*shape, classes), np.float32)
+
+    ngrams = {"kernel": zeros(len(vocabulary.idf)), "bias": zeros()}
+    return {
+        "ngrams": vocabulary.arrays() | ngrams | {"onward": zeros(layers, classes)},
+        "exits": {f"layers_{i}": {"kernel": zeros(size), "bias": zeros()} for i in range(layers)},
+        "carry": zeros(layers, size),
+    }

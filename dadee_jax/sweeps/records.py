@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax import migrate
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.fitting.registry import stage_versions
-from dadee_jax.run_folder.layout import STAGES
 from dadee_jax.settings import validate
 from dadee_jax.sweeps.plan import Cell, cell_key
 
@@ -37,12 +37,12 @@ def read_records(folder: storage.Path) -> dict[str, CellRecord]:
     records: dict[str, CellRecord] = {}
     for path in sorted(folder.glob("*.json")) if folder.is_dir() else []:
         try:
-            record = storage.read_json(path)
+            record = migrate.cell(storage.read_json(path))
             key = cell_key(settings := validate(record["config"]))
         except (InputError, KeyError, TypeError) as error:
             _log.warning("Skipping %s, which is no cell that can be read here: %s", path, error)
             continue
-        if "results" in record and _made_by(record) != stage_versions(settings):
+        if "results" in record and record["code"]["stages"] != stage_versions(settings):
             _log.warning("Skipping %s, since this code would give another result.", path)
         elif "results" not in records.get(key, {}):
             records[key] = record
@@ -57,11 +57,6 @@ def unpack_bits(scored: CellRecord, answer: str) -> np.ndarray:
     """Which texts of a scored set `answer` got right."""
     packed = np.frombuffer(base64.b64decode(scored["right"][answer]), np.uint8)
     return np.unpackbits(packed, count=scored["texts"]).astype(bool)
-
-
-def _made_by(record: CellRecord) -> dict[str, str]:
-    """Cells that do not say are older than any second version."""
-    return dict(record["code"]["stages"]) if "code" in record else dict.fromkeys(STAGES, "1")
 
 
 def _rounded(name: str, value: Any) -> Any:

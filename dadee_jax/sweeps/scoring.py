@@ -1,36 +1,30 @@
 """Scores a cell's finished run on each of its test sets, text by text."""
 
-import hashlib
 import logging
 import pathlib
 from typing import Any
 
 import numpy as np
 
-from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.parts import Part, in_source_classes, read_inventory
+from dadee_jax.data.parts import Part, in_source_classes, read_inventory, short_digest
 from dadee_jax.data.splits import spread
 from dadee_jax.engine.full_pass import ANALYSED_TEXTS
-from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.distance import plane
 from dadee_jax.evaluation.ranking import auroc_change
 from dadee_jax.evaluation.scores import class_shares, layer_flops, layer_speedup
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.predictor import tokens_for
-from dadee_jax.exits.rules import answers_under
 from dadee_jax.exits.selection import tradeoffs
-from dadee_jax.fitting.passes import Passes
-from dadee_jax.fitting.results import online_answers
+from dadee_jax.fitting.fit import MODELS, Fit
+from dadee_jax.fitting.results import answers_of
 from dadee_jax.run_folder.configs import Architecture
-from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.sweeps.plan import Cell
 from dadee_jax.sweeps.records import CellRecord, pack_bits
 
 _log = logging.getLogger(__name__)
-_TEXTS_MAPPED = 300  # Of each domain.
+_TEXTS_MAPPED = 300  # The map shows so many texts of each domain.
 
 
 def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str, Part]:
@@ -52,53 +46,35 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
     return sets
 
 
-def score_cell(
-    cell: Cell, corpus: Corpus, folder: RunFolder, wanted: tuple[str, ...], passes: Passes
-) -> CellRecord:
-    saved = read_saved(folder, (), "adapt")
-    is_adapted = storage.read_json(folder.results)["training"]["adapt"]["chosen_step"] > 0
-    config, last = saved.model_config, "adapt" if is_adapted else "source"
-
-    def outputs(part: Part, stage: str) -> ExitOutputs:
-        def compute() -> ExitOutputs:
-            model = saved if stage == last else read_saved(folder, (), stage)
-            return model.full_pass(part, ANALYSED_TEXTS)
-
-        return passes.over(part, stage, compute)
-
-    record: CellRecord = {"scored": {}}
+def score_cell(cell: Cell, fitted: Fit, wanted: tuple[str, ...]) -> CellRecord:
+    config, corpus, record = fitted.config, fitted.corpus, CellRecord(scored={})
     for name, part in scored_sets(cell, corpus, wanted).items():
         labels = in_source_classes(part, corpus.label_names)
         assert labels is not None
-        before, after = outputs(part, "source"), outputs(part, last)
-        answers = {
-            "unadapted": before.probabilities[:, -1].argmax(-1),
-            "final_layer": after.probabilities[:, -1].argmax(-1),
-        }
-        early = answers_under(saved.rule, after.probabilities, config.first_exit)
-        answers["early_exit"], exits = early
-        scored: CellRecord = {"speedup": layer_speedup(exits, config.num_layers)}
-        if online := online_answers(cell.settings, after.probabilities):
-            answers["online"] = online[0]
-            scored["online_speedup"] = layer_speedup(online[1], config.num_layers)
-        classes = len(config.label_names)
-        record["scored"][name] = scored | {
+        before, after = (fitted.outputs(stage, part) for stage in MODELS)
+        ways, classes = answers_of(fitted, before, after), len(config.label_names)
+        speedups = {way: layer_speedup(x, config.num_layers) for way, (_, x) in ways.items()}
+        answers, lengths = {way: x for way, (x, _) in ways.items()}, fitted.tokenize(part).lengths
+        record["scored"][name] = {
+            "speedup": speedups["early_exit"],
+            **({"online_speedup": speedups["online"]} if "online" in ways else {}),
             "texts": len(labels),
-            "fingerprint": _fingerprint(part),
-            "gflop": _gflop(config.architecture, tokens_for(saved, part).lengths, exits),
+            "fingerprint": short_digest(part.hashes.tobytes() + part.labels.tobytes()),
+            "gflop": _gflop(config.architecture, lengths, ways["early_exit"][1]),
             "right": {key: pack_bits(x == labels) for key, x in answers.items()},
             "predicted_shares": {k: class_shares(x, classes).tolist() for k, x in answers.items()},
             "auroc": auroc_change(before.logits[:, -1], after.logits[:, -1], labels),
-            **tradeoffs(config, before.probabilities, after.probabilities, labels),
+            **tradeoffs(config, fitted.rule(), before, after, labels),
         }
         if name == "held_out" and cell.settings.seed == 0:
             validation = corpus.source_validation
-            record["map"] = _map((outputs(validation, last), validation.labels), (after, labels))
+            on_source = fitted.outputs("adapt", validation), validation.labels
+            record["map"] = _map(on_source, (after, labels))
     return record
 
 
 def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -> float:
-    """For a text, on average."""
+    """The mean over the texts."""
     sizes = architecture.hidden_size, architecture.mlp_size
     return float(np.mean(exits * [layer_flops(x, *sizes) for x in lengths.tolist()]) / 1e9)
 
@@ -113,7 +89,3 @@ def _map(*domains: tuple[ExitOutputs, np.ndarray]) -> dict[str, Any]:
     x, y = plane(np.concatenate(features)).T.tolist()
     both = np.concatenate(classes).tolist()
     return {"source_texts": len(classes[0]), "classes": both, "x": x, "y": y}
-
-
-def _fingerprint(part: Part) -> str:
-    return hashlib.sha256(part.hashes.tobytes() + part.labels.tobytes()).hexdigest()[:16]

@@ -11,19 +11,19 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import lock_workdir
 from dadee_jax.data.splits import spread
-from dadee_jax.fitting.passes import Passes
+from dadee_jax.fitting.fit import Fit, Passes, fit
+from dadee_jax.fitting.inputs import corpus_for
 from dadee_jax.fitting.registry import resolved_config, stage_versions
-from dadee_jax.fitting.run import corpus_for, run_classification, train_source
+from dadee_jax.fitting.run import conclude, folder_store
 from dadee_jax.models.pretrained import load_architecture
 from dadee_jax.reports.charts import curve, loss_names
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.run_folder.provenance import is_current, source_hash
+from dadee_jax.run_folder.provenance import source_hash
 from dadee_jax.settings import DEFAULT_DATA_DIR, Settings
 from dadee_jax.sweeps.outputs import OUTPUTS, write_outputs
 from dadee_jax.sweeps.plan import Cell, Sweep, plan, share_of
 from dadee_jax.sweeps.records import CellRecord, read_records, write_record
 from dadee_jax.sweeps.scoring import score_cell, scored_sets
-from dadee_jax.training.metrics import MetricsLog
 
 _log = logging.getLogger(__name__)
 _POINTS_KEPT, _ENOUGH_TEXTS = 40, 1000
@@ -74,7 +74,8 @@ def _run_group(
     sweep: Sweep, cells: list[Cell], root: storage.Path, cells_dir: storage.Path
 ) -> None:
     """At any time the disk holds one source model and one cell's checkpoints."""
-    source, passes = root / "sources" / cells[0].source_name, Passes()
+    source = root / "sources" / cells[0].source_name
+    passes: Passes = {}
     with lock_workdir(root / ".locks" / source.name):
         source_error = None
         try:
@@ -84,7 +85,6 @@ def _run_group(
         for cell in cells:
             folder = RunFolder(root / "runs" / cell.name)
             outcome = source_error or _attempt(sweep, cell, RunFolder(source), folder, passes)
-            passes.forget_adapted()
             config = resolved_config(cell.settings) | {"data_dir": DEFAULT_DATA_DIR}
             write_record(cells_dir, cell, {"config": config, **outcome})
             if not sweep.keep_models:
@@ -96,14 +96,17 @@ def _run_group(
 def _ensure_source(settings: Settings, folder: RunFolder) -> None:
     _clear_if_stale(settings, folder)
     if not folder.manifest.exists() or "source" not in folder.read_manifest()["stages"]:
-        train_source(settings, folder)
+        # Restarting from "adapt" means that only the source's keys must match.
+        with folder_store(settings, corpus := corpus_for(settings), folder, "adapt") as store:
+            assert store is not None
+            Fit(settings, corpus, store).fit_source()
 
 
 def _clear_if_stale(settings: Settings, folder: RunFolder) -> None:
     """A cell must be the work of this code alone. Without a manifest, only reports are left."""
     stages = folder.read_manifest()["stages"] if folder.manifest.exists() else None
     versions = stage_versions(settings)
-    if stages is None or not all(is_current(x, versions[name]) for name, x in stages.items()):
+    if stages is None or any(x["code"] != versions[name] for name, x in stages.items()):
         storage.remove(folder.path)
 
 
@@ -111,13 +114,14 @@ def _attempt(
     sweep: Sweep, cell: Cell, source: RunFolder, folder: RunFolder, passes: Passes
 ) -> CellRecord:
     _log.info("\nCell %s", cell.name)
-    settings = cell.settings
-    reusing = dataclasses.replace(settings.source, run=os.fspath(source.path))
+    reusing = dataclasses.replace(cell.settings.source, run=os.fspath(source.path))
+    settings = dataclasses.replace(cell.settings, source=reusing)
     try:
         _clear_if_stale(settings, folder)
-        results = run_classification(
-            dataclasses.replace(settings, source=reusing), folder, None, passes
-        )
+        with folder_store(settings, corpus := corpus_for(settings), folder, "evaluate") as store:
+            assert store is not None
+            fitted = fit(settings, corpus, store, passes)
+            scores, results = score_cell(cell, fitted, sweep.scored_on), conclude(fitted, store)
         trained = source.read_manifest()["stages"]["source"]
         results["training"]["source"] = {k: v for k, v in trained.items() if k != "code"}
         return {
@@ -125,16 +129,15 @@ def _attempt(
             "packages": folder.read_manifest()["packages"],
             "code": {"stages": stage_versions(settings), "files": source_hash()},
             "results": results,
-            "losses": _losses(folder),
-            **score_cell(cell, corpus_for(settings), folder, sweep.scored_on, passes),
+            "losses": _losses(store.log.records),
+            **scores,
         }
     except Exception as error:  # One cell's fault, or lack of memory, must not cost the others.
         return _failure(cell, error)
 
 
-def _losses(folder: RunFolder) -> dict[str, Any]:
+def _losses(lines: list[dict[str, Any]]) -> dict[str, Any]:
     """A few points of each term's curve, by "stage: term"."""
-    lines = MetricsLog(folder.metrics, None).records
     curves: dict[str, Any] = {}
     for stage in ("prepare", "adapt"):
         own = [line for line in lines if line["stage"] == stage and "loss" in line]

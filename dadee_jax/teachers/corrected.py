@@ -7,29 +7,37 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.source import class_weights
 from dadee_jax.teachers.label_shift import cautious_shift
-from dadee_jax.training.context import Context, Teacher
+from dadee_jax.training.context import Context
+from dadee_jax.training.method import Teacher
+from dadee_jax.training.regression import fit_temperature
+from dadee_jax.training.texts import Texts
 
-_MOST_NEIGHBOURS = 3000  # Texts in one regression, whose cost is cubic.
+_MOST_NEIGHBOURS = 3000  # One regression takes so many texts, since its cost is cubic.
 
 
-def make_teacher(context: Context, params: Params) -> Teacher:
-    on_validation, on_target = (
-        full_pass(context.classifier, params, tokens, context.devices).logits
-        for tokens in (context.validation.tokens, context.target)
-    )
-    probabilities = special.softmax(corrected_logits(context, on_validation, on_target), axis=-1)
-    return Teacher(probabilities, on_target[:, -1], on_validation[:, -1].argmax(-1))
+def plain_teacher(context: Context, model: Params) -> Teacher:
+    """The last layer as it is."""
+    return Teacher(lambda texts: context.full_pass(model, texts).logits[:, -1], rounds=0)
+
+
+def corrected_teacher(context: Context, model: Params) -> Teacher:
+    """It labels texts together, since it learns from their words and their share of each class."""
+    on_validation = context.full_pass(model, context.validation).logits
+
+    def soft_labels(texts: Texts) -> np.ndarray:
+        on_target = context.full_pass(model, texts).logits
+        return corrected_logits(context, on_validation, on_target, texts.tokens)
+
+    return Teacher(soft_labels)
 
 
 def corrected_logits(
-    context: Context, on_validation: np.ndarray, on_target: np.ndarray
+    context: Context, on_validation: np.ndarray, on_target: np.ndarray, tokens: Tokens
 ) -> np.ndarray:
     """[target texts, classes], from the unadapted model's logits [texts, layers, classes]."""
     validation, target = (
@@ -37,7 +45,7 @@ def corrected_logits(
     )
     labels, weighting = context.validation.labels, context.settings.train.class_weights
     answers = on_target[:, -1].argmax(-1)
-    steps = corrections(validation, labels, target, answers, context.target, weighting)
+    steps = corrections(validation, labels, target, answers, tokens, weighting)
     return [*steps.values()][-1]
 
 
@@ -52,10 +60,10 @@ def corrections(
     """The target's logits after each step, in order. `answers` are the unadapted model's."""
     classes = target.shape[1]
     weights = class_weights(labels, classes, weighting)[labels]
-    scale, biases = fit_calibration(validation, labels, weights)
+    scale, biases = fit_temperature(validation, labels, weights)
     steps = {"calibrated": scale * target + biases}
     steps["words"] = with_word_evidence(steps["calibrated"], tokens)
-    # Balanced classes count the same whatever their shares. Among more than two, a change of shares
+    # Balanced classes count the same whatever their priors. Among more than two, label shift
     # could not be told from the model mistaking one class for another.
     if weighting != "balanced" and classes == 2:
         counts = np.maximum(np.bincount(labels, minlength=classes), 1)
@@ -68,28 +76,6 @@ def corrections(
 def deep_logits(logits: np.ndarray, early_exits: bool) -> np.ndarray:
     """From [texts, layers, classes], the mean of the deeper half of the trained exits."""
     return logits[:, logits.shape[1] // 2 if early_exits else -1 :].mean(1, dtype=np.float64)
-
-
-def fit_calibration(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The scale and the class biases under which the labels are most likely.
-
-    A standard normal prior on the changes keeps them finite when every text is right.
-    """
-    from scipy import optimize  # Slow to import.
-
-    truth = np.eye(logits.shape[1])[labels]
-
-    def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = np.exp(changes[0]) * logits
-        log_p = special.log_softmax(scaled + changes[1:], axis=1)
-        errors = weights[:, None] * (np.exp(log_p) - truth)
-        gradient = np.r_[(errors * scaled).sum(), errors.sum(0)] + changes
-        return -weights @ (truth * log_p).sum(1) + changes @ changes / 2, gradient
-
-    changes = optimize.minimize(loss, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").x
-    return float(np.exp(changes[0])), changes[1:]
 
 
 def with_word_evidence(logits: np.ndarray, tokens: Tokens) -> np.ndarray:

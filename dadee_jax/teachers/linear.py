@@ -1,177 +1,199 @@
-"""A logistic head on the deep layers, adapted to the target by self-training."""
+"""Logistic heads on the frozen encoder's deep layers, adapted to the target by self-training.
 
-from typing import NamedTuple
+There is a head for each domain of a tree. Without named domains, the tree has one leaf.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from dadee_jax.paper.source import class_weights
-from dadee_jax.teachers.few_labels import with_labels
-from dadee_jax.training.regression import (
-    Head,
-    TrainingSet,
-    deviation,
-    inverse_temperature,
-    logistic_penalty,
-)
+from dadee_jax.teachers.few_labels import best_source_weight, mixed
+from dadee_jax.teachers.logistic import Examples, Heads, fit_heads, path_scales
+from dadee_jax.training.context import Context
+from dadee_jax.training.method import Teacher
+from dadee_jax.training.regression import Views, fit_temperature, logit_scale
+from dadee_jax.training.texts import Texts
 
-SHIFT_REMOVED = 0.75  # The rest lets self-training move the head towards the target's shares.
-SOURCE_WEIGHT = 0.5  # In self-training, beside 1 for the whole target.
-MOST_TARGET_WEIGHT = 2.5  # Of one text, so that a handful cannot outvote the source.
-_SUREST = 0.8  # The share of the target that a round trains on.
-_ROUNDS, _ROUNDS_WITH_SHARES = 3, 6
-_SHARPNESS = 5  # The spread of logits at which mean probabilities are near the shares of answers.
+OWN_SHARES = (0.25, 0.6, 0.95)  # The nodes below the root hold one of these shares of a head.
+_LEAST_WEIGHT_A_CLASS = 800  # Fewer texts weigh this much, or the penalty would drown them.
+_SHIFT_REMOVED = 0.75  # The rest lets self-training move a head towards the target's class priors.
+_SOURCE_WEIGHT = 0.5  # In self-training the source weighs this, and the whole target 1.
+_MOST_TARGET_WEIGHT = 2.5  # One text weighs at most this, so a handful cannot outvote the source.
+_MOST_CONFIDENT = 0.8  # A round trains on this share of the target.
+_ROUNDS, _ROUNDS_WITH_PRIORS = 3, 6
+_SHARPNESS = 5  # At this scale of the logits, mean probabilities are near the shares of answers.
+_TEXTS_TO_TRUST = 250  # With so many texts a class and no source, self-training counts half.
 
-
-class Views(NamedTuple):
-    """The teacher's two inputs: the last layer, and the mean of the deeper half before it.
-
-    The last layer is the most specialised, and those before it transfer better to some domains.
-    """
-
-    weights: np.ndarray  # [2, layers]
-    centre: np.ndarray  # [2 * size]
-
-    @classmethod
-    def of(cls, source: np.ndarray) -> "Views":
-        """Centred and scaled on the source's features [texts, layers, size]."""
-        layers = source.shape[1]
-        weights = np.zeros((2, layers), np.float32)
-        weights[0, -1] = 1
-        deep = np.arange(max(0, layers // 2 - 1), max(1, layers - 1))
-        weights[1, deep] = 1 / len(deep)
-        weights /= [deviation(source[:, layer]) for layer in range(layers)]
-        inputs = cls(weights, np.zeros((), np.float32))(source)
-        scale = deviation(inputs) * inputs.shape[1] ** 0.5
-        return cls(weights / scale, inputs.mean(0) / scale)
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        views = np.einsum("vl,tls->tvs", self.weights, features, dtype=np.float32)
-        return views.reshape(len(features), 2 * features.shape[2]) - self.centre
-
-    def by_layer(self, head: Head) -> tuple[np.ndarray, np.ndarray]:
-        """The same function of the raw features: kernels [layers, size, classes] and a bias."""
-        kernels = head.kernel.reshape(2, -1, len(head.bias))
-        return np.einsum("vl,vsc->lsc", self.weights, kernels), head(-self.centre)
+Fit = Callable[[Examples], Heads]
 
 
-class Probe(NamedTuple):
-    views: Views
-    head: Head
-    source_weight: float | None = None  # The source's share beside labelled target texts.
-
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return self.head(self.views(features))
-
-
-class Examples(NamedTuple):
-    features: np.ndarray  # [texts, layers, size]
-    labels: np.ndarray
-
-
-class Target(NamedTuple):
-    """All that is known of the target. Any part may be empty."""
-
-    features: np.ndarray  # Of its unlabelled texts.
-    shares: np.ndarray | None = None
-    labelled: Examples | None = None
-
-
-def fit_teacher(
-    source: Examples, validation: Examples, target: Target, classes: int, weighting: str
-) -> Probe:
+def linear_teacher(context: Context, *_: Any) -> Teacher:
     """With nothing known of the target, it is the unadapted head."""
-    views, training = source_set(source, classes, weighting)
-    weights = training.weights
-    head, unlabelled = training.fit(), views(target.features)
-    scale = inverse_temperature(head(views(validation.features)), validation.labels)
-    known = unlabelled[:0] if target.labelled is None else views(target.labelled.features)
-    if len(everything := np.r_[unlabelled, known]) == 0:
-        return Probe(views, head.scaled(scale))
-    shift = SHIFT_REMOVED * class_free_shift(head, training, everything)
-    start, source_weight = head, None
-    if target.labelled is not None:
-        answers = head(everything).argmax(1)
-        training, source_weight = with_labels(
-            training, known - shift, target.labelled.labels, answers
+    classes, labels = context.classifier.num_classes, context.source.labels
+    views = Views.of(context.source, context.classifier.architecture.num_layers)
+
+    def examples(texts: Texts) -> Examples:
+        known = np.full(len(texts), -1) if texts.labels is None else texts.labels
+        return Examples(views(texts), known, np.ones(len(texts)), texts.domains)
+
+    by_class = class_weights(labels, labels.max() + 1, context.settings.train.class_weights)
+    source = examples(context.source).weighted(by_class[labels])
+    fit = partial(fit_heads, classes=classes, penalty=_penalty(source, classes))
+    own_share, heads, scale = _unadapted(source, examples(context.validation), context.paths, fit)
+    facts = {"own_share": own_share} if len(context.paths) > 1 else {}
+    target, rounds = examples(context.target).joined(examples(context.target_labelled)), 0
+    if len(target.labels):
+        fit = partial(fit, scales=path_scales(context.paths, own_share))
+        adapted, more = _adapted(heads, source, target, context, fit)
+        # Pseudo-labels make a head more confident, and give it no more reason to be.
+        before, after = (
+            x(target.inputs, target.domains)[:, : len(by_class)] for x in (heads, adapted)
         )
-        start = training.fit()
-    else:
-        training = training._replace(weights=SOURCE_WEIGHT * weights)
-    adapted = self_train(start, training, unlabelled - shift, target.shares, len(weights))
-    adapted = Head(adapted.kernel, adapted(-shift))
-    # Pseudo-labels make a head surer, and give it no more reason to be.
-    seen = slice(source.labels.max() + 1)
-    scale *= spread(head(everything)[:, seen]) / spread(adapted(everything)[:, seen])
-    return Probe(views, adapted.scaled(scale), source_weight)
+        heads, scale, facts = (
+            adapted,
+            scale * logit_scale(before) / logit_scale(after),
+            facts | more,
+        )
+        rounds = _rounds(context.class_priors) if len(context.target) else 1
+    return Teacher(lambda texts: scale * heads(views(texts), texts.domains), facts, rounds)
 
 
-def source_set(source: Examples, classes: int, weighting: str) -> tuple[Views, TrainingSet]:
-    views, labels = Views.of(source.features), source.labels
-    weights = class_weights(labels, labels.max() + 1, weighting)[labels]
-    penalty = logistic_penalty(classes, len(labels))
-    return views, TrainingSet(views(source.features), labels, weights, classes, penalty)
+def _adapted(
+    heads: Heads, source: Examples, target: Examples, context: Context, fit: Fit
+) -> tuple[Heads, dict[str, float]]:
+    """Removes each domain's shift, and self-trains. A target label of -1 is unknown.
+
+    Only a domain's nearest labelled domains count as its source, since others may label otherwise.
+    """
+    closeness = (context.paths @ context.paths.T)[:, source.domains]
+    nearest, shifts = (
+        closeness == closeness.max(1, keepdims=True),
+        np.zeros(heads.kernels.shape[:2]),
+    )
+    for d in np.unique(target.domains):
+        own = target.inputs[target.domains == d]
+        shifts[d] = _SHIFT_REMOVED * covariate_shift(heads.kernels[d], source.take(nearest[d]), own)
+    target = target._replace(inputs=target.inputs - shifts.astype(np.float32)[target.domains])
+    few, unlabelled = target.take(target.labels >= 0), target.take(target.labels < 0)
+    each = min(len(source.labels) / max(len(unlabelled.labels), 1), _MOST_TARGET_WEIGHT)
+    train = partial(
+        self_train, target=unlabelled.weighted(each), priors=context.class_priors, fit=fit
+    )
+    has_labels, adapted, facts = np.isin(range(len(shifts)), few.domains), heads, {}
+    if not has_labels.all():
+        adapted = train(heads, source.weighted(_SOURCE_WEIGHT))
+    if has_labels.any():  # They may outvote the source, so they change only their own domains.
+        rows, answers = nearest[has_labels].any(0), heads(target.inputs, target.domains).argmax(1)
+        penalty = _penalty(source, heads.biases.shape[1])
+        weight = facts["source_weight"] = best_source_weight(
+            source.take(rows), few, answers, penalty
+        )
+        training = mixed(source.take(rows), few, weight).joined(source.take(~rows))
+        with_labels = train(fit(training), training)
+        adapted = Heads(
+            *(np.where(has_labels, x.T, y.T).T for x, y in zip(with_labels, adapted, strict=True))
+        )
+    biases = adapted.biases - np.einsum("di,dic->dc", shifts, adapted.kernels)
+    return Heads(adapted.kernels, biases.astype(np.float32)), facts
 
 
-def rounds(shares: np.ndarray | None) -> int:
-    return _ROUNDS if shares is None else _ROUNDS_WITH_SHARES
+def _unadapted(
+    source: Examples, validation: Examples, paths: np.ndarray, fit: Callable[..., Heads]
+) -> tuple[float, Heads, float]:
+    """The one of `OWN_SHARES` that suits source validation, its heads and inverse temperature."""
+
+    def tried(own_share: float) -> tuple[float, float, Heads, float]:
+        heads = fit(source, path_scales(paths, own_share))
+        logits = heads(validation.inputs, validation.domains)
+        scale = fit_temperature(logits, validation.labels)[0]
+        log_p = log_softmax(scale * logits, axis=1)[np.arange(len(logits)), validation.labels]
+        return -log_p.mean(), own_share, heads, scale
+
+    return min(map(tried, OWN_SHARES if len(paths) > 1 else [0.0]))[1:]
+
+
+def _rounds(priors: np.ndarray | None) -> int:
+    return _ROUNDS if priors is None else _ROUNDS_WITH_PRIORS
 
 
 def self_train(
-    head: Head,
-    labelled: TrainingSet,
-    target: np.ndarray,
-    shares: np.ndarray | None,
-    source_size: int,
-) -> Head:
-    """Rounds of training on the head's surest answers. It assumes no class shares but `shares`."""
-    if len(target) == 0:
-        return head
-    weight = min(source_size / len(target), MOST_TARGET_WEIGHT)
-    for _ in range(rounds(shares)):
-        logits = with_shares(head, target, shares)(target)
-        sure = surest(logits, by_class=shares is not None)
-        head = labelled.joined(target[sure], logits[sure].argmax(1), weight).fit()
-    return with_shares(head, target, shares)
+    heads: Heads, labelled: Examples, target: Examples, priors: np.ndarray | None, fit: Fit
+) -> Heads:
+    """Rounds of training on the most confident answers. Only `priors` fix the classes' shares."""
+    if len(target.labels) == 0:
+        return heads
+    for _ in range(_rounds(priors)):
+        logits = with_priors(heads, target, priors)(target.inputs, target.domains)
+        answered = target._replace(labels=logits.argmax(1))
+        # Choosing within classes is only safe at the true priors: most answers of a rare class
+        # may be wrong.
+        groups = target.domains * logits.shape[1] + (priors is not None) * answered.labels
+        heads = fit(labelled.joined(answered.take(most_confident(logits, groups))))
+    return with_priors(heads, target, priors)
 
 
-def class_free_shift(head: Head, source: TrainingSet, target: np.ndarray) -> np.ndarray:
-    """The gap between the domains' means, less what a change of class shares could explain.
+def self_trained(inputs: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Another teacher's logits after self-training, where no labelled text is at hand.
 
-    That change is taken to be as large as the head sees it, so the rest alters none of its answers.
+    Its own answers stand in for the source. The fewer the texts, the less its logits change.
+    """
+    (count, classes), one_domain = logits.shape, np.zeros(len(logits), int)
+    answered = Examples(inputs, logits.argmax(1), np.ones(count), one_domain)
+    penalty = _penalty(answered, classes)
+    fit = partial(fit_heads, scales=np.ones((1, 1)), classes=classes, penalty=penalty)
+    heads = self_train(fit(answered), answered.weighted(_SOURCE_WEIGHT), answered, None, fit)
+    found, seen = heads(inputs, one_domain), np.unique(answered.labels)
+    found, weight = found[:, seen], count / (count + _TEXTS_TO_TRUST * len(seen))
+    scale = logit_scale(logits[:, seen]) / logit_scale(found)
+    mixture = logits.copy()
+    mixture[:, seen] += weight * (scale * _centred(found) - _centred(logits[:, seen]))
+    return mixture
+
+
+def _centred(logits: np.ndarray) -> np.ndarray:
+    return logits - logits.mean(1, keepdims=True)
+
+
+def _penalty(labelled: Examples, classes: int) -> float:
+    return min(1, len(labelled.labels) / (_LEAST_WEIGHT_A_CLASS * classes))
+
+
+def covariate_shift(kernel: np.ndarray, source: Examples, target: np.ndarray) -> np.ndarray:
+    """The gap between the domains' mean inputs, less what label shift could explain.
+
+    Label shift is estimated from the change in the head's mean logits. Subtracting the remaining
+    shift therefore changes no prediction.
     """
     present = np.unique(source.labels)
     means = np.stack([source.inputs[source.labels == label].mean(0) for label in present], 1)
-    steps, directions = (x[:, 1:] - x[:, :1] for x in (means, head.kernel[:, present]))
+    steps, directions = (x[:, 1:] - x[:, :1] for x in (means, kernel[:, present]))
     gap = target.mean(0) - source.inputs.mean(0)
     return gap - steps @ np.linalg.lstsq(directions.T @ steps, directions.T @ gap)[0]
 
 
-def surest(logits: np.ndarray, by_class: bool) -> np.ndarray:
-    """Which texts have the largest margins, of all or within each predicted class.
-
-    Within classes is only safe at the true shares: most answers of a rare class may be wrong.
-    """
-    margins = np.diff(np.sort(logits)[:, -2:])[:, 0]
-    groups = logits.argmax(1) if by_class else np.zeros(len(logits), int)
-    cuts = np.zeros(logits.shape[1])
+def most_confident(logits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Which texts have the largest margins within their group."""
+    margins, cuts = np.diff(np.sort(logits)[:, -2:])[:, 0], np.zeros(groups.max() + 1)
     for group in np.unique(groups):
-        cuts[group] = np.quantile(margins[groups == group], 1 - _SUREST)
+        cuts[group] = np.quantile(margins[groups == group], 1 - _MOST_CONFIDENT)
     return margins >= cuts[groups]
 
 
-def with_shares(head: Head, inputs: np.ndarray, shares: np.ndarray | None) -> Head:
-    """With the biases under which the answers have those shares, by Sinkhorn's iteration."""
-    if shares is None:
-        return head
-    logits, biases = head(inputs).astype(np.float64), np.zeros(len(shares))
-    sharpness = _SHARPNESS / spread(logits)
+def with_priors(heads: Heads, target: Examples, priors: np.ndarray | None) -> Heads:
+    """With the biases under which the target's answers have those priors, by Sinkhorn's iteration.
+
+    The domains that have no target texts keep theirs.
+    """
+    if priors is None:
+        return heads
+    logits, offsets = heads(target.inputs, target.domains).astype(float), np.zeros(len(priors))
+    sharpness, biases = _SHARPNESS / logit_scale(logits), heads.biases.copy()
     for _ in range(200):
-        found = softmax(sharpness * logits + biases, axis=1).mean(0)
-        biases += np.log((shares + 1e-6) / (found + 1e-12))
-    return Head(head.kernel, head.bias + (biases / sharpness).astype(np.float32))
-
-
-def spread(logits: np.ndarray) -> float:
-    """The root mean square of the logits' differences from each text's mean."""
-    return max(float(np.sqrt(logits.var(1).mean())), 1e-6)
+        found = softmax(sharpness * logits + offsets, axis=1).mean(0)
+        offsets += np.log((priors + 1e-6) / (found + 1e-12))
+    biases[np.unique(target.domains)] += offsets / sharpness
+    return Heads(heads.kernels, biases)

@@ -1,58 +1,86 @@
-"""Logistic regression in which a domain's head is the sum of the nodes on its path."""
+"""Logistic regression in which a domain's head is the sum of the nodes on its path in a tree."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
-from dadee_jax.training.regression import Head, TrainingSet
-from dadee_jax.tree.tree import Tree
+_NEVER = -10.0  # The logit of a class that has no examples.
 
 
-def path_scales(tree: Tree, domains: Sequence[str], own_share: float) -> np.ndarray:
+class Examples(NamedTuple):
+    inputs: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    domains: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples._make(x[rows] for x in self)
+
+    def joined(self, other: "Examples") -> "Examples":
+        return Examples._make(map(np.concatenate, zip(self, other, strict=True)))
+
+    def weighted(self, factor: float | np.ndarray) -> "Examples":
+        return self._replace(weights=factor * self.weights)
+
+
+class Heads(NamedTuple):
+    """A linear head for each domain."""
+
+    kernels: np.ndarray  # [domains, inputs, classes]
+    biases: np.ndarray  # [domains, classes]
+
+    def __call__(self, inputs: np.ndarray, domains: np.ndarray) -> np.ndarray:
+        logits = self.biases[domains]
+        for domain in np.unique(domains):
+            logits[domains == domain] += inputs[domains == domain] @ self.kernels[domain]
+        return logits
+
+
+def path_scales(paths: np.ndarray, own_share: float) -> np.ndarray:
     """[domains, nodes], with rows of length 1, so that a path is penalised as one head is.
 
-    The nodes below the root divide `own_share` of that. At 0 all domains have one head.
+    The nodes below the root, which is the first, divide `own_share` of that.
     """
-    scales = np.zeros((len(domains), len(tree.parents)), np.float32)
-    for row, name in zip(scales, domains, strict=True):
-        *below, root = tree.path(tree.leaf_of(name))
-        row[root], row[below] = 1 - own_share, own_share / len(below)
-    return np.sqrt(scales)
+    below = paths[:, 1:] / paths[:, 1:].sum(1, keepdims=True).clip(1)
+    shares = np.c_[np.full(len(paths), 1 - own_share), own_share * below]
+    return np.sqrt(shares / shares.sum(1, keepdims=True)).astype(np.float32)
 
 
-def fit_tree(training: TrainingSet, domains: np.ndarray, scales: np.ndarray) -> list[Head]:
-    """A head for each domain. One without examples gets those of its ancestors."""
+def fit_heads(examples: Examples, scales: np.ndarray, classes: int, penalty: float) -> Heads:
+    """A domain without examples gets its ancestors' heads, and a class without any never wins.
+
+    The bias that all domains share has no penalty.
+    """
     from scipy.optimize import minimize  # Slow to import.
 
-    x = np.c_[training.inputs, np.ones(len(domains), np.float32)]
-    truth = np.eye(training.classes, dtype=np.float32)[training.labels]
-    weights = training.weights.astype(np.float32)[:, None]
+    present, labels = np.unique(examples.labels, return_inverse=True)
+    x = np.c_[examples.inputs, np.ones(len(labels), np.float32)]
+    truth = np.eye(len(present), dtype=np.float32)[labels]
+    weights, domains = examples.weights.astype(np.float32)[:, None], examples.domains
     groups = {d: [a[domains == d] for a in (x, truth, weights)] for d in np.unique(domains)}
     # Only the sums matter, so an orthogonal basis of them does the work of all the nodes.
     left, sizes, _ = np.linalg.svd(scales, full_matrices=False)
     basis = (left * sizes)[:, sizes > 1e-4]
-    shape = basis.shape[1], x.shape[1], training.classes
+    shape = basis.shape[1], x.shape[1], len(present)
 
-    def heads(flat: np.ndarray) -> np.ndarray:
-        return np.tensordot(basis, flat.astype(np.float32).reshape(shape), 1)
+    def unpacked(flat: np.ndarray) -> np.ndarray:
+        heads = np.tensordot(basis, flat[len(present) :].astype(np.float32).reshape(shape), 1)
+        heads[:, -1] += flat[: len(present)]
+        return heads
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        kernels, loss = heads(flat), training.penalty * np.square(flat).sum() / 2
-        slopes = np.zeros_like(kernels)
+        heads, penalised = unpacked(flat), flat[len(present) :]
+        loss, gradients = penalty * np.square(penalised).sum() / 2, np.zeros_like(heads)
         for domain, (inputs, wanted, weight) in groups.items():
-            log_p = log_softmax(inputs @ kernels[domain], axis=1)
+            log_p = log_softmax(inputs @ heads[domain], axis=1)
             loss -= (weight * wanted * log_p).sum(dtype=np.float64)
-            slopes[domain] = inputs.T @ (weight * (np.exp(log_p) - wanted))
-        return loss, np.tensordot(basis.T, slopes, 1).ravel() + training.penalty * flat
+            gradients[domain] = inputs.T @ (weight * (np.exp(log_p) - wanted))
+        of_nodes = np.tensordot(basis.T, gradients, 1).ravel() + penalty * penalised
+        return loss, np.r_[gradients[:, -1].sum(0), of_nodes]
 
-    start, limits = np.zeros(np.prod(shape)), {"ftol": 1e-6, "maxiter": 200}
+    start, limits = np.zeros(len(present) + np.prod(shape)), {"ftol": 1e-6, "maxiter": 200}
     found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=limits)
-    return [Head(kernel[:-1], kernel[-1]) for kernel in heads(found.x)]
-
-
-def tree_logits(heads: Sequence[Head], inputs: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    logits = np.empty((len(inputs), len(heads[0].bias)), np.float32)
-    for domain, head in enumerate(heads):
-        logits[domains == domain] = head(inputs[domains == domain])
-    return logits
+    heads = np.zeros((len(scales), x.shape[1], classes), np.float32)
+    heads[:, -1], heads[..., present] = _NEVER, unpacked(found.x)
+    return Heads(heads[:, :-1], heads[:, -1])

@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dadee_jax.data.batches import Batcher, Labelled, Shuffle
+from dadee_jax.data.batches import Batcher, Shuffle
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices
-from dadee_jax.models.classifier import Classifier
-from dadee_jax.settings import Schedule, Settings
+from dadee_jax.engine.full_pass import full_pass
+from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.models.classifier import Classifier, Params
+from dadee_jax.settings import Settings, StepSettings
 from dadee_jax.training.schedules import RateFactor, rate_factor
-from dadee_jax.tree.tree import Tree
+from dadee_jax.training.texts import Texts
+from dadee_jax.tree.related import paths_of
 
 _STEPS_WORTH_A_SHAPE = 64
 
@@ -25,55 +28,46 @@ NEW_HEADS, SOURCE_ORDER, TARGET_ORDER, DROPOUT, SAMPLING = range(3, 8)
 Layers = Literal["all", "last", "none"]
 
 
-class Teacher(NamedTuple):
-    """What one pass of the unadapted model gives."""
-
-    probabilities: np.ndarray  # [target texts, classes], corrected for the target.
-    target_logits: np.ndarray  # [target texts, classes], of the last layer as it is.
-    validation_answers: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """The labels of the target and test files have no way in: `target` is only token ids."""
-
     settings: Settings
     classifier: Classifier
     devices: Devices
-    source: Labelled
-    target: Tokens
-    validation: Labelled  # Held-out source texts.
+    source: Texts
+    target: Texts  # These have no labels.
+    validation: Texts  # Held-out source texts.
+    target_labelled: Texts  # From `target.labelled_path` alone, and often empty.
+    class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
+    paths: np.ndarray = dataclasses.field(default_factory=lambda: paths_of(None, []))
     mask_id: int | None = None
-    target_shares: np.ndarray | None = None  # Of each class, where the user has stated them.
-    target_labelled: Labelled | None = None  # From `target.labelled_path` alone.
-    teacher: Teacher | None = None  # In adaptation, for a method that asks for one.
-    domains: Sequence[str] = ()  # If there are many, each text's tokens say which is its own.
-    tree: Tree | None = None
 
-    def shuffles(self, schedule: Schedule) -> tuple[Shuffle, Shuffle]:
+    def full_pass(self, params: Params, texts: Texts) -> ExitOutputs:
+        return full_pass(self.classifier, params, texts.tokens, self.devices)
+
+    def shuffles(self, schedule: StepSettings) -> tuple[Shuffle, Shuffle]:
         """The order of the source texts and of the target texts in adaptation."""
         size, seed = schedule.batch_size, self.settings.seed
         return (
-            Shuffle(len(self.source.tokens), size, (seed, SOURCE_ORDER)),
+            Shuffle(len(self.source), size, (seed, SOURCE_ORDER)),
             Shuffle(len(self.target), size, (seed, TARGET_ORDER)),
         )
 
-    def both_domains(self, schedule: Schedule) -> Batcher:
+    def both_domains(self, schedule: StepSettings) -> Batcher:
         """Each step's source texts, then as many target texts."""
         sources, targets = self.shuffles(schedule)
         return self.batcher(
             schedule,
-            [self.source.tokens, self.target],
+            [self.source.tokens, self.target.tokens],
             lambda step: (sources.epoch_batch(step)[0], targets.endless_batch(step)),
         )
 
     def batcher(
         self,
-        schedule: Schedule,
+        schedule: StepSettings,
         tables: Sequence[Tokens],
         draw: Callable[[int], Sequence[np.ndarray]],
     ) -> Batcher:
-        steps = schedule.total_steps(len(self.source.tokens))
+        steps = schedule.total_steps(len(self.source))
         # Each shape costs a compilation, which on an accelerator is worth thousands of steps.
         shapes = min(3, 1 + steps // _STEPS_WORTH_A_SHAPE) if self.devices.is_cpu else 1
         return Batcher(
@@ -85,9 +79,9 @@ class Context:
             row_multiple=self.devices.count,
         )
 
-    def rate_factor(self, schedule: Schedule) -> RateFactor | None:
+    def rate_factor(self, schedule: StepSettings) -> RateFactor | None:
         """`train.schedule`, over the steps of that stage."""
-        steps = schedule.total_steps(len(self.source.tokens))
+        steps = schedule.total_steps(len(self.source))
         return rate_factor(self.settings.train.schedule, steps)
 
     def seed(self, stream: int, step: int = 0) -> np.ndarray:
@@ -101,7 +95,7 @@ def over_layers(values: Array) -> Array:
     return (values * weights).sum() / weights.sum()
 
 
-def micro_batched(values: np.ndarray, schedule: Schedule) -> np.ndarray:
+def micro_batched(values: np.ndarray, schedule: StepSettings) -> np.ndarray:
     return values.reshape(schedule.micro_batches, -1, *values.shape[1:])
 
 

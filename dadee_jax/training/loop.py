@@ -35,7 +35,7 @@ class Task:
     start: Callable[[], Any]  # The state before the first step.
     step: Callable[[Any, int], tuple[Any, Metrics]]  # Its metrics include "loss".
     weights: Callable[[Any], Any]  # The part of a state that outlives training.
-    validate: Callable[[Any], Metrics]  # Of those weights, after each epoch.
+    validate: Callable[[Any], Metrics]  # It scores those weights after each epoch.
     steps_per_epoch: int
     total_steps: int
     # Orders validation results, higher first. Without it, the last weights are the result.
@@ -57,11 +57,13 @@ class _Progress:
 
 
 class Loop:
+    """Without a folder it saves nothing, so it cannot resume and leaves signals alone."""
+
     def __init__(
         self,
         stage: str,
         task: Task,
-        folder: storage.Path,
+        folder: storage.Path | None,
         log: MetricsLog,
         devices: Devices,
         settings: Settings | HierarchySettings,
@@ -69,17 +71,21 @@ class Loop:
         self._stage, self._task, self._folder = stage, task, folder
         self._log, self._devices, self._settings = log, devices, settings
         self._progress = _Progress()
+        self._checkpoints: Checkpoints | None = None
         self._saved_step = 0
         self._saved_at = time.monotonic()
         self._in_flight: Metrics | None = None
 
     def run(self) -> tuple[Any, dict[str, Any]]:
         """The chosen weights, and a summary of how they came about."""
-        with contextlib.closing(Checkpoints(self._folder, self._devices)) as checkpoints:
-            self._resume(checkpoints)
-            self._train(checkpoints)
+        with contextlib.ExitStack() as stack:
+            if self._folder is not None:
+                self._checkpoints = Checkpoints(self._folder, self._devices)
+                stack.callback(self._checkpoints.close)
+            self._resume()
+            self._train(stack.enter_context(deferred_signals()) if self._folder else Signals())
             if self._settings.checkpoint.keep_optimizer_state:
-                self._save(checkpoints)
+                self._save()
         self._log.flush()
         progress = self._progress
         summary = {
@@ -90,14 +96,14 @@ class Loop:
         }
         return self._state.get("best") or self._task.weights(self._state["current"]), summary
 
-    def _resume(self, checkpoints: Checkpoints) -> None:
+    def _resume(self) -> None:
         self._state = {"current": self._task.start()}
         if self._task.rank:
             self._remember_best()
-        if checkpoints.steps():
+        if self._checkpoints and self._checkpoints.steps():
             # Only the shapes are kept, so that two states are never in memory together.
             self._state = jax.eval_shape(lambda state: state, self._state)
-            self._state, note = checkpoints.restore(self._state)
+            self._state, note = self._checkpoints.restore(self._state)
             self._progress = _Progress(**note)
             self._saved_step = self._progress.step
             _log.info("Resuming the %s stage after step %d.", self._stage, self._saved_step)
@@ -108,15 +114,12 @@ class Loop:
         comes_again = self._progress.owes_validation and is_last_validation
         return line["stage"] == self._stage and (line["step"] > self._saved_step or comes_again)
 
-    def _train(self, checkpoints: Checkpoints) -> None:
+    def _train(self, signals: Signals) -> None:
         task, progress = self._task, self._progress
-        with (
-            deferred_signals() as signals,
-            progress_bar(self._stage, task.total_steps, "step", progress.step) as bar,
-        ):
+        with progress_bar(self._stage, task.total_steps, "step", progress.step) as bar:
             if progress.owes_validation:
                 self._validate(signals)
-                self._save_if_due(checkpoints, False, signals.received)
+                self._save_if_due(False, signals.received)
             while not self._is_finished():
                 self._state["current"], metrics = task.step(self._state["current"], progress.step)
                 self._collect()  # The step before, so that the host never waits for this one.
@@ -131,7 +134,7 @@ class Loop:
                 if ends_epoch:
                     self._validate(signals)
                 if logs or jax.process_count() == 1:  # Agreeing with other hosts takes a sync.
-                    self._save_if_due(checkpoints, ends_epoch, signals.received)
+                    self._save_if_due(ends_epoch, signals.received)
 
     def _is_finished(self) -> bool:
         task, progress = self._task, self._progress
@@ -182,17 +185,17 @@ class Loop:
         weights = self._task.weights(self._state["current"])
         self._state["best"] = self._devices.jit_init(_copy, weights)
 
-    def _save_if_due(self, checkpoints: Checkpoints, ends_epoch: bool, received: list[int]) -> None:
+    def _save_if_due(self, ends_epoch: bool, received: list[int]) -> None:
         overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint.every_seconds
         votes = sum_over_hosts(np.array([overdue, len(received)], np.int32))
         if votes[1] or ((votes[0] or ends_epoch) and not self._is_finished()):
-            self._save(checkpoints)
+            self._save()
         if votes[1]:
             raise Stopped(received)
 
-    def _save(self, checkpoints: Checkpoints) -> None:
+    def _save(self) -> None:
         progress = self._progress
-        if progress.step == self._saved_step:
+        if self._checkpoints is None or progress.step == self._saved_step:
             return
         self._collect()
         if not _all_finite(self._state):  # A finite loss says nothing of the update after it.
@@ -200,7 +203,7 @@ class Loop:
         now = time.monotonic()
         progress.seconds += now - self._saved_at
         self._log.flush()  # First: a resume drops lines that ran ahead, but cannot invent any.
-        checkpoints.save(progress.step, self._state, dataclasses.asdict(progress))
+        self._checkpoints.save(progress.step, self._state, dataclasses.asdict(progress))
         progress.seconds += time.monotonic() - now
         self._saved_step, self._saved_at = progress.step, time.monotonic()
 

@@ -15,10 +15,10 @@ _FLUSH_SECONDS = 10
 class MetricsLog:
     """Rewrites the file whole, because buckets cannot append and a kill must leave no half line."""
 
-    def __init__(self, path: storage.Path, board: storage.Path | None = None) -> None:
+    def __init__(self, path: storage.Path | None, board: storage.Path | None = None) -> None:
         self._path, self._board, self._flushed = path, board, 0.0
         self._events, self._encoded = b"", 0
-        lines = path.read_text().splitlines() if path.exists() and is_leader() else []
+        lines = path.read_text().splitlines() if path and path.exists() and is_leader() else []
         self.records: list[dict[str, Any]] = [json.loads(line) for line in lines]
 
     def add(self, stage: str, step: int, values: dict[str, Any]) -> None:
@@ -33,7 +33,7 @@ class MetricsLog:
 
     def flush(self) -> None:
         self._flushed = time.monotonic()
-        if not is_leader():
+        if self._path is None or not is_leader():
             return
         storage.write_text(self._path, "".join(json.dumps(r) + "\n" for r in self.records))
         if self._board is not None:

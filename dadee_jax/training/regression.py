@@ -1,16 +1,14 @@
-"""Logistic and ridge regression, with predictions for rows that a fit has left out."""
+"""Linear heads on frozen features: their inputs, ridge regression and temperature scaling."""
 
-import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-_INVERSE_PENALTY = 1.0  # For inputs whose variances add up to 1.
-_LEAST_WEIGHT_A_CLASS = 800  # Fewer texts weigh this much, or the penalty would drown them.
+from dadee_jax.training.texts import Texts
+
 _FOLDS = 4
-_NEVER = -10.0  # The logit of a class that has no examples.
 
 
 class Head(NamedTuple):
@@ -20,79 +18,88 @@ class Head(NamedTuple):
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return inputs @ self.kernel + self.bias
 
-    def scaled(self, factor: float) -> "Head":
-        return Head(factor * self.kernel, factor * self.bias)
+
+class Views(NamedTuple):
+    """Two inputs for a head: the last layer, and the mean of the deeper half before it.
+
+    The last layer is the most specialised, and those before it transfer better to some domains.
+    """
+
+    weights: np.ndarray  # [2, layers]
+    centre: np.ndarray  # [2 * size]
+
+    @classmethod
+    def of(cls, texts: Texts, layers: int) -> "Views":
+        """Centred on these texts, and scaled so that the inputs' variances add up to about 1."""
+        weights = np.zeros((2, layers), np.float32)
+        weights[0, -1] = 1
+        weights[1, max(0, layers // 2 - 1) : max(1, layers - 1)] = 1
+        weights /= weights.sum(1, keepdims=True)
+        for layer in np.flatnonzero(weights.any(0)):
+            weights[:, layer] /= deviation(texts.features(layer))
+        inputs = cls(weights, np.zeros((), np.float32))(texts)
+        scale = deviation(inputs) * inputs.shape[1] ** 0.5
+        return cls(weights / scale, inputs.mean(0) / scale)
+
+    def __call__(self, texts: Texts) -> np.ndarray:
+        def view(weights: np.ndarray) -> Any:
+            return sum(weights[i] * texts.features(i) for i in np.flatnonzero(weights))
+
+        return np.hstack([*map(view, self.weights)]) - self.centre
+
+    def by_layer(self, head: Head) -> tuple[np.ndarray, np.ndarray]:
+        """The same function of the raw features: kernels [layers, size, classes] and a bias."""
+        kernels = head.kernel.reshape(2, -1, len(head.bias))
+        return np.einsum("vl,vsc->lsc", self.weights, kernels), head(-self.centre)
 
 
-class TrainingSet(NamedTuple):
-    inputs: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    classes: int
-    penalty: float
+def fit_temperature(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[float, np.ndarray]:
+    """The inverse temperature under which the labels are likeliest, and the class biases.
 
-    def joined(self, inputs: np.ndarray, labels: np.ndarray, weight: float) -> "TrainingSet":
-        weights = np.r_[self.weights, np.full(len(labels), weight)]
-        return TrainingSet(
-            np.r_[self.inputs, inputs], np.r_[self.labels, labels], weights, *self[3:]
-        )
+    Biases are fitted only with `weights` for the texts. A standard normal prior on the changes
+    keeps them finite when every text is right.
+    """
+    from scipy.optimize import minimize  # Slow to import.
 
-    def fit(self) -> Head:
-        return fit_head(*self)
+    truth, has_biases = np.eye(logits.shape[1])[labels], weights is not None
+    weights = np.ones(len(labels)) if weights is None else weights
 
+    def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(changes[0]) * logits
+        log_p = log_softmax(scaled + changes[1:], axis=1)
+        errors = weights[:, None] * (np.exp(log_p) - truth)
+        gradient = np.r_[(errors * scaled).sum(), has_biases * errors.sum(0)] + changes
+        return -weights @ (truth * log_p).sum(1) + changes @ changes / 2, gradient
 
-def logistic_penalty(classes: int, source_size: int) -> float:
-    return min(1, source_size / (_LEAST_WEIGHT_A_CLASS * classes)) / _INVERSE_PENALTY
-
-
-def fit_head(
-    inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, penalty: float
-) -> Head:
-    """Multinomial logistic regression. A class without examples is never the answer."""
-    from sklearn.exceptions import ConvergenceWarning  # Late, because it takes a second.
-    from sklearn.linear_model import LogisticRegression
-
-    present = np.unique(labels)
-    # For two classes it fits only the difference of their weights, which doubles the penalty.
-    model = LogisticRegression(C=(2 if len(present) == 2 else 1) / penalty, tol=1e-5)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(inputs, labels, weights)
-    fitted = np.r_[model.coef_.T, [model.intercept_]]
-    both = np.zeros((len(fitted), classes), np.float32)
-    both[-1], both[:, present] = _NEVER, fitted * [-0.5, 0.5] if len(present) == 2 else fitted
-    return Head(both[:-1], both[-1])
-
-
-def inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The factor that makes the labels most likely. A prior keeps it finite if all are right."""
-    from scipy.optimize import minimize_scalar  # Slow to import.
-
-    def loss(log_scale: float) -> float:
-        log_p = log_softmax(np.exp(log_scale) * logits.astype(np.float64), axis=1)
-        return float(log_scale**2 / 2 - log_p[np.arange(len(labels)), labels].sum())
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x))
+    changes = minimize(loss, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B").x
+    return float(np.exp(changes[0])), changes[1:]
 
 
 def deviation(features: np.ndarray) -> float:
-    """Of a typical unit of [texts, size]."""
+    """The standard deviation of a typical unit of [texts, size]."""
     return max(float(features.astype(np.float32).std(0).mean()), 1e-6)
+
+
+def logit_scale(logits: np.ndarray) -> float:
+    """The root mean square of the logits' differences from each text's mean."""
+    return max(float(np.sqrt(logits.var(1).mean())), 1e-6)
 
 
 def sparse_ridge(
     inputs: sparse.csr_matrix, values: np.ndarray, weights: np.ndarray, penalty: float
 ) -> tuple[Head, np.ndarray]:
     """The fit, and each row's prediction from a fit without its fold."""
-    from sklearn.linear_model import Ridge  # Late, because it takes a second.
+    from sklearn.linear_model import Ridge  # Slow to import.
 
     def fit(rows: np.ndarray) -> Head:
         model = Ridge(penalty, solver="sparse_cg", tol=1e-2)
         model.fit(inputs[rows], values[rows], weights[rows])
         return Head(model.coef_.T.astype(np.float32), model.intercept_.astype(np.float32))
 
-    folds, left_out = np.arange(len(values)) % _FOLDS, np.empty_like(values)
-    for fold in np.unique(folds):
+    folds, left_out = np.arange(len(values)) % _FOLDS, np.zeros_like(values)
+    for fold in np.unique(folds) if len(values) > 1 else ():
         left_out[folds == fold] = fit(folds != fold)(inputs[folds == fold])
     return fit(folds >= 0), left_out
 
@@ -104,8 +111,8 @@ def dense_ridge(
     centre, mean = (np.average(x, 0, weights) for x in (inputs, values))
     roots = np.sqrt(weights)[:, None]
     x = roots * (inputs - centre)
-    inverse = np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1])).astype(np.float32)
-    kernel = inverse @ (x.T @ (roots * (values - mean)))
+    inverse = np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
+    kernel = (inverse @ (x.T @ (roots * (values - mean)))).astype(np.float32)
     head = Head(kernel, mean - centre @ kernel)
-    leverages = ((x @ inverse) * x).sum(1) + weights / weights.sum()
+    leverages = ((x @ inverse.astype(np.float32)) * x).sum(1) + weights / weights.sum()
     return head, values - (values - head(inputs)) / np.maximum(1 - leverages, 1e-4)[:, None]

@@ -17,7 +17,7 @@ from dadee_jax.base.schema import suggest
 from dadee_jax.engine.devices import is_leader, wait_for_hosts
 from dadee_jax.run_folder.integrity import checksums
 from dadee_jax.run_folder.layout import RunFolder, owning_stage
-from dadee_jax.run_folder.provenance import STAGE_VERSIONS, is_current, new_manifest
+from dadee_jax.run_folder.provenance import STAGE_VERSIONS, new_manifest
 from dadee_jax.training.metrics import MetricsLog
 
 _log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ class RunSpec(NamedTuple):
     data: dict[str, str]  # Fingerprints.
     # From a stored manifest, what differs, by the first stage that it matters to.
     changes: Callable[[dict[str, Any]], dict[str, list[str]]]
-    versions: dict[str, str] = STAGE_VERSIONS  # Of the code, by stage.
+    versions: dict[str, str] = STAGE_VERSIONS  # The code's version for each stage.
 
 
 @contextlib.contextmanager
@@ -135,7 +135,7 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
                 f"or replace that work with --restart-from {blocking[0]}."
             )
         stages = {stage: done for stage, done in stored["stages"].items() if stage not in redone}
-        sums = {k: x for k, x in stored.get("checksums", {}).items() if k.split("/")[1] in stages}
+        sums = {k: x for k, x in stored["checksums"].items() if k.split("/")[1] in stages}
     elif any(LOCK_NAME not in p.name and not p.name.startswith(".") for p in _children(folder)):
         raise InputError(f"{folder.path} holds files and is not a run. Choose another --workdir.")
     for stage, done in stages.items():
@@ -151,7 +151,7 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
 
 
 def warn_if_other_code(stage: str, record: dict[str, Any], version: str, folder: RunFolder) -> None:
-    if not is_current(record, version):
+    if record["code"] != version:
         _log.warning(
             "Reusing the %s stage of %s, which other code computed. --restart-from %s redoes it.",
             *(stage, folder.path, stage),

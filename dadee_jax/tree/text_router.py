@@ -8,7 +8,8 @@ import numpy as np
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.tree.routing import Router
 
-POOLED_TEXTS = 100  # A domain's covariance counts so many more texts, of the usual covariance.
+# Each domain's covariance is averaged with the pooled one, which counts as so many texts.
+POOLED_TEXTS = 100
 
 
 def mean_vectors(table: np.ndarray, tokens: Tokens) -> np.ndarray:

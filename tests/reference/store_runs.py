@@ -19,7 +19,7 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
     "iatn": {},
     "pabee": {},
     "dadee": {"exit.speedup": 1.5},
-    "dadee_plus": {"adapt.learning_rate": 2e-4, "exit.tolerance": 0.3},
+    "dadee_plus": {"adapt.learning_rate": 2e-4, "exit.tolerance": 0.3, "adapt.guard": None},
 }
 
 
@@ -30,10 +30,11 @@ def config_of(name):
     """Its paths are relative, to a folder that `write_inputs` has filled."""
     if name == "hierarchy":
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
+    frozen = {"model.name": "tiny-bert", "train.schedule": "constant"}
     if name == "probe":
-        return helpers.probe_config(Path(), {"model.name": "tiny-bert"})
+        return helpers.probe_config(Path(), frozen)
     if name == "domains":
-        return helpers.team_config(Path("teams"), {"model.name": "tiny-bert"})
+        return helpers.team_config(Path("teams"), frozen)
     changes = {"model.name": "tiny-bert", "method": name, **CLASSIFIERS[name]}
     return helpers.tiny_config(Path(), changes)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dadee_jax.base.schema import NonNegative
 from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit, replay
-from dadee_jax.exits.rules import Threshold
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.training.method import Method, RuleInputs
 
 
@@ -24,7 +24,7 @@ def play(probabilities: np.ndarray, options: Options, seed: int) -> tuple[Bandit
     return bandit, replay(bandit, probabilities[order])[np.argsort(order)]
 
 
-def choose_rule(inputs: RuleInputs, options: Options) -> Threshold:
+def choose_rule(inputs: RuleInputs, options: Options) -> ExitPolicy:
     return play(inputs.target_pass(), options, inputs.seed)[0].best
 
 

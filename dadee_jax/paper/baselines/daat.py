@@ -25,13 +25,14 @@ from dadee_jax.paper.source import new_model
 from dadee_jax.training.context import DROPOUT, NEW_HEADS, SAMPLING, Context
 from dadee_jax.training.loop import Metrics, Task
 from dadee_jax.training.method import ONE_EXIT, Method
-from dadee_jax.training.schedules import adam, boosted
+from dadee_jax.training.schedules import adam_by_weight
 from dadee_jax.training.updates import Learner, accumulate, step_key
 
 _log = logging.getLogger(__name__)
 HEAD = DomainHeads(widths=())
 MASKED_SHARE = 0.15
-_DOMAIN_HEAD_TIMES = 10  # The exits' rate. A head that falls behind is fooled without bound.
+# The domain head learns this much faster than the exits, or it would be fooled without bound.
+_DOMAIN_HEAD_TIMES = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +64,8 @@ def masked_pairs(context: Context, step: int) -> MaskedPairs:
     drawn = zip(targets.endless_batch(step), sources.epoch_batch(step)[0], strict=True)
     for number, (target, source) in enumerate(drawn):
         row, mixed = divmod(number, each), (step * adapt.batch_size + number) % 2
-        other = context.target[int(draw.integers(len(context.target)))]
-        parts = [(context.target[target], True)]
+        other = context.target.tokens[int(draw.integers(len(context.target)))]
+        parts = [(context.target.tokens[target], True)]
         partner = context.source.tokens[source] if mixed else other
         parts.insert(draw.integers(2), (partner, not mixed))
         pair, second, maskable = _join(*parts, width=width)
@@ -117,18 +118,15 @@ def post_training_step(
 def post_training_optimizer(context: Context, untrained: list[str]) -> optax.GradientTransformation:
     """Untrained heads learn at the exits' rate, or the encoder would bend to their noise."""
     adapt, for_heads = context.settings.adapt, context.settings.train.exit_learning_rate
-    usual = adam(adapt.learning_rate, context.rate_factor(adapt))
-    times = (for_heads or adapt.learning_rate) / adapt.learning_rate
-    return boosted(usual, lambda path: times if path[0] in untrained else 1)
+    rates = dict.fromkeys(untrained, for_heads or adapt.learning_rate)
+    factor = context.rate_factor(adapt)
+    return adam_by_weight(lambda path: rates.get(path[0], adapt.learning_rate), factor)
 
 
 def post_training_task(context: Context, _source_model: Params, _options: Any) -> Task:
     classifier, devices, adapt = context.classifier, context.devices, context.settings.adapt
-    a, name, size = (
-        classifier.architecture,
-        context.settings.model.reference,
-        len(context.source.tokens),
-    )
+    a, size = classifier.architecture, len(context.source)
+    name = context.settings.model.reference
     if (head := load_masked_lm(name, a)) is None:
         _log.warning("%s has no masked-LM head, so post-training starts an untrained one.", name)
     optimizer = post_training_optimizer(context, ["mixed"] if head else ["mixed", "masked_lm"])
@@ -165,10 +163,11 @@ def adversarial_terms(classifier: Classifier, options: Options, outputs: Outputs
 def adversarial_task(context: Context, post_trained: Params, options: Options) -> Task:
     classifier, train = context.classifier, context.settings.train
     for_heads = train.exit_learning_rate or train.learning_rate
+    rates = {"encoder": train.learning_rate, "exits": for_heads}
+    rates["own"] = _DOMAIN_HEAD_TIMES * for_heads
     objective = Objective(
         terms=partial(adversarial_terms, classifier, options),
-        rate=lambda path: train.learning_rate if path[0] == "encoder" else for_heads,
-        boost=lambda path: _DOMAIN_HEAD_TIMES if path[0] == "own" else 1,
+        rate=lambda path: rates[path[0]],
         init_own=lambda key: HEAD.start(key, 1, classifier.architecture.hidden_size),
     )
     return joint_task(context, new_model(context, post_trained["encoder"]), objective, train)

@@ -8,7 +8,6 @@ import optax
 from jax import Array
 
 from dadee_jax.base.schema import Probability
-from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, TargetState, joint_task, with_new_heads
 from dadee_jax.paper.losses import DomainHeads, Outputs, domain_loss, ramp
@@ -55,13 +54,13 @@ def terms(outputs: Outputs) -> Metrics:
 
 
 def adaptation_task(context: Context, model: Params, options: Options) -> Task:
-    classifier, adapt, size = context.classifier, context.settings.adapt, len(context.source.tokens)
+    classifier, adapt, size = context.classifier, context.settings.adapt, len(context.source)
     a, first = classifier.architecture, int(_SELF_TRAINING_STARTS * adapt.total_steps(size))
 
     def renew(model: Params, step: int) -> np.ndarray | None:
         if step < first or (step - first) % adapt.steps_per_epoch(size):
             return None
-        probabilities = full_pass(classifier, model, context.target, context.devices).probabilities
+        probabilities = context.full_pass(model, context.target).probabilities
         draw = np.random.default_rng(context.seed(SAMPLING, step))
         return pseudo_labels(probabilities, options.self_training_share, draw)
 

@@ -15,7 +15,7 @@ from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, joint_task, label_loss
 from dadee_jax.paper.losses import Outputs
 from dadee_jax.paper.source import new_model
-from dadee_jax.settings import Schedule, Settings
+from dadee_jax.settings import Settings, StepSettings
 from dadee_jax.training.context import Context
 from dadee_jax.training.loop import Metrics, Task
 from dadee_jax.training.method import Method, ModelSpec
@@ -39,7 +39,7 @@ def divergence(source: Array, target: Array) -> Array:
     return within / max(1, count * (count - 1)) - 2 * kernel[:count, count:].mean()
 
 
-def adapter_rate(settings: Settings, schedule: Schedule) -> float:
+def adapter_rate(settings: Settings, schedule: StepSettings) -> float:
     """An adapter starts at zero, and at a pretrained encoder's rate it would stay there."""
     return settings.train.exit_learning_rate or _RATE_TIMES * schedule.learning_rate
 
@@ -56,11 +56,8 @@ def domain_adapter_task(context: Context, source_model: Params, _: Options) -> T
         name: {part: x for part, x in module.items() if not part.endswith("_adapter")}
         for name, module in source_model["encoder"].items()
     }
-    objective = Objective(
-        terms,
-        rate=lambda path: adapt.learning_rate * ("domain_adapter" in path),
-        boost=lambda path: adapter_rate(context.settings, adapt) / adapt.learning_rate,
-    )
+    rate = adapter_rate(context.settings, adapt)
+    objective = Objective(terms, rate=lambda path: rate * ("domain_adapter" in path))
     return joint_task(context, new_model(context, backbone), objective, adapt)
 
 

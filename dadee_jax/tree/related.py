@@ -9,7 +9,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.parts import listed
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.tree.text_router import POOLED_TEXTS, TextRouter, mean_vectors
-from dadee_jax.tree.tree import Tree, from_nested, named_domains
+from dadee_jax.tree.tree import ROOT, Tree, from_nested, named_domains
 
 _DIMENSIONS = 64
 
@@ -37,9 +37,16 @@ def arrange(
     return tree, TextRouter.of(router, words)
 
 
-def kinship(tree: Tree, domains: Sequence[str]) -> np.ndarray:
-    """[domains, domains]: how many nodes each two paths share."""
-    return np.array([tree.shared_nodes(name, domains) for name in domains])
+def paths_of(tree: Tree | None, domains: Sequence[str]) -> np.ndarray:
+    """[domains, nodes]: which nodes lie on each domain's path, with the root first.
+
+    The product of two rows is how closely the domains are related. None is a tree of one leaf.
+    """
+    if tree is None:
+        return np.ones((1, 1), int)
+    root = tree.parents.index(ROOT)
+    nodes = [root, *(node for node in range(len(tree.parents)) if node != root)]
+    return np.array([np.isin(nodes, tree.path(tree.leaf_of(x))) for x in domains], int)
 
 
 def nearest_rows(closeness: np.ndarray, count: int) -> np.ndarray:

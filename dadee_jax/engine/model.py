@@ -1,0 +1,47 @@
+"""A classifier whose weights run in JAX."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.engine.compile_cache import enable_compile_cache
+from dadee_jax.engine.devices import Devices, to_host
+from dadee_jax.engine.frozen import FrozenEncoder
+from dadee_jax.engine.full_pass import frozen_pass, full_pass
+from dadee_jax.engine.jax_engine import JaxEngine
+from dadee_jax.exits.model import Model
+from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.models.classifier import Params, build_classifier, compute_dtype
+
+
+@dataclasses.dataclass(frozen=True)
+class JaxModel(Model):
+    params: Params
+    devices: Devices = dataclasses.field(default_factory=Devices.local)
+
+    @property
+    def dtype(self) -> str:
+        return compute_dtype(self.model_config.dtype)
+
+    @property
+    def sharpness(self) -> Any:
+        """What its student found for `ExitPolicy`."""
+        return to_host(self.params["sharpness"]) if "sharpness" in self.params else 1
+
+    def engine(self) -> JaxEngine:
+        enable_compile_cache()
+        config = self.model_config
+        return JaxEngine(build_classifier(config), self.params, config.max_length)
+
+    def outputs(self, tokens: Tokens, max_features: int = 0) -> ExitOutputs:
+        enable_compile_cache()
+        if self.model_config.frozen:
+            return frozen_pass(self.encoder, self.params, tokens, max_features)
+        params = self.devices.put_state(self.params)
+        return full_pass(self.encoder.classifier, params, tokens, self.devices, max_features)
+
+    @functools.cached_property
+    def encoder(self) -> FrozenEncoder:
+        classifier = build_classifier(self.model_config)
+        return FrozenEncoder(classifier, self.params["encoder"], self.devices)

@@ -1,0 +1,69 @@
+"""Checks that a method can follow its settings, and reads its texts."""
+
+import logging
+from collections.abc import Sequence
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.corpus import Corpus, read_corpus
+from dadee_jax.data.dataset import Dataset
+from dadee_jax.exits.calibration import texts_to_calibrate
+from dadee_jax.fitting.registry import find_method, method_options, model_spec, with_method_defaults
+from dadee_jax.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def corpus_for(settings: Settings, in_memory: Sequence[Dataset] = ()) -> Corpus:
+    """The texts, split as the method needs."""
+    _check_supported(settings := with_method_defaults(settings))
+    needed, takes_steps = texts_to_calibrate(settings.exit), not model_spec(settings).frozen
+    corpus = read_corpus(settings, needed, takes_steps, in_memory)
+    if settings.exit.calibrates:
+        _warn_of_calibration(settings, corpus, needed)
+    return corpus
+
+
+def _check_supported(settings: Settings) -> None:
+    """Refuses a setting that the method would ignore."""
+    name, target, is_frozen = settings.method, settings.target, model_spec(settings).frozen
+    uses_knowledge = find_method(name).uses_target_knowledge(method_options(settings))
+    others = "probe can, and so can dadee_plus with method_options.teacher=probe"
+    if settings.model.tree is not None and not settings.domain_column:
+        raise InputError("model.tree arranges domains, so it needs a domain column.")
+    if settings.domain_column and not is_frozen:
+        raise InputError(f"Only probe can use a domain column, and {name} cannot.")
+    if settings.domain_column and settings.source.run:
+        raise InputError("A domain column cannot go with source.run.")
+    if target.class_shares is not None and not uses_knowledge:
+        raise InputError(f"{name} cannot use target.class_shares. {others}.")
+    if target.labelled_path and not (uses_knowledge and settings.adapt.total_steps(1)):
+        raise InputError(
+            f"{name} cannot learn from target.labelled_path (--labels) here. {others}, when they "
+            "adapt. For another method, add those texts to the source."
+        )
+    if not target.path and (not is_frozen or target.class_shares is not None):
+        raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
+    if settings.exit.per_layer and not settings.exit.calibrates:
+        raise InputError("exit.per_layer needs exit.tolerance or exit.speedup to aim at.")
+    if settings.adapt.guard and is_frozen:
+        raise InputError(f"{name} has no checkpoints for adapt.guard to choose among.")
+
+
+def _warn_of_calibration(settings: Settings, corpus: Corpus, needed: int) -> None:
+    held_out = corpus.target_calibration
+    if settings.exit.thresholds != Settings.exit.thresholds:
+        _log.warning(
+            "exit.thresholds will not choose the threshold, since the run calibrates one. "
+            "probe always does, and dadee_plus unless method_options.calibrates is false."
+        )
+    if held_out is None and settings.target.path and not corpus.domain_names:
+        _log.warning(
+            "There are too few target texts to keep some for calibration. The threshold will come "
+            "from source texts, and promises nothing on the target."
+        )
+    if held_out and len(held_out.rows) < needed:
+        _log.warning(
+            "exit.tolerance=%g needs %d calibration texts and has %d, so no text will leave "
+            "early. Add target texts, or raise exit.calibration_share.",
+            *(settings.exit.tolerance, needed, len(held_out.rows)),
+        )
