@@ -17,11 +17,11 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.hierarchy import gpt2, tree_adapters
 from dadee_jax.hierarchy.blocks import Blocks, Stream
 from dadee_jax.hierarchy.decoder import Decoder, as_paths, perplexity
+from dadee_jax.hierarchy.domains import split_documents
 from dadee_jax.hierarchy.next_token import token_losses
 from dadee_jax.hierarchy.node_adapters import init_adapters, mix_adapters
 from dadee_jax.hierarchy.path_search import descend
 from dadee_jax.hierarchy.sites import domain_name, site_name
-from dadee_jax.hierarchy.streams import split_documents
 from dadee_jax.models import pretrained
 from dadee_jax.tree import clustering
 from dadee_jax.tree.routing import best_leaves, domain_votes

@@ -86,7 +86,7 @@ def test_gpt2_stays_frozen_and_no_tokens_are_kept(trained):
     assert same(weights(trained, "tree"), pretrained) and not (trained / "cache").exists()
 
 
-def test_an_unseen_domain_goes_to_its_kin(trained, results):
+def test_an_unseen_domain_goes_to_a_related_one(trained, results):
     row = results["unseen"]["new.example.org"]
     assert row["paths"][0] == ["low"] == [min(row["by_path"], key=row["by_path"].get)]
     assert row["perplexity"]["one_path"] == row["by_path"]["low"]
@@ -138,19 +138,19 @@ def test_too_little_text_to_route_by_loss_is_warned_of(trained, caplog):
     assert "too few to choose 8 weights" in caplog.text
 
 
-def test_the_slopes_are_the_losses_differences(trained):
+def test_the_gradients_are_the_losses_differences(trained):
     model = dadee_jax.load(trained)
     blocks = model._stream(documents("wxyz ", 3, 9)).take(np.arange(3))
     blocks.real[-1, 5:] = 0
     inputs = model._backbone, model._adapters, blocks
     weights, direction = np.random.default_rng(0).uniform(0, 0.2, (2, 2, 7))
-    loss, slopes = model._decoder.loss_and_slopes(*inputs, weights)
+    loss, gradients = model._decoder.loss_and_gradients(*inputs, weights)
     below, at, above = (
         model._decoder.losses_by_layer(*inputs, weights + x * direction).sum() / blocks.real.sum()
         for x in (-0.01, 0, 0.01)
     )
-    assert loss == pytest.approx(at) and slopes.shape == (2 * 16 + 5, 2, 7)
-    assert (slopes.mean(0) * direction).sum() == pytest.approx((above - below) / 0.02, rel=1e-2)
+    assert loss == pytest.approx(at) and gradients.shape == (2 * 16 + 5, 2, 7)
+    assert (gradients.mean(0) * direction).sum() == pytest.approx((above - below) / 0.02, rel=1e-2)
 
 
 def test_a_search_that_does_not_beat_the_plain_model_leaves_it(trained, monkeypatch):

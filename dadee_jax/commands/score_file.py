@@ -22,17 +22,18 @@ def score_file(run: str, file: InputFile, by: str, paths: int | None, as_json: b
     with opened(run) as (folder, _):
         model = read_language_model(folder)
     texts = [example.text for example in dataset.examples(need_labels=False)]
-    weights = model.route_by_loss(texts) if by == "loss" else None
-    route = model.route(texts, paths or 2) if weights is None else [list(x) for x in weights]
-    adapted = model.perplexity(texts, route if weights is None else weights)
+    if by == "loss":
+        weights = model.route_by_loss(texts)
+        route, more = [*map(list, weights)], {"weights": [*weights.values()]}
+        names = [f"{' + '.join(path)} (mean weight {fmean(x):.2f})" for path, x in weights.items()]
+        adapted = model.perplexity(texts, weights)
+    else:
+        route, more = model.route(texts, paths or 2), {}
+        names = [" + ".join(path) for path in route]
+        adapted = model.perplexity(texts, route)
     plain = model.perplexity(texts, 0)
     if as_json:
-        found = {"paths": route, "perplexity": adapted, "base_perplexity": plain}
-        return json.dumps(found if weights is None else found | {"weights": [*weights.values()]})
-    names = [" + ".join(path) for path in route]
-    if weights is not None:
-        means = map(fmean, weights.values())
-        names = [f"{name} (mean weight {x:.2f})" for name, x in zip(names, means, strict=True)]
+        return json.dumps({"paths": route, "perplexity": adapted, "base_perplexity": plain, **more})
     facts = [(f"path {number}", name) for number, name in enumerate(names, 1)]
     facts += [("perplexity", f"{adapted:.2f}"), ("plain model's", f"{plain:.2f}")]
     return format_facts(facts)

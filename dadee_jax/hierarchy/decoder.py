@@ -61,8 +61,8 @@ class Decoder:
     def all_losses(
         self, backbone: Params, adapters: Params | None, blocks: Blocks, paths: Paths | None
     ) -> np.ndarray:
-        program = functools.partial(_compiled(self, Decoder.losses), backbone, adapters)
-        return self._in_batches(program, blocks, paths).astype(np.float64)
+        losses = self._in_batches(Decoder.losses, (backbone, adapters), blocks, paths)
+        return losses.astype(np.float64)
 
     def losses_through(
         self, backbone: Params, adapters: Params, blocks: Blocks, mixture: NodeWeights
@@ -83,35 +83,38 @@ class Decoder:
             return self.all_losses(backbone, None, blocks, None)
         return self.all_losses(backbone, adapters, blocks, _every_node(weights, len(blocks.ids), 1))
 
-    def loss_and_slopes(
+    def loss_and_gradients(
         self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """A token's mean loss, and the total's gradient by the weights at each token.
 
         `weights` is [layers, nodes], and the gradient [tokens, layers, nodes].
         """
-        program = functools.partial(_compiled(self, _with_slopes), backbone, adapters)
-        found = self._in_batches(program, blocks, _every_node(weights, *blocks.ids.shape))
-        slopes = found[:, 1:].reshape(*blocks.ids.shape, *weights.shape)[blocks.real > 0]
-        return float(found[:, 0].sum(dtype=np.float64) / len(slopes)), slopes
+        paths = _every_node(weights, *blocks.ids.shape)
+        found = self._in_batches(_with_gradients, (backbone, adapters), blocks, paths)
+        gradients = found[:, 1:].reshape(*blocks.ids.shape, *weights.shape)[blocks.real > 0]
+        return float(found[:, 0].sum(dtype=np.float64) / len(gradients)), gradients
 
     def representations(self, backbone: Params, blocks: Blocks) -> np.ndarray:
         """Plain GPT-2's last hidden state, averaged over each block."""
-        return self._in_batches(functools.partial(_compiled(self, _mean_state), backbone), blocks)
+        return self._in_batches(_mean_state, (backbone,), blocks)
 
     @property
     def _tokens(self) -> tuple[int, int]:
         return _CPU_TOKENS if self.devices.is_cpu else _ACCELERATOR_TOKENS
 
-    def _in_batches(self, program: Callable[..., Array], blocks: Blocks, *more: Any) -> np.ndarray:
-        """One shape serves all. The last batch repeats a row to fill up."""
+    def _in_batches(
+        self, function: Callable[..., Array], params: tuple[Any, ...], blocks: Blocks, *more: Any
+    ) -> np.ndarray:
+        """Runs `function` on batches of one shape. The last batch repeats a row to fill up."""
+        program = _compiled(self, function)
         count, width = blocks.ids.shape
         rows = min(16, max(1, self._tokens[0] // width)) * self.devices.count
         results = []
         for start in range(0, count, rows):
             chosen = np.arange(start, start + rows).clip(max=count - 1)
             batch = jax.tree.map(lambda x, chosen=chosen: x[chosen], (blocks, *more))
-            results.append(np.asarray(program(*self.devices.put_rows(batch, 0))))
+            results.append(np.asarray(program(*params, *self.devices.put_rows(batch, 0))))
         return np.concatenate(results)[:count]
 
 
@@ -120,7 +123,8 @@ def as_paths(mixtures: Sequence[NodeWeights], slots: int) -> Paths:
     nodes = np.array([[next(iter(mixture))] * slots for mixture in mixtures], np.int32)
     weights = np.zeros(nodes.shape, np.float32)
     for row, mixture in enumerate(mixtures):
-        nodes[row, : len(mixture)], weights[row, : len(mixture)] = [*mixture], [*mixture.values()]
+        nodes[row, : len(mixture)] = [*mixture]
+        weights[row, : len(mixture)] = [*mixture.values()]
     return Paths(nodes, weights)
 
 
@@ -138,19 +142,18 @@ def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
     return (hidden * blocks.real[..., None]).sum(1) / blocks.real.sum(1, keepdims=True)
 
 
-def _with_slopes(
+def _with_gradients(
     decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: Paths
 ) -> Array:
     """Each block's loss, and then its gradient by its own weights, flat and token by token."""
     losses, pull_back = jax.vjp(
         lambda x: decoder.losses(backbone, adapters, blocks, Paths(paths.nodes, x)), paths.weights
     )
-    (slopes,) = pull_back(jnp.ones_like(losses))
-    return jnp.column_stack([losses, slopes.swapaxes(1, 2).reshape(len(losses), -1)])
+    (gradients,) = pull_back(jnp.ones_like(losses))
+    return jnp.column_stack([losses, gradients.swapaxes(1, 2).reshape(len(losses), -1)])
 
 
 @functools.cache
 def _compiled(decoder: Decoder, function: Callable[..., Array]) -> Callable[..., Array]:
-    return precise_jit(
-        functools.partial(function, decoder), out_shardings=decoder.devices.replicated
-    )
+    bound = functools.partial(function, decoder)
+    return precise_jit(bound, out_shardings=decoder.devices.replicated)

@@ -1,22 +1,33 @@
-"""Which domains a hierarchy run trains on, which it keeps unseen, and the tree it was given."""
+"""Chooses a hierarchy run's domains, splits their documents, and reads any tree that was given."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import suggest
+from dadee_jax.data.splits import draws
+from dadee_jax.data.tokens import Tokens
+from dadee_jax.hierarchy.blocks import Stream
 from dadee_jax.hierarchy.sites import DomainInventory, Sites, find_sites, list_documents, site_name
 from dadee_jax.settings import HierarchySettings
 from dadee_jax.tree.tree import Tree, from_folders, from_nested, named_domains
 
-
-class DomainSplit(NamedTuple):
-    inventory: DomainInventory
-    trained: list[str]
-    unseen: list[str]
+_FEWEST_BLOCKS = 4
 
 
-def choose_domains(settings: HierarchySettings) -> DomainSplit:
+class DomainStreams(NamedTuple):
+    train: Stream  # It also places the domain in the tree, or routes it if it is unseen.
+    validation: Stream
+    test: Stream
+
+    def token_counts(self) -> dict[str, int]:
+        return {part: stream.tokens for part, stream in self._asdict().items()}
+
+
+def choose_domains(settings: HierarchySettings) -> tuple[DomainInventory, list[str]]:
+    """Returns the documents of all chosen domains, and the names of those to train on."""
     corpus, nested = settings.corpus, settings.hierarchy.tree
     in_tree = None if nested in (None, "auto", "folders") else named_domains(nested)
     sites = find_sites(corpus, settings.data_dir)
@@ -40,7 +51,7 @@ def choose_domains(settings: HierarchySettings) -> DomainSplit:
         raise InputError(
             f"A hierarchy needs two domains to train on, and {corpus.path} has {len(trained)}."
         )
-    return DomainSplit(list_documents(sites, trained + unseen), trained, unseen)
+    return list_documents(sites, trained + unseen), trained
 
 
 def given_tree(settings: HierarchySettings, sites: Sites, domains: list[str]) -> Tree | None:
@@ -49,6 +60,41 @@ def given_tree(settings: HierarchySettings, sites: Sites, domains: list[str]) ->
     if nested == "folders" or (nested is None and any(sites.folders.values())):
         return from_folders({name: sites.folders[name] for name in domains})
     return None if nested in (None, "auto") else from_nested(nested, domains)
+
+
+def split_documents(hashes: np.ndarray, fraction: float, seed: int) -> list[np.ndarray]:
+    """Returns shuffled training, validation and test rows, with each distinct text once."""
+    distinct, rows = np.unique(hashes, return_index=True)
+    rows = rows[np.argsort(draws(distinct, seed, "documents"), kind="stable")]
+    held_out = min(max(1, round(fraction * len(rows))), (len(rows) - 1) // 2)
+    test, validation, train = np.split(rows, [held_out, 2 * held_out])
+    return [train, validation, test]
+
+
+def split_domains(
+    inventory: DomainInventory, tokens: Tokens, separator: int, settings: HierarchySettings
+) -> tuple[dict[str, DomainStreams], dict[str, str]]:
+    """Returns the domains that can be used, and the reason why each other one cannot."""
+    domains, too_small, width = {}, {}, settings.model.max_length
+    for index, name in enumerate(inventory.names):
+        rows = np.flatnonzero(inventory.domains == index)
+        hashes = inventory.hashes[rows]
+        if (count := len(np.unique(hashes))) < len(DomainStreams._fields):
+            too_small[name] = (
+                f"it has {count} distinct document{'s' * (count != 1)}, "
+                "and training, validation and test each need one"
+            )
+            continue
+        parts = split_documents(hashes, settings.corpus.held_out_share, settings.seed)
+        domain = DomainStreams(*(Stream(tokens.subset(rows[x]), separator, width) for x in parts))
+        if domain.train.whole_blocks < _FEWEST_BLOCKS:
+            too_small[name] = (
+                f"it has {domain.train.tokens:,} training tokens, "
+                f"and needs {_FEWEST_BLOCKS} blocks of {width}"
+            )
+        else:
+            domains[name] = domain
+    return domains, too_small
 
 
 def _known(sites: Sites, names: Sequence[str], key: str) -> list[str]:

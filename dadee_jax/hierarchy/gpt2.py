@@ -94,9 +94,8 @@ def load_architecture(name: str) -> tuple[Architecture, int]:
 
 def load_backbone(name: str, a: Architecture) -> Params:
     wanted = tensor_names(a)
-    flat = pretrained.checked_tensors(
-        pretrained.read_tensors(name, wanted, "transformer."), wanted, name
-    )
+    found = pretrained.read_tensors(name, wanted, "transformer.")
+    flat = pretrained.checked_tensors(found, wanted, name)
     for path in [path for path in flat if "/all/" in path]:
         parts = np.split(flat.pop(path), 3, axis=-1)
         for part, tensor in zip(("query", "key", "value"), parts, strict=True):
@@ -105,26 +104,23 @@ def load_backbone(name: str, a: Architecture) -> Params:
 
 
 def tensor_names(a: Architecture) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Our path and the shape, by transformers' name. Its kernels already lie as ours do."""
+    """Maps transformers' names to our paths and the shapes. No kernel needs transposing."""
     size = a.hidden_size
-    modules: dict[str, tuple[str, tuple[int, ...]]] = {"ln_f": ("norm", (size,))}
-    for index in range(a.num_layers):
-        modules |= {
-            f"h.{index}.{theirs}": (f"layers_{index}/{ours}", shape)
-            for theirs, ours, shape in (
-                ("ln_1", "attention_norm", (size,)),
-                ("attn.c_attn", "attention/all", (size, 3 * size)),
-                ("attn.c_proj", "attention/output", (size, size)),
-                ("ln_2", "mlp_norm", (size,)),
-                ("mlp.c_fc", "mlp/expand", (size, a.mlp_size)),
-                ("mlp.c_proj", "mlp/contract", (a.mlp_size, size)),
-            )
-        }
     names: dict[str, tuple[str, tuple[int, ...]]] = {
         "wte.weight": ("words", (a.vocab_size, size)),
         "wpe.weight": ("positions", (a.num_positions, size)),
     }
-    for theirs, (ours, shape) in modules.items():
+
+    def add(theirs: str, ours: str, *shape: int) -> None:
         names[f"{theirs}.weight"] = f"{ours}/{'kernel' if len(shape) == 2 else 'scale'}", shape
         names[f"{theirs}.bias"] = f"{ours}/bias", shape[-1:]
+
+    add("ln_f", "norm", size)
+    for i in range(a.num_layers):
+        add(f"h.{i}.ln_1", f"layers_{i}/attention_norm", size)
+        add(f"h.{i}.attn.c_attn", f"layers_{i}/attention/all", size, 3 * size)
+        add(f"h.{i}.attn.c_proj", f"layers_{i}/attention/output", size, size)
+        add(f"h.{i}.ln_2", f"layers_{i}/mlp_norm", size)
+        add(f"h.{i}.mlp.c_fc", f"layers_{i}/mlp/expand", size, a.mlp_size)
+        add(f"h.{i}.mlp.c_proj", f"layers_{i}/mlp/contract", a.mlp_size, size)
     return names

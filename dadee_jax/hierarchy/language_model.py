@@ -12,7 +12,7 @@ from more_itertools import chunked
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.base.schema import Count, Whole, checked
-from dadee_jax.data.tokens import TextTokenizer, uncut
+from dadee_jax.data.tokens import uncut
 from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.loading import checked_weights
@@ -20,10 +20,9 @@ from dadee_jax.exits.predictor import checked_texts
 from dadee_jax.hierarchy.blocks import Stream
 from dadee_jax.hierarchy.decoder import Decoder
 from dadee_jax.hierarchy.path_search import largest_first, path_matrix, search_weights
-from dadee_jax.models.classifier import Params, compute_dtype
-from dadee_jax.run_folder.configs import TreeConfig
+from dadee_jax.models.classifier import compute_dtype
 from dadee_jax.run_folder.layout import RunFolder
-from dadee_jax.tree.routing import Router, best_leaves, domain_votes
+from dadee_jax.tree.routing import best_leaves, domain_votes
 
 Texts = str | Iterable[str]
 WeightedPaths = dict[tuple[str, ...], list[float]]
@@ -37,18 +36,13 @@ class LanguageModel:
 
     task = "hierarchy"
 
-    def __init__(
-        self,
-        decoder: Decoder,
-        weights: Sequence[Params],  # The backbone's, then the adapters'.
-        text_tokenizer: TextTokenizer,
-        tree_config: TreeConfig,
-        router: Router,
-    ) -> None:
-        self._decoder, (self._backbone, self._adapters) = decoder, weights
-        self._text_tokenizer = text_tokenizer
-        self._config = tree_config
-        self._router = router
+    def __init__(self, folder: RunFolder) -> None:
+        self._config = config = folder.read_tree_config()
+        self._decoder = Decoder(config.architecture, Devices.local(), compute_dtype(config.dtype))
+        self._backbone = checked_weights(folder, "tree")
+        self._adapters = checked_weights(folder, "train")
+        self._text_tokenizer = uncut(folder.read_tokenizer())
+        self._router = folder.read_router()
 
     @property
     def domains(self) -> list[str]:
@@ -144,12 +138,10 @@ class LanguageModel:
     def _leaves(self, stream: Stream, paths: object) -> list[int]:
         if (count := checked(Whole, paths, "paths")) == 0:
             return []
-        found = self._decoder.representations(
-            self._backbone, stream.sample(self._config.routing_blocks)
-        )
-        return best_leaves(
-            self._config.tree, domain_votes(self._router, self._config.domains, found), count
-        )
+        blocks = stream.sample(self._config.routing_blocks)
+        found = self._decoder.representations(self._backbone, blocks)
+        votes = domain_votes(self._router, self._config.domains, found)
+        return best_leaves(self._config.tree, votes, count)
 
     def _named(self, paths: Any) -> list[int]:
         def is_path(path: Any) -> bool:
@@ -173,8 +165,4 @@ def read_language_model(folder: RunFolder) -> LanguageModel:
             f"{folder.path} has not finished training. Run its command again to resume."
         )
     enable_compile_cache()
-    tree_config, devices = folder.read_tree_config(), Devices.local()
-    decoder = Decoder(tree_config.architecture, devices, compute_dtype(tree_config.dtype))
-    weights = [checked_weights(folder, stage) for stage in ("tree", "train")]
-    text_tokenizer = uncut(folder.read_tokenizer())
-    return LanguageModel(decoder, weights, text_tokenizer, tree_config, folder.read_router())
+    return LanguageModel(folder)

@@ -26,8 +26,7 @@ def _forward(columns: int, hidden: Array, words: Array, targets: Array) -> tuple
         expected = weights.astype(hidden.dtype) @ words.astype(hidden.dtype) / totals
         return losses, (expected - words[targets]).astype(hidden.dtype)
 
-    losses, gradients = _by_columns(with_gradient, columns, hidden, targets)
-    return losses, gradients
+    return _by_columns(with_gradient, columns, hidden, targets)
 
 
 def _backward(_columns: int, gradients: Array, upstream: Array) -> tuple[Array, None, None]:

@@ -14,9 +14,9 @@ from dadee_jax.tree.tree import NodeWeights
 
 Name = TypeVar("Name")
 _MOST_PASSES = 12
-# The paths start level, and sum to this. Near zero, a few tokens' slopes drown all the others.
+# The paths start level, and sum to this. Near zero, a few tokens' gradients drown all the others.
 _START = 0.6
-_CLIPPED = 0.05  # The share of the tokens whose slopes are cut down, for the same reason.
+_CLIPPED = 0.05  # The share of the tokens whose gradients are cut down, for the same reason.
 _SHRINKAGE = 0.1  # The penalty on a weight's squared move, as a share of its Fisher information.
 _FIRST_STEP = 0.2  # In the Fisher metric, where it changes the predictions by about 0.02 nats.
 _LEAST_GAIN = 5e-4  # Of the loss in a step, which is about 0.2% of perplexity.
@@ -33,8 +33,8 @@ def search_weights(
 
     def measure(move: np.ndarray) -> tuple[float, np.ndarray]:
         weights = start + move.reshape(start.shape)
-        loss, slopes = decoder.loss_and_slopes(backbone, adapters, blocks, weights @ paths)
-        return loss, (slopes @ paths.T).reshape(len(slopes), -1)
+        loss, gradients = decoder.loss_and_gradients(backbone, adapters, blocks, weights @ paths)
+        return loss, (gradients @ paths.T).reshape(len(gradients), -1)
 
     move, loss = descend(measure, start.size)
     plain = decoder.losses_through(backbone, adapters, blocks, {}).sum() / blocks.real.sum()
@@ -44,8 +44,12 @@ def search_weights(
 def descend(
     measure: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int
 ) -> tuple[np.ndarray, float]:
-    """A move from zero and its penalised loss. `measure` gives a loss and each token's slopes."""
-    at_start = measure(np.zeros(size))
+    """Returns the best move from zero, and its penalised loss.
+
+    `measure` gives the loss at a move, and each token's gradient.
+    """
+    origin = np.zeros(size)
+    at_start = measure(origin)
     fisher = _fisher(at_start[1])
     penalty = _SHRINKAGE * fisher.diagonal() + 1e-9  # An untrained adapter has no information.
     # Paths share nodes, so the loss is a narrow valley. Along these axes it is nearly round.
@@ -53,29 +57,26 @@ def descend(
 
     def objective(place: np.ndarray) -> tuple[float, np.ndarray]:
         move = place @ axes
-        loss, slopes = measure(move) if place.any() else at_start
-        return loss + penalty @ move**2 / 2, axes @ (slopes.mean(0) + penalty * move)
+        loss, gradients = measure(move) if place.any() else at_start
+        return loss + penalty @ move**2 / 2, axes @ (gradients.mean(0) + penalty * move)
 
     limits = {"maxfun": _MOST_PASSES - 1, "ftol": _LEAST_GAIN}
-    found = optimize.minimize(
-        objective, np.zeros(size), method="L-BFGS-B", jac=True, options=limits
-    )
+    found = optimize.minimize(objective, origin, method="L-BFGS-B", jac=True, options=limits)
     return found.x @ axes, float(found.fun)
 
 
-def _fisher(slopes: np.ndarray) -> np.ndarray:
-    """The mean outer product of the tokens' slopes, which stands in for the loss's curvature."""
-    norms = np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-12
-    clipped = slopes * np.minimum(1, np.quantile(norms, 1 - _CLIPPED) / norms)
-    return clipped.T @ clipped / len(slopes)
+def _fisher(gradients: np.ndarray) -> np.ndarray:
+    """The mean outer product of the tokens' gradients, which stands in for the loss's curvature."""
+    norms = np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-12
+    clipped = gradients * np.minimum(1, np.quantile(norms, 1 - _CLIPPED) / norms)
+    return clipped.T @ clipped / len(gradients)
 
 
 def path_matrix(paths: Sequence[NodeWeights], adapters: Params) -> np.ndarray:
     """[paths, nodes]"""
     nodes = range(node_count(adapters))
-    return np.array([[path.get(node, 0) for node in nodes] for path in paths]).reshape(
-        -1, len(nodes)
-    )
+    rows = [[path.get(node, 0) for node in nodes] for path in paths]
+    return np.reshape(rows, (len(paths), len(nodes)))
 
 
 def largest_first(names: Sequence[Name], weights: np.ndarray) -> dict[Name, list[float]]:

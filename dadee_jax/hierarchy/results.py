@@ -11,8 +11,8 @@ from dadee_jax.base.progress import progress_bar
 from dadee_jax.evaluation.intervals import perplexity_ratio
 from dadee_jax.hierarchy.blocks import Blocks
 from dadee_jax.hierarchy.decoder import Decoder, perplexity
+from dadee_jax.hierarchy.domains import DomainStreams
 from dadee_jax.hierarchy.path_search import largest_first, path_matrix, search_weights
-from dadee_jax.hierarchy.streams import DomainStreams
 from dadee_jax.hierarchy.tree_adapters import AdapterLayout
 from dadee_jax.models.classifier import Params
 from dadee_jax.run_folder.configs import TreeConfig
@@ -34,29 +34,26 @@ class Trained(NamedTuple):
     backbone: Params
     tree_config: TreeConfig
     router: Router
-    models: dict[str, tuple[Params, AdapterLayout]]  # "tree", and any baselines.
+    adapters: dict[str, Params]  # The keys are "tree" and any baselines.
+    layouts: dict[str, AdapterLayout]
 
     def losses(self, model: str, blocks: Blocks, mixture: NodeWeights) -> np.ndarray:
-        return self.decoder.losses_through(self.backbone, self.models[model][0], blocks, mixture)
+        return self.decoder.losses_through(self.backbone, self.adapters[model], blocks, mixture)
 
 
 def score_domains(
     trained: Trained, domains: Mapping[str, DomainStreams], settings: HierarchySettings
 ) -> dict[str, Any]:
-    limit = settings.corpus.max_test_blocks
     rows: dict[str, dict[str, Any]] = {setting: {} for setting in _COMPARED}
     losses: dict[str, list[dict[str, np.ndarray]]] = {setting: [] for setting in _COMPARED}
     with progress_bar("scoring", len(domains), "domain") as bar:
         for name, domain in domains.items():
-            blocks = domain.test.sample(limit)
-            more: dict[str, Any] = {}
-            if name in trained.tree_config.domains:
-                setting, found = "in_domain", _as_domain(trained, name, blocks, [*trained.models])
+            blocks = domain.test.sample(settings.corpus.max_test_blocks)
+            setting = "in_domain" if name in trained.tree_config.domains else "unseen"
+            if setting == "unseen":
+                found, more = _unseen(trained, domain, blocks, settings.hierarchy)
             else:
-                setting, (found, more) = (
-                    "unseen",
-                    _unseen(trained, domain, blocks, settings.hierarchy),
-                )
+                found, more = _as_domain(trained, name, blocks, [*trained.layouts]), {}
             scores = {model: perplexity(x, blocks) for model, x in found.items()}
             rows[setting][name] = {"tokens": int(blocks.real.sum()), "perplexity": scores, **more}
             losses[setting].append({model: x / blocks.real.sum(1) for model, x in found.items()})
@@ -75,7 +72,7 @@ def _as_domain(
     trained: Trained, name: str, blocks: Blocks, models: list[str]
 ) -> dict[str, np.ndarray]:
     """Each block's loss under plain GPT-2, and under each model's adapters for that domain."""
-    own = {x: trained.losses(x, blocks, trained.models[x][1].mixtures[name]) for x in models}
+    own = {x: trained.losses(x, blocks, trained.layouts[x].mixtures[name]) for x in models}
     return {"plain": trained.losses("tree", blocks, {}), **own}
 
 
@@ -83,7 +80,7 @@ def _unseen(
     trained: Trained, domain: DomainStreams, blocks: Blocks, chosen: TreeSettings
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Routed by other documents than those that are scored."""
-    decoder, backbone, tree_config, router, models = trained
+    decoder, backbone, tree_config, router, adapters, _ = trained
     sample = decoder.representations(backbone, domain.train.sample(tree_config.routing_blocks))
     votes, tree = domain_votes(router, tree_config.domains, sample), tree_config.tree
     best = best_leaves(tree, votes, 2)
@@ -92,7 +89,7 @@ def _unseen(
     def through(*leaves: int) -> np.ndarray:
         return trained.losses("tree", blocks, tree.mixture(leaves))
 
-    found = _as_domain(trained, next(iter(votes)), blocks, [x for x in models if x != "tree"])
+    found = _as_domain(trained, next(iter(votes)), blocks, [x for x in adapters if x != "tree"])
     found |= {"one_path": through(best[0]), "two_paths": through(*sorted(best))}
     paired = tree.leaves if len(tree.leaves) <= chosen.max_paired_leaves else []
     facts: dict[str, Any] = {
@@ -105,12 +102,11 @@ def _unseen(
         ],
         "weights": {},
     }
-    for model in models if chosen.search_blocks else ():
-        weights, facts["weights"][model] = _search(
-            trained, model, domain.train.sample(chosen.search_blocks)
-        )
-        adapters = models[model][0]
-        found[f"{model}_by_loss"] = decoder.losses_by_layer(backbone, adapters, blocks, weights)
+    if chosen.search_blocks:
+        searched = domain.train.sample(chosen.search_blocks)
+        for model, own in adapters.items():
+            weights, facts["weights"][model] = _search(trained, model, searched)
+            found[f"{model}_by_loss"] = decoder.losses_by_layer(backbone, own, blocks, weights)
     return found, facts
 
 
@@ -119,13 +115,7 @@ def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[np.ndarray, d
 
     Every model gets the same search. The shared adapter has one path, so it is only scaled.
     """
-    adapters, layout = trained.models[model]
-    tree = trained.tree_config.tree
-    paths = {
-        "tree": {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves},
-        "shared": {"shared": next(iter(layout.mixtures.values()))},
-        "per_domain": layout.mixtures,
-    }[model]
+    adapters, paths = trained.adapters[model], trained.layouts[model].paths
     matrix = path_matrix([*paths.values()], adapters)
     weights = search_weights(trained.decoder, trained.backbone, adapters, blocks, matrix)
     means = {k: round(float(np.mean(x)), 3) for k, x in largest_first([*paths], weights).items()}

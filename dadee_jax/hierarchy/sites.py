@@ -4,6 +4,7 @@ import array
 import collections
 import dataclasses
 import hashlib
+import itertools
 import logging
 import re
 import urllib.parse
@@ -49,9 +50,8 @@ class Sites:
         reading = Reading(corpus.text_column, "", "", corpus.format, corpus.encoding)
         for file in self.files:
             name = None if self.by_site else domain_name(file)
-            if name is not None and (
-                (wanted is not None and name not in wanted) or _is_empty(file)
-            ):
+            is_unwanted = wanted is not None and name not in wanted
+            if not self.by_site and (is_unwanted or Path(file).stat().st_size == 0):
                 continue
             skipped = Skipped()
             dataset = open_dataset(file, Request(reading, "corpus.", "ignored"), self.data_dir)
@@ -66,7 +66,7 @@ class Sites:
         for site, text in self.documents(None):
             sizes[site] += len(text)
         ranked = [site for site, _ in sizes.most_common() if site not in besides]
-        if len(ranked[:count]) < len(sizes.keys() - set(besides)):
+        if count < len(ranked):
             _log.info("Using the %d largest of %s sites.", count, f"{len(sizes):,}")
         return sorted(ranked[:count])
 
@@ -82,16 +82,12 @@ class DomainInventory:
     fingerprint: str
 
     def texts(self) -> Iterator[str]:
-        changed = InputError(
-            f"{self.sites.settings.path} changed while it was being read. Run again."
-        )
-        expected = iter(self.hashes)
-        for _, text in self.sites.documents(set(self.names)):
-            if text_hash(Example(text)) != next(expected, None):
-                raise changed
+        found = (text for _, text in self.sites.documents(set(self.names)))
+        for text, expected in itertools.zip_longest(found, self.hashes):
+            if text is None or text_hash(Example(text)) != expected:
+                path = self.sites.settings.path
+                raise InputError(f"{path} changed while it was being read. Run again.")
             yield text
-        if next(expected, None) is not None:
-            raise changed
 
 
 def find_sites(settings: CorpusSettings, data_dir: str) -> Sites:
@@ -161,7 +157,3 @@ def _read(dataset: Dataset, name: str | None, skipped: Skipped) -> Iterator[tupl
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in visible_entries(folder):
         yield from _walk(entry) if entry.is_dir() else [entry]
-
-
-def _is_empty(file: str) -> bool:
-    return Path(file).stat().st_size == 0

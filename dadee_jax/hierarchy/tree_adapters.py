@@ -13,8 +13,8 @@ from jax import Array
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.hierarchy.blocks import Blocks, joined
 from dadee_jax.hierarchy.decoder import Decoder, as_paths
+from dadee_jax.hierarchy.domains import DomainStreams
 from dadee_jax.hierarchy.node_adapters import Paths, init_adapters
-from dadee_jax.hierarchy.streams import DomainStreams
 from dadee_jax.models.classifier import Params
 from dadee_jax.settings import HierarchySettings
 from dadee_jax.training.loop import Metrics, Task
@@ -33,6 +33,7 @@ class AdapterLayout:
     nodes: int
     width: int
     mixtures: dict[str, NodeWeights]
+    paths: dict[str, NodeWeights]  # Routing by loss finds a weight for each of these.
 
     @property
     def slots(self) -> int:
@@ -51,12 +52,12 @@ def adapter_layouts(tree: Tree, domains: Sequence[str], width: int) -> dict[str,
     wide = round(width * float(np.mean([len(mixture) for mixture in mixtures.values()])))
     # Scaled as a path's mean is, or the same learning rate would move them several times as fast.
     scale = width / wide
+    paths = {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves}
+    own = {name: {index: scale} for index, name in enumerate(domains)}
     return {
-        "tree": AdapterLayout(len(tree.parents), width, mixtures),
-        "shared": AdapterLayout(1, wide, {name: {0: scale} for name in domains}),
-        "per_domain": AdapterLayout(
-            len(domains), wide, {name: {i: scale} for i, name in enumerate(domains)}
-        ),
+        "tree": AdapterLayout(len(tree.parents), width, mixtures, paths),
+        "shared": AdapterLayout(1, wide, {x: {0: scale} for x in domains}, {"shared": {0: scale}}),
+        "per_domain": AdapterLayout(len(domains), wide, own, own),
     }
 
 
@@ -152,10 +153,8 @@ def adapter_task(
         return update(learner, backbone, devices.put_rows(batches, 1), rest)
 
     def validate(adapters: Params) -> Metrics:
-        parts = {
-            k: x.validation.sample(settings.corpus.max_validation_blocks)
-            for k, x in domains.items()
-        }
+        limit = settings.corpus.max_validation_blocks
+        parts = {name: domain.validation.sample(limit) for name, domain in domains.items()}
         mixtures = [layout.mixtures[name] for name, part in parts.items() for _ in part.ids]
         blocks = joined([*parts.values()])
         losses = decoder.all_losses(backbone, adapters, blocks, as_paths(mixtures, layout.slots))
