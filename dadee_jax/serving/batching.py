@@ -12,7 +12,7 @@ import numpy as np
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.predictor import SavedClassifier, check_rule
 from dadee_jax.exits.rules import Threshold
-from dadee_jax.serving.metrics import Metrics
+from dadee_jax.serving.metrics import ServerMetrics
 from dadee_jax.serving.protocol import Query, RefusedError
 from dadee_jax.tree.text_router import placed
 
@@ -37,7 +37,9 @@ class _Job:
 
 
 class Batcher:
-    def __init__(self, saved: SavedClassifier, threshold: float | None, metrics: Metrics) -> None:
+    def __init__(
+        self, saved: SavedClassifier, threshold: float | None, metrics: ServerMetrics
+    ) -> None:
         self._rule, own = (
             saved.rule if threshold is None else Threshold(threshold),
             saved.text_tokenizer,

@@ -7,7 +7,7 @@ _SIZES = [2**n for n in range(20)]
 TIMES = ("", "tokenization_", "queue_", "inference_")
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, num_layers: int) -> None:
         self._registry = registry = CollectorRegistry()
 
@@ -15,7 +15,7 @@ class Metrics:
             # The library would add _total to a counter's name.
             return Gauge(f"te_{name}", meaning, labels, registry=registry)
 
-        def spread(name: str, meaning: str, buckets: list[float] | list[int]) -> Histogram:
+        def histogram(name: str, meaning: str, buckets: list[float] | list[int]) -> Histogram:
             return Histogram(name, meaning, buckets=buckets, registry=registry)
 
         self.requests = count("request_count", "Requests that were understood", "method")
@@ -25,14 +25,15 @@ class Metrics:
         self.answers = count("predict_success", "Texts that were answered")
         self.queue = count("queue_size", "Requests that wait for the model")
         self.seconds = {
-            (unit, part): spread(f"te_{unit}_{part}duration", "Seconds", _SECONDS)
+            (unit, part): histogram(f"te_{unit}_{part}duration", "Seconds", _SECONDS)
             for unit in ("request", "predict")
             for part in TIMES
         }
-        self.lengths = spread("te_request_input_length", "Tokens of a text", _SIZES)
-        self.batch_sizes = spread("te_batch_next_size", "Texts of a batch", _SIZES)
-        self.batch_tokens = spread("te_batch_next_tokens", "Tokens of a batch", _SIZES)
-        self.exits = spread("dadee_exit_layer", "Layers that a text ran", [*range(num_layers + 1)])
+        self.lengths = histogram("te_request_input_length", "Tokens of a text", _SIZES)
+        self.batch_sizes = histogram("te_batch_next_size", "Texts of a batch", _SIZES)
+        self.batch_tokens = histogram("te_batch_next_tokens", "Tokens of a batch", _SIZES)
+        layers = [*range(num_layers + 1)]
+        self.exits = histogram("dadee_exit_layer", "Layers that a text ran", layers)
 
     def page(self) -> bytes:
         return generate_latest(self._registry)

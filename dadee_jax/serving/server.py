@@ -21,7 +21,7 @@ from dadee_jax.base.schema import Count
 from dadee_jax.exits.predictor import SavedClassifier
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.serving.batching import BATCH_TOKENS, WORKERS, Answer, Batcher
-from dadee_jax.serving.metrics import TIMES, Metrics
+from dadee_jax.serving.metrics import TIMES, ServerMetrics
 from dadee_jax.serving.protocol import Query, RefusedError, parse_query
 
 _log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Server:
         self._names, self._limits = saved.model_config.label_names, limits
         self._domains = saved.model_config.domains
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
-        self._metrics = Metrics(saved.model_config.num_layers)
+        self._metrics = ServerMetrics(saved.model_config.num_layers)
         self._batcher = Batcher(saved, threshold, self._metrics)
         self._info, self._permits = _info(saved, name, limits), limits.max_concurrent_requests
 
