@@ -31,20 +31,24 @@ class _Terminated(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def tidy_on_sigterm() -> Iterator[None]:
-    """Ends as Ctrl-C does, so that partial files are removed."""
+def handling_signals(handler: Callable[..., None], *numbers: int) -> Iterator[None]:
+    """Installs `handler` for the block. Python allows that only in the main thread."""
+    in_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if in_main}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old or signal.SIG_DFL)
+
+
+def tidy_on_sigterm() -> contextlib.AbstractContextManager[None]:
+    """Makes SIGTERM end the block as Ctrl-C does, so that partial files are removed."""
 
     def stop(*_: object) -> None:
         raise _Terminated
 
-    if threading.current_thread() is not threading.main_thread():  # It alone gets signals.
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+    return handling_signals(stop, signal.SIGTERM)
 
 
 def run_command(command: Callable[[], None]) -> int:
@@ -59,16 +63,14 @@ def run_command(command: Callable[[], None]) -> int:
     try:
         command()
         sys.stdout.flush()
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return int(getattr(stop, "exit_status", 130))
     except BrokenPipeError:  # `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        if not is_failure(error):  # Such as a path that is too long, or a bucket that is down.
+        # Storage fails when a path is too long, for example, or a bucket is down.
+        if not (isinstance(error, InputError) or is_failure(error)):
             raise
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -41,8 +41,7 @@ class Layout:
         rows: list[list[int]] = []
         free: list[int] = []
         for text in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-            fits = (r for r, room in enumerate(free) if room >= lengths[text])
-            row = next(fits, len(rows))
+            row = next((r for r, room in enumerate(free) if room >= lengths[text]), len(rows))
             if row == len(rows):
                 rows.append([])
                 free.append(self.width)

@@ -15,16 +15,16 @@ def text_hash(example: Example) -> int:
 
 def text_digests(texts: Sequence[str], pairs: Sequence[str | None]) -> bytes:
     """The eight bytes of each `text_hash`."""
-    seconds = _evenly_spaced([pair or "" for pair in pairs]) if any(pairs) else [""] * len(pairs)
+    seconds = _single_spaced([pair or "" for pair in pairs]) if any(pairs) else [""] * len(pairs)
     blank, digests = hashlib.blake2b(digest_size=8), []
-    for first, second in zip(_evenly_spaced(texts), seconds, strict=True):
+    for first, second in zip(_single_spaced(texts), seconds, strict=True):
         digest = blank.copy()  # Faster than a new one.
         digest.update(f"{first}\n{second}".casefold().encode())
         digests.append(digest.digest())
     return b"".join(digests)
 
 
-def _evenly_spaced(texts: Sequence[str]) -> Sequence[str]:
+def _single_spaced(texts: Sequence[str]) -> Sequence[str]:
     """Splitting is the slow part of reading a file, and most texts need none."""
     joined = " ".join(["", *texts, ""])
     if joined.isascii() and not any(x in joined for x in ("  ", *"\t\n\v\f\r\x1c\x1d\x1e\x1f")):
@@ -42,7 +42,7 @@ def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 
 def stratified_split(
-    hashes: np.ndarray, labels: np.ndarray, share: float, seed: int
+    hashes: np.ndarray, labels: np.ndarray, fraction: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Training and validation rows. Each class has at least one distinct text on both sides."""
     distinct, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
@@ -50,7 +50,7 @@ def stratified_split(
     held_out = np.zeros(len(distinct), bool)
     for label in np.unique(labels):
         members = order[labels[firsts][order] == label]
-        held_out[members[: min(max(round(share * len(members)), 1), len(members) - 1)]] = True
+        held_out[members[: min(max(round(fraction * len(members)), 1), len(members) - 1)]] = True
     return np.flatnonzero(~held_out[groups]), np.flatnonzero(held_out[groups])
 
 
@@ -69,11 +69,11 @@ def stratified_sample(
 
 
 def hash_split(
-    hashes: np.ndarray, share: float, limit: int, seed: int, purpose: str = "test"
+    hashes: np.ndarray, fraction: float, limit: int, seed: int, purpose: str = "test"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to adapt on, and about `share` of them (at most `limit`) held out. It sees no label."""
+    """Returns rows to adapt on, and about `fraction` (at most `limit`) held out, without labels."""
     drawn = draws(hashes, seed, purpose)
-    cut = share if len(drawn) <= limit else min(share, np.partition(drawn, limit)[limit])
+    cut = fraction if len(drawn) <= limit else min(fraction, np.partition(drawn, limit)[limit])
     # A handful of texts may all fall on one side of the cut.
     held_out = (drawn < min(cut, drawn.max())) | (drawn == drawn.min())
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)

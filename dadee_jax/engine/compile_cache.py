@@ -10,9 +10,8 @@ _MAX_BYTES = 2 * 2**30
 
 def enable_compile_cache() -> None:
     """Does nothing if the user has chosen a cache or turned it off in JAX's own settings."""
-    if jax.config.values["jax_compilation_cache_dir"]:
-        return
-    if not jax.config.values["jax_enable_compilation_cache"]:
+    chosen = jax.config.values
+    if chosen["jax_compilation_cache_dir"] or not chosen["jax_enable_compilation_cache"]:
         return
     try:
         folder = cache_folder("xla")

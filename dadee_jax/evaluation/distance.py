@@ -27,10 +27,8 @@ def a_distance(source: np.ndarray, target: np.ndarray) -> float | None:
     half = 2 * (count // 2)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        fitted = [
-            LinearSVC(C=c, dual=False).fit(features[:half], domains[:half]) for c in _PENALTIES
-        ]
-    error = 1 - max(svm.score(features[half:], domains[half:]) for svm in fitted)
+        svms = [LinearSVC(C=c, dual=False).fit(features[:half], domains[:half]) for c in _PENALTIES]
+    error = 1 - max(svm.score(features[half:], domains[half:]) for svm in svms)
     return float(max(0.0, 2 * (1 - 2 * error)))
 
 

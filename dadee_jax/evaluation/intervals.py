@@ -54,10 +54,9 @@ def _students_margin(values: np.ndarray) -> float:
     return float(special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / count**0.5)
 
 
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """For a share of `count` texts. It stays within 0 and 1."""
-    z = special.ndtri(0.975)
-    centre = share + z**2 / (2 * count)
-    margin = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    low, high = np.clip(np.array([centre - margin, centre + margin]) / (1 + z**2 / count), 0, 1)
+def wilson_interval(accuracy: float, count: int) -> tuple[float, float]:
+    """Returns Wilson's 95% interval for an accuracy on `count` texts."""
+    from scipy.stats import binomtest  # The import is slow, so it waits until here.
+
+    low, high = binomtest(round(accuracy * count), count).proportion_ci(method="wilson")
     return float(low), float(high)

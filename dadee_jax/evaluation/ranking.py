@@ -31,15 +31,15 @@ def auroc_change(
 
 
 def _one_class(scores: np.ndarray, members: np.ndarray) -> tuple[float, np.ndarray]:
-    above = _share_below(scores[members], scores[~members])
-    below = 1 - _share_below(scores[~members], scores[members])
+    above = _fraction_below(scores[members], scores[~members])
+    below = 1 - _fraction_below(scores[~members], scores[members])
     influence = np.empty(len(scores))
     influence[members] = (above - above.mean()) / len(above)
     influence[~members] = (below - below.mean()) / len(below)
     return float(above.mean()), influence
 
 
-def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _fraction_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each value, the share of `others` below it. A tie counts half."""
     ordered = np.sort(others)
     return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / 2 / len(others)

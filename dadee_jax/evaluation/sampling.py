@@ -16,11 +16,10 @@ def unsure_and_varied(probabilities: np.ndarray, features: np.ndarray, count: in
     if count >= len(features):
         return np.arange(len(features))
     margins = np.diff(np.sort(probabilities)[:, -2:])[:, 0]
+    uncertainty = 1.001 - margins
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Fewer distinct points than clusters.
-        clusters = KMeans(count, n_init=1, random_state=0).fit(
-            features, sample_weight=1.001 - margins
-        )
+        clusters = KMeans(count, n_init=1, random_state=0).fit(features, sample_weight=uncertainty)
     distances, chosen = clusters.transform(features), []
     for cluster in range(count):
         chosen.append(distances[:, cluster].argmin())

@@ -60,9 +60,8 @@ class Layer(nn.Module):
         queries = _first_tokens(hidden, batch)
         if bias is not None:
             bias = bias.take(batch.starts, axis=1, mode="clip").swapaxes(0, 1)
-        attended = self.attention.few_queries(
-            queries, hidden, _members(batch), _pick(seeds, 0), bias
-        )
+        mask = _members(batch)
+        attended = self.attention.few_queries(queries, hidden, mask, _pick(seeds, 0), bias)
         return self._finish(queries, attended, seeds)
 
     def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
@@ -81,13 +80,11 @@ class Encoder(nn.Module):
     remat: bool = False
 
     def setup(self) -> None:
-        layer = nn.remat(Layer) if self.remat else Layer
-        self.embeddings = Embeddings(self.architecture, self.dtype)
-        self.layers = [
-            layer(self.architecture, self.dtype) for _ in range(self.architecture.num_layers)
-        ]
-        if buckets := self.architecture.position_buckets:
-            self.position_bias = PositionBias(buckets, self.architecture.num_heads)
+        a, layer = self.architecture, nn.remat(Layer) if self.remat else Layer
+        self.embeddings = Embeddings(a, self.dtype)
+        self.layers = [layer(a, self.dtype) for _ in range(a.num_layers)]
+        if a.position_buckets:
+            self.position_bias = PositionBias(a.position_buckets, a.num_heads)
         if self.pooling == "interactive":
             self.readout = InteractiveReadout()
 
@@ -127,10 +124,10 @@ class Encoder(nn.Module):
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
         """What exit `index` reads, from the result of `advance`: [texts, size]."""
         if self.pooling == "first":
-            return _by_text(
-                self.layers[index].first_tokens(hidden, batch, self._bias(batch)), batch
-            )
-        return _by_text(self._pool(index, hidden, batch), batch)
+            pooled = self.layers[index].first_tokens(hidden, batch, self._bias(batch))
+        else:
+            pooled = self._pool(index, hidden, batch)
+        return _by_text(pooled, batch)
 
     def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
         """The embeddings, and each layer's dropout seeds."""
@@ -139,10 +136,10 @@ class Encoder(nn.Module):
         return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
 
     def _bias(self, batch: Packed) -> Array | None:
+        if not self.architecture.position_buckets:
+            return None
         # Within one text, the distance between two tokens is that between their columns.
-        return (
-            self.position_bias(batch.ids.shape[1]) if self.architecture.position_buckets else None
-        )
+        return self.position_bias(batch.ids.shape[1])
 
     def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
         if self.pooling == "first":

@@ -27,9 +27,8 @@ def draw_clusters(results: dict[str, Any], kind: str) -> bytes:
         axes, marks = figure.subplots(), {}
         for index, name in enumerate(trained):
             style = {"color": f"C{index % 10}", "marker": _MARKERS[index // 10 % len(_MARKERS)]}
-            marks[page.label(name)] = axes.scatter(
-                *np.transpose(found["blocks"][name]), 13, **style
-            )
+            x, y = np.transpose(found["blocks"][name])
+            marks[page.label(name)] = axes.scatter(x, y, 13, **style)
         for index, name in enumerate(unseen):
             x, y = np.transpose(found["blocks"][name])
             style = {"color": ("k", "0.55")[index // 5 % 2], "marker": "x+1*2"[index % 5]}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from more_itertools import map_reduce
+
 from dadee_jax.base.tables import Rows
 from dadee_jax.reports import page
 from dadee_jax.reports.charts import Chart, curve, images
@@ -15,12 +17,8 @@ from dadee_jax.tree.tree import ROOT, Tree
 def render_tree_report(results: dict[str, Any], metrics: Sequence[dict[str, Any]]) -> str:
     in_domain, unseen = map(table, perplexity_tables(results))
     origin = "as it was given" if results["tree"]["given"] else "as it was found"
-    losses = {
-        MODELS[model]: curve(
-            [x for x in metrics if x["stage"].replace("train", "tree") == model], "loss"
-        )
-        for model in results["training"]
-    }
+    by_model = map_reduce(metrics, lambda line: line["stage"].replace("train", "tree"))
+    losses = {MODELS[x]: curve(by_model.get(x, []), "loss") for x in results["training"]}
     sections = {
         f"The tree, {origin}": page.image(draw_tree(results, "svg"), "svg", "the tree of domains"),
         "Perplexity in domain": in_domain,
@@ -45,15 +43,13 @@ def draw_tree(results: dict[str, Any], kind: str) -> bytes:
     """The root is on the left, and each dot is an adapter."""
     tree = Tree(*(results["tree"][key] for key in ("parents", "names", "domains")))
     leaves = sorted(tree.leaves, key=lambda leaf: tree.path(leaf)[::-1])
-    rows = [
-        [leaves.index(x) for x in leaves if node in tree.path(x)]
-        for node in range(len(tree.parents))
-    ]
+    paths = [tree.path(leaf) for leaf in leaves]
+    rows = [[i for i, x in enumerate(paths) if node in x] for node in range(len(tree.parents))]
     places = [(len(tree.path(node)), (min(row) + max(row)) / 2) for node, row in enumerate(rows)]
     with page.drawing() as figure_type:
         figure = figure_type(figsize=(8, 0.5 + 0.3 * len(leaves)))
         axes = figure.add_axes((0, 0, 1, 1))
-        axes.set(xlim=(0.8, 1 + 1.7 * tree.longest_path), ylim=(len(leaves), -1))
+        axes.set(xlim=(0.8, 1 + 1.7 * max(map(len, paths))), ylim=(len(leaves), -1))
         axes.set_axis_off()
         for node, (x, y) in enumerate(places):
             if (parent := tree.parents[node]) != ROOT:
@@ -83,10 +79,8 @@ def route_table(results: dict[str, Any]) -> Rows:
         return f"{' + '.join(names)} ({share:.0%})"
 
     rows = ([k, path(x, 0), path(x, 1), _weighted(x)] for k, x in results["unseen"].items())
-    return [
-        ["domain", "first path (votes)", "second path", "by loss (largest mean weights)"],
-        *rows,
-    ]
+    header = ["domain", "first path (votes)", "second path", "by loss (largest mean weights)"]
+    return [header, *rows]
 
 
 def _weighted(row: dict[str, Any]) -> str:

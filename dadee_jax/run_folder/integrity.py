@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
@@ -24,9 +23,7 @@ def checksums(folder: RunFolder, inside: storage.Path) -> dict[str, str]:
 
 def check_weights(folder: RunFolder, stage: str | None = None) -> None:
     """Of one stage, or else of an export."""
-    manifest = folder.read_manifest()
-    if faults := [*_faults_of_weights(folder, manifest, stage)]:
-        raise InputError(f"{folder.path} is damaged: {'; '.join(faults)}.")
+    _refuse(folder, [*_faults_of_weights(folder, stage)])
 
 
 def check_export(folder: RunFolder, stage: str | None) -> str:
@@ -39,21 +36,22 @@ def check_export(folder: RunFolder, stage: str | None) -> str:
 
 def check_whole(folder: RunFolder) -> None:
     manifest = folder.read_manifest()
-    stages = (
-        [x for x in manifest.get("stages", ()) if x in _WITH_WEIGHTS]
-        if "stages" in manifest
-        else [None]
-    )
+    stages = [x for x in manifest.get("stages", ()) if x in _WITH_WEIGHTS]
     if manifest["task"] == "hierarchy":  # Baselines that were switched off have no weights.
-        stages = [x for x in stages if x in ("tree", "train") or folder.weights(str(x)).exists()]
-    faults = [fault for x in stages for fault in _faults_of_weights(folder, manifest, x)]
-    if faults := [*faults_of_json(folder), *faults]:
+        stages = [x for x in stages if x in ("tree", "train") or folder.weights(x).exists()]
+    faults = [*faults_of_json(folder)]
+    for stage in stages if "stages" in manifest else [None]:  # An export has no stages.
+        faults += _faults_of_weights(folder, stage)
+    _refuse(folder, faults)
+
+
+def _refuse(folder: RunFolder, faults: list[str]) -> None:
+    if faults:
         raise InputError(f"{folder.path} is damaged: {'; '.join(faults)}.")
 
 
 def faults_of_json(folder: RunFolder) -> Iterator[str]:
-    manifest = folder.read_manifest()
-    done = manifest.get("stages", ["source", "exit"])
+    done = folder.read_manifest().get("stages", ["source", "exit"])
     needed = [folder.model, folder.tokenizer] if done else []
     needed += [folder.exit_rule] if "exit" in done else []
     others = folder.config, folder.tokenizer_config, folder.results, folder.calibration
@@ -69,9 +67,8 @@ def faults_of_json(folder: RunFolder) -> Iterator[str]:
                 yield f"{path.name} is empty or cut off"
 
 
-def _faults_of_weights(
-    folder: RunFolder, manifest: dict[str, Any], stage: str | None
-) -> Iterator[str]:
+def _faults_of_weights(folder: RunFolder, stage: str | None) -> Iterator[str]:
+    manifest = folder.read_manifest()
     prefix = f"checkpoints/{stage}/weights/" if stage else ""
     if stage and not (folder.weights(stage).is_dir() and any(folder.weights(stage).iterdir())):
         yield f"the checkpoint {prefix} is missing"
@@ -85,6 +82,7 @@ def _faults_of_weights(
 
 
 def _sha256(path: storage.Path) -> str:
+    # `hashlib.file_digest` needs `readinto`, which TensorFlow's files on a bucket lack.
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**22):

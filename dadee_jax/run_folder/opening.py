@@ -25,16 +25,11 @@ def opened(path: storage.PathLike) -> Iterator[tuple[RunFolder, tuple[str, ...]]
         return
     for depth, around in enumerate([given, *given.parents][:6]):
         inside = given.parts[len(given.parts) - depth :]
-        if (
-            inside[:1] in ((), ("checkpoints",))
-            and around.is_dir()
-            and RunFolder(around).manifest.exists()
-        ):
+        is_allowed = not inside or inside[0] == "checkpoints"
+        if is_allowed and around.is_dir() and RunFolder(around).manifest.exists():
             yield RunFolder(around), inside
             return
-    if given.is_dir() and any(
-        (given / name).exists() for name in ("_CHECKPOINT_METADATA", "_METADATA")
-    ):
+    if given.is_dir() and any((given / x).exists() for x in ("_CHECKPOINT_METADATA", "_METADATA")):
         raise InputError(
             f"{given} is a bare Orbax checkpoint. A prediction also needs run.json, model.json, "
             "tokenizer.json and exit_rule.json: copy the run's whole folder."

@@ -17,27 +17,23 @@ _MOST_IN_LEGEND = 4
 
 def pair_figures(title: str, columns: RecordsByMethod) -> Iterator[tuple[str, bytes]]:
     """The name and PNG of each figure that these methods allow."""
+    losses = {k: x[0]["losses"] for k, x in columns.items() if x[0].get("losses")}
+    terms = max([2, *map(len, losses.values())])
     with page.drawing() as figure_type:
-        for name, wanted, panels in (
-            ("figure2a", _among(columns, _IN_FIGURE_2A) or columns, _distances),
-            ("figure2bc", _among(columns, ("dda", "dadee"), "map"), _maps),
-            ("figure3", _among(columns, ("dadee",)), _tradeoff),
+        for name, draw_panels, shown, size in (
+            ("figure2a", _distances, _among(columns, _IN_FIGURE_2A) or columns, (9.2, 3.7)),
+            ("figure2bc", _maps, _among(columns, ("dda", "dadee"), "map"), (9.2, 3.7)),
+            ("figure3", _tradeoff, _among(columns, ("dadee",)), (4.6, 3.7)),
+            ("losses", _losses, losses, (2.8 * terms, 0.4 + 1.8 * len(losses))),
         ):
-            if wanted:
-                width = 4.6 if name == "figure3" else 9.2
-                figure = figure_type(figsize=(width, 3.7), layout="constrained")
+            if shown:
+                figure = figure_type(figsize=size, layout="constrained")
                 figure.suptitle(title)
-                panels(figure, wanted)
+                draw_panels(figure, shown)
                 yield name, page.rendered(figure, "png")
-        if losses := {k: x[0]["losses"] for k, x in columns.items() if x[0].get("losses")}:
-            size = 2.8 * max(2, *map(len, losses.values())), 0.4 + 1.8 * len(losses)
-            figure = figure_type(figsize=size, layout="constrained")
-            figure.suptitle(title)
-            _losses(figure, losses)
-            yield "losses", page.rendered(figure, "png")
 
 
-def _losses(figure: Any, losses: dict[str, dict[str, Any]]) -> None:
+def _losses(figure: Any, losses: dict[str, Any]) -> None:
     """A row a method and a panel a term, since some pull against each other."""
     grid = figure.add_gridspec(len(losses), max(map(len, losses.values())))
     for row, (method, curves) in enumerate(losses.items()):
@@ -73,41 +69,32 @@ def _distances(figure: Any, columns: RecordsByMethod) -> None:
 
 
 def _maps(figure: Any, columns: RecordsByMethod) -> None:
+    from matplotlib import colormaps
+
     panels = figure.subplots(1, len(columns), squeeze=False)[0]
     for axes, (method, (record, *_)) in zip(panels, columns.items(), strict=True):
         found, names = record["map"], record["results"]["label_names"]
-        x, y, classes = (np.array(found[key]) for key in ("x", "y", "classes"))
-        is_source = np.arange(len(x)) < found["source_texts"]
+        points, classes = np.array([found["x"], found["y"]]), np.array(found["classes"])
+        is_source = np.arange(len(classes)) < found["source_texts"]
+        domains = ("source", is_source, 1, "o"), ("target", ~is_source, 0, "x")
         for index, name in enumerate(names):
-            for domain, members, shade, marker in (
-                ("source", is_source, 1, "o"),
-                ("target", ~is_source, 0, "x"),
-            ):
-                chosen, colour = members & (classes == index), _colour(2 * index + shade)
+            for domain, members, shade, marker in domains:
+                x, y = points[:, members & (classes == index)]
+                colour = colormaps["tab20"]((2 * index + shade) % 20)
                 label = f"{domain} {page.label(name)}"
-                axes.scatter(
-                    x[chosen], y[chosen], 11, color=colour, marker=marker, lw=0.9, label=label
-                )
+                axes.scatter(x, y, 11, color=colour, marker=marker, lw=0.9, label=label)
         axes.set(title=f"t-SNE of {method}", xticks=[], yticks=[])
     if len(names) <= _MOST_IN_LEGEND:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
-def _colour(index: int) -> Any:
-    from matplotlib import colormaps
-
-    return colormaps["tab20"](index % 20)
-
-
 def _tradeoff(figure: Any, columns: RecordsByMethod) -> None:
     records = columns["dadee"]
     test_set = "extra" if all("extra" in r["scored"] for r in records) else "held_out"
+    scored = [r["scored"][test_set] for r in records]
 
     def curve(rule: str) -> tuple[Any, Any]:
-        rows = [
-            [(x["speedup"], 100 * x["accuracy"]) for x in r["scored"][test_set][rule]]
-            for r in records
-        ]
+        rows = [[(x["speedup"], 100 * x["accuracy"]) for x in part[rule]] for part in scored]
         speedups, accuracies = np.reshape(np.mean(rows, 0), (-1, 2)).T
         return speedups, accuracies
 
@@ -115,5 +102,5 @@ def _tradeoff(figure: Any, columns: RecordsByMethod) -> None:
         "dadee, by threshold": curve("by_threshold"),
         "pabee, by patience": curve("by_patience"),
     }
-    title = f"{records[0]['scored'][test_set]['texts']:,} {test_set.replace('_', '-')} target texts"
+    title = f"{scored[0]['texts']:,} {test_set.replace('_', '-')} target texts"
     draw(figure.subplots(), Chart(title, "speed-up in layers", "% right", series))

@@ -47,15 +47,14 @@ def write_outputs(
     found = [(cell, records.get(cell.key, {})) for cell in cells]
     figures = entries(sweep, cells, records)
     tables = dict(shown_tables(figures, len(set(sweep.seeds))))
+    results = [record["results"] for _, record in found if "results" in record]
     summary: dict[str, Any] = {
         "task": "sweep",
         "name": sweep.name,
         "cells": len(cells),
-        "finished": sum("results" in record for _, record in found),
+        "finished": len(results),
         "failed": {cell.name: record["error"] for cell, record in found if "error" in record},
-        "caveats": sorted(
-            {x for _, r in found if "results" in r for x in method_caveats(r["results"])}
-        ),
+        "caveats": sorted({caveat for x in results for caveat in method_caveats(x)}),
         "entries": [entry._asdict() for entry in figures],
     }
     sections = {title: page.table(rows) for title, rows in tables.items()}
@@ -76,11 +75,8 @@ def write_outputs(
 
 def status(summary: dict[str, Any]) -> list[str]:
     failed = [f"Failed: {name}: {error}" for name, error in summary["failed"].items()]
-    return [
-        f"{summary['finished']} of {summary['cells']} cells are finished.",
-        *failed,
-        *summary["caveats"],
-    ]
+    finished = f"{summary['finished']} of {summary['cells']} cells are finished."
+    return [finished, *failed, *summary["caveats"]]
 
 
 def format_sweep(summary: dict[str, Any]) -> str:
@@ -93,7 +89,8 @@ def format_sweep(summary: dict[str, Any]) -> str:
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
     """For each test set, the accuracies and the gains. Then speed-ups, and adaptation's part."""
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
-    yield from _score_tables(sets, seeds) if sets else ()
+    if sets:
+        yield from _score_tables(sets, seeds)
     for name, part in sets.items():
         yield from _adaptation_tables(_SETS[name], part)
 
@@ -101,13 +98,14 @@ def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Ro
 def _adaptation_tables(texts: str, figures: list[Entry]) -> Tables:
     title = f"The last layer against its own unadapted model, on {texts}"
     shown = [e for e in figures if e.own_gain is not None or e.auroc is not None]
+    shows: dict[str, Callable[[Entry], str]] = {
+        "gain in accuracy": partial(_gain, field="own_gain"),
+        "gain in AUROC": partial(_gain, field="auroc_gain"),
+        "AUROC": lambda e: "-" if e.auroc is None else f"{e.auroc:.1f}",
+    }
     measures = [
         _Measure(f"{title}: {heading}", heading, shown, show)
-        for heading, show in (
-            ("gain in accuracy", partial(_gain, field="own_gain")),
-            ("gain in AUROC", partial(_gain, field="auroc_gain")),
-            ("AUROC", lambda e: "-" if e.auroc is None else f"{e.auroc:.1f}"),
-        )
+        for heading, show in shows.items()
         if any(show(e) != "-" for e in shown)
     ]
     return _laid_out(title, measures, figures)
@@ -121,9 +119,9 @@ def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Tables:
         if any(e.gain is not None for e in part):
             others = [e for e in part if e.method != first]
             measures.append(_Measure(f"Gain over {first} on {texts}", "gain", others, _gain))
-    for name, part in list(sets.items())[:1]:
-        title = f"Speed-up in layers on {_SETS[name]}"
-        measures.append(_Measure(title, "speed-up in layers", part, _speedup))
+    name = next(iter(sets))
+    title = f"Speed-up in layers on {_SETS[name]}"
+    measures.append(_Measure(title, "speed-up in layers", sets[name], _speedup))
     title = f"Accuracy on {figures[0].pair}"
     if any(e.gain is not None for e in figures):
         title += f", and the gain over {_baseline(figures)}"
@@ -134,13 +132,11 @@ def _laid_out(title: str, measures: list[_Measure], figures: list[Entry]) -> Tab
     """A table for each measure, or for one pair a single table under that title."""
     if len({e.pair for e in figures}) > 1:
         return [(x.title, _grid(x.entries, x.show)) for x in measures]
-    return [(title, _side_by_side(measures))] if measures else []
-
-
-def _side_by_side(measures: list[_Measure]) -> Rows:
+    if not measures:
+        return []
     columns = [{e.method: x.show(e) for e in x.entries} for x in measures]
     rows = [[method, *(column.get(method, "") for column in columns)] for method in columns[0]]
-    return [["method", *(x.heading for x in measures)], *rows]
+    return [(title, [["method", *(x.heading for x in measures)], *rows])]
 
 
 def _baseline(figures: Sequence[Entry]) -> str:

@@ -1,12 +1,15 @@
 """A sweep's settings, and the cells that they stand for."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
+
+from more_itertools import map_reduce
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import Count, Seed, build, field_hints, suggest
@@ -56,7 +59,7 @@ class Cell:
     settings: Settings
     extra_path: str | None
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         return cell_key(self.settings)
 
@@ -82,18 +85,17 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
     base = {key: value for key, value in config.items() if key != "sweep"}
     sweep = build(Sweep, config["sweep"], "sweep.")
     _check_base(base, sweep)
+    methods, seeds = dict.fromkeys(sweep.methods), dict.fromkeys(sweep.seeds)
     cells = []
     for size, pair in itertools.product(sweep.sizes or [None], dict.fromkeys(sweep.pairs)):
         row = DomainPair(*_names(pair, sweep), size)
-        files = (build(DomainFiles, sweep.domains[x], f"sweep.domains.{x}.") for x in row[:2])
-        source, target = files
+        source = build(DomainFiles, sweep.domains[row.source], f"sweep.domains.{row.source}.")
+        target = build(DomainFiles, sweep.domains[row.target], f"sweep.domains.{row.target}.")
         data = {
             "source": {"path": source.path} | ({"max_examples": size} if size else {}),
             "target": {"path": target.path, "test_path": target.test_path},
         }
-        for column, seed in itertools.product(
-            dict.fromkeys(sweep.methods), dict.fromkeys(sweep.seeds)
-        ):
+        for column, seed in itertools.product(methods, seeds):
             chosen = _merged(_for_column(base, sweep, column), data | {"seed": seed})
             if sweep.test_seed != seed:  # Else it stays unset, so that equal cells have one key.
                 chosen["target"]["test_seed"] = sweep.test_seed
@@ -107,9 +109,8 @@ def share_of(cells: list[Cell], shard: str) -> list[list[Cell]]:
     parts = re.fullmatch(r"(\d+)/(\d+)", shard)
     if parts is None or int(parts[1]) >= int(parts[2]):
         raise InputError(f"sweep.shard must be INDEX/COUNT with INDEX below COUNT, not {shard!r}.")
-    groups: dict[str, list[Cell]] = {}
-    for cell in sorted(cells, key=lambda cell: cell.settings.seed):
-        groups.setdefault(cell.source_name, []).append(cell)
+    by_seed = sorted(cells, key=lambda cell: cell.settings.seed)
+    groups = map_reduce(by_seed, lambda cell: cell.source_name)
     return list(groups.values())[int(parts[1]) :: int(parts[2])]
 
 

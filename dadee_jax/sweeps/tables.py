@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import map_reduce
 
 from dadee_jax.evaluation.intervals import gain_over_seeds, paired_gain
 from dadee_jax.fitting.registry import with_method_defaults
@@ -51,18 +52,15 @@ def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord])
     rows = list(dict.fromkeys(cell.row for cell in cells))
     views = {method: [view] for view, (method, _) in VIEWS.items() if len(sweep.methods) > 1}
     columns = [x for name in dict.fromkeys(sweep.methods) for x in (*views.get(name, []), name)]
-    by_place: dict[tuple[DomainPair, str], list[Cell]] = {}
-    for cell in cells:
-        by_place.setdefault((cell.row, cell.column), []).append(cell)
-    keys = {id(cell): cell.key for cell in cells}
+    by_place = map_reduce(cells, lambda cell: (cell.row, cell.column))
 
     def scored(test_set: str, row: DomainPair, column: str) -> Scored:
         method, answer = _view(column)
-        found = (
-            (cell.settings.seed, records.get(keys[id(cell)], {}).get("scored", {}).get(test_set))
+        found = {
+            cell.settings.seed: records.get(cell.key, {}).get("scored", {}).get(test_set)
             for cell in by_place[row, method]
-        )
-        return {seed: part for seed, part in found if part and answer in part["right"]}
+        }
+        return {seed: part for seed, part in found.items() if part and answer in part["right"]}
 
     def entry(test_set: str, title: str, among: list[DomainPair], column: str) -> Entry:
         ours = [scored(test_set, row, column) for row in among]
@@ -149,19 +147,11 @@ def papers_figure(table: str, cell: Cell, column: str) -> float | None:
 
 def _is_as_in_paper(table: str, settings: Settings) -> bool:
     def essentials(s: Settings) -> tuple[object, ...]:
-        schedules = (
-            (x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in (s.train, s.adapt)
-        )
+        both = s.train, s.adapt
+        stages = [(x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in both]
         model = s.model.max_length, s.model.pooling, s.model.truncation, s.model.prefix
         s = with_method_defaults(s)
-        return (
-            *schedules,
-            *model,
-            s.train.schedule,
-            s.train.exit_learning_rate,
-            s.adapt.guard,
-            s.exit,
-        )
+        return stages, model, s.train.schedule, s.train.exit_learning_rate, s.adapt.guard, s.exit
 
     backbone = settings.model.name.rpartition("/")[2]
     is_same = essentials(settings) == essentials(Settings())

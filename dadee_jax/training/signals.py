@@ -2,9 +2,10 @@
 
 import contextlib
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from dadee_jax.base.console import handling_signals
 
 T = TypeVar("T")
 
@@ -50,12 +51,5 @@ class Signals:
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[Signals]:
     signals = Signals()
-    # Python gives handlers to the main thread alone.
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, signals.note) for number in numbers}
-    try:
+    with handling_signals(signals.note, signal.SIGINT, signal.SIGTERM):
         yield signals
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)

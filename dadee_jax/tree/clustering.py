@@ -30,21 +30,15 @@ class Clustering(NamedTuple):
 def symmetric_kl(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """The mean of the two KL divergences between each two Gaussians. Determinants cancel."""
     inverses, offsets = np.linalg.inv(covariances), means[:, None] - means
-    one_way = np.einsum("jab,iba->ij", inverses, covariances) + np.einsum(
-        "ija,jab,ijb->ij", offsets, inverses, offsets, optimize=True
-    )
+    traces = np.einsum("jab,iba->ij", inverses, covariances)
+    one_way = traces + np.einsum("ija,jab,ijb->ij", offsets, inverses, offsets, optimize=True)
     return np.maximum((one_way + one_way.T) / 4 - means.shape[1] / 2, 0)
 
 
 def find_tree(representations: Representations, dimensions: int, seed: int) -> Clustering:
     centre, axes, points, domains = _project(representations, dimensions)
-    mixture = GaussianMixture(
-        len(representations),
-        reg_covar=_ridge(points),
-        max_iter=150,
-        n_init=_STARTS,
-        random_state=seed,
-    )
+    options = {"reg_covar": _ridge(points), "max_iter": 150, "n_init": _STARTS}
+    mixture = GaussianMixture(len(representations), random_state=seed, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Also raised for empty components.
         counts = _counts(domains, mixture.fit_predict(points), len(representations))
@@ -77,8 +71,8 @@ def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_router(tree: Tree, representations: Representations, dimensions: int) -> Clustering:
     """For a tree that the user gave: the components are the domains' own Gaussians."""
-    router, sizes = own_gaussians(representations, dimensions), map(len, representations.values())
-    domains = np.repeat(router.owners, [*sizes])
+    router = own_gaussians(representations, dimensions)
+    domains = np.repeat(router.owners, [len(x) for x in representations.values()])
     assigned = router.log_densities(np.concatenate([*representations.values()])).argmax(1)
     return Clustering(tree, router, _counts(domains, assigned, len(router.owners)))
 

@@ -22,9 +22,8 @@ class Router(NamedTuple):
     def log_densities(self, representations: np.ndarray) -> np.ndarray:
         """[sequences, components], up to a constant."""
         offsets = ((representations - self.centre) @ self.axes)[:, None] - self.means
-        distances = np.einsum(
-            "ncd,cde,nce->nc", offsets, np.linalg.inv(self.covariances), offsets, optimize=True
-        )
+        inverses = np.linalg.inv(self.covariances)
+        distances = np.einsum("ncd,cde,nce->nc", offsets, inverses, offsets, optimize=True)
         return np.log(self.weights) - (distances + np.linalg.slogdet(self.covariances)[1]) / 2
 
 

@@ -34,10 +34,6 @@ class Tree:
             nodes.append(self.parents[nodes[-1]])
         return nodes
 
-    @property
-    def longest_path(self) -> int:
-        return max(len(self.path(leaf)) for leaf in self.leaves)
-
     def mixture(self, leaves: Sequence[int]) -> NodeWeights:
         """The mean over the paths of the mean along each, so a shared ancestor counts for each."""
         weights: NodeWeights = collections.defaultdict(float)
@@ -118,7 +114,7 @@ def _children(part: Any) -> list[tuple[str, Any]]:
         return []
     if isinstance(part, Mapping):
         return [(str(name), [x] if isinstance(x, str) else x) for name, x in sorted(part.items())]
-    # A group inside a list only lends its names.
-    return [
-        x for item in part for x in (_children(item) if isinstance(item, Mapping) else [("", item)])
-    ]
+    children = []
+    for item in part:  # A group inside a list gets no node. Its members become the list's own.
+        children += _children(item) if isinstance(item, Mapping) else [("", item)]
+    return children
