@@ -19,9 +19,8 @@ class Training:
         self._backbone = self._devices.put_state(gpt2.load_backbone(name, a))
         # Neighbours are of different groups, so that a step touches as many nodes as it can.
         self._domains = sorted((x for group in groups for x in group), key=lambda x: x[::-1])
-        self._layout = tree_adapters.adapter_layouts(from_nested(groups), self._domains, width)[
-            "tree"
-        ]
+        layouts = tree_adapters.adapter_layouts(from_nested(groups), self._domains, width)
+        self._layout = layouts["tree"]
         start = partial(
             tree_adapters.start_learner,
             layout=self._layout,

@@ -1,1 +1,1 @@
-"""Errors, files, messages and tables: what every other folder needs."""
+"""Provides the errors, files, messages and tables that every other folder needs."""

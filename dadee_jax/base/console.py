@@ -1,4 +1,4 @@
-"""What the two commands share: messages on stderr, and errors without tracebacks."""
+"""Gives both commands their messages on stderr, and errors without tracebacks."""
 
 import argparse
 import contextlib
@@ -53,7 +53,7 @@ def tidy_on_sigterm() -> contextlib.AbstractContextManager[None]:
 
 def run_command(command: Callable[[], None]) -> int:
     """Runs `command` and gives its exit status: 2 for a mistake of the user's."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' texts need more than the locale may have.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack characters of users' texts.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger, handler = logging.getLogger("dadee_jax"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
@@ -66,7 +66,7 @@ def run_command(command: Callable[[], None]) -> int:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return int(getattr(stop, "exit_status", 130))
-    except BrokenPipeError:  # `| head` has seen enough.
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
         # Storage fails when a path is too long, for example, or a bucket is down.

@@ -1,9 +1,9 @@
-"""The errors that end a command with one message and no traceback."""
+"""Defines the errors that end a command with one message and no traceback."""
 
 
 class InputError(ValueError):
-    """A mistake in what the user gave us. The message names the cause."""
+    """The user gave us something wrong. The message names the cause."""
 
 
 class DivergenceError(InputError):
-    """Training left the finite numbers, which nearly always means a learning rate too high."""
+    """Training gave NaN or infinity, which nearly always means too high a learning rate."""

@@ -56,7 +56,7 @@ class _Lease:
             if self._read() not in (found, ""):
                 raise _busy(self._workdir)
         self._write()
-        time.sleep(RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
+        time.sleep(RENEW_SECONDS / 5)  # If two runs start together, the later write wins.
         self.renew()
 
     def is_held(self) -> bool:
@@ -69,7 +69,7 @@ class _Lease:
         self._write()
 
     def check(self, written: str) -> None:
-        """After an outage another run may have come in, so nothing is written unasked."""
+        """Renews a stale lease before a write, since another run may have come in an outage."""
         is_stale = time.monotonic() - self._renewed > LEASE_SECONDS - RENEW_SECONDS
         if is_stale and written != str(self.path):
             self.renew()

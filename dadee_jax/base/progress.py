@@ -1,4 +1,4 @@
-"""Progress bars, on stderr."""
+"""Shows progress bars on stderr."""
 
 import functools
 import logging
@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 
 class _LogLines(tqdm):
-    """For a log file: a whole line now and then, and nothing that moves a cursor."""
+    """Suits a log file: it prints a whole line now and then, and never moves the cursor."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         if msg is None:

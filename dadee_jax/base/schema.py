@@ -34,7 +34,7 @@ Speedup = Annotated[float, _limited("at least 1", lambda x: x >= 1)]
 Share = Annotated[float, _limited("above 0 and below 1", lambda x: 0 < x < 1)]
 Probability = Annotated[float, _limited("from 0 to 1", lambda x: 0 <= x <= 1)]
 
-_WORDING = {  # Of pydantic's error types.
+_WORDING = {  # The keys are pydantic's error types.
     "bool_type": "true or false",
     "int_type": "a whole number",
     "float_type": "a number",
@@ -45,14 +45,14 @@ _WORDING = {  # Of pydantic's error types.
     "value_error": "{error}",
 }
 
-# Cached, because a sweep checks thousands of configs.
+# The hints are cached because a sweep checks thousands of configs.
 field_hints: Callable[[Any], dict[str, Any]] = functools.cache(
     functools.partial(typing.get_type_hints, include_extras=True)
 )
 
 
 def build(cls: type[T], values: Any, prefix: str = "") -> T:
-    """`cls` from a mapping, with its defaults for the keys that are absent."""
+    """Builds `cls` from a mapping, with its defaults for the keys that are absent."""
     if not isinstance(values, Mapping):
         raise InputError(f"{prefix[:-1] or 'The config'} must be a group of keys, not {values!r}.")
     hints = field_hints(cls)
@@ -63,7 +63,7 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
 
 
 def check_declaration(cls: Any) -> None:
-    """Whether `build` can fill a dataclass that a user wrote."""
+    """Refuses a user's dataclass that `build` could not fill."""
     is_class = isinstance(cls, type) and dataclasses.is_dataclass(cls)
     if not is_class or not cls.__dataclass_params__.frozen:
         raise InputError(f"options must be a frozen dataclass, not {cls!r}.")
@@ -82,7 +82,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
+    """Returns nested mappings as one mapping with dotted keys."""
     flat = {}
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -93,7 +93,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def checked(hint: Any, value: Any, key: str) -> Any:
-    """The value as that type, or an error that calls it `key`."""
+    """Returns the value as the type `hint`, or raises an error that calls it `key`."""
     if dataclasses.is_dataclass(hint):
         return build(typing.cast(type, hint), value, f"{key}.")
     origins: list[Any] = [typing.get_origin(x) for x in (hint, *typing.get_args(hint))]
@@ -121,7 +121,7 @@ def _adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A path as text, and a NumPy number as Python's."""
+    """Returns a path as text, and a NumPy number as Python's."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value

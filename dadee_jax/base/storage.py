@@ -1,4 +1,4 @@
-"""The one layer that a run's paths go through, whether local or `gs://`."""
+"""Reads and writes a run's files, whether they are local or on `gs://`."""
 
 import contextlib
 import errno
@@ -18,14 +18,14 @@ Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_BUCKET_PACKAGES = ("gcsfs", "aiohttp", "google")  # Their errors are no OSError.
+_BUCKET_PACKAGES = ("gcsfs", "aiohttp", "google")  # Their errors are not OSErrors.
 
-# By folder, what must pass before anything in it is written. It gets the path.
+# Maps a folder to a check that is called with each path in it before that path is written.
 fences: dict[str, Callable[[str], None]] = {}
 
 
 def resolve(path: PathLike) -> Path:
-    """An absolute path, which Orbax insists on."""
+    """Returns an absolute path, which Orbax insists on."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected a path, not {path!r}.")
     text = os.fspath(path)
@@ -37,7 +37,7 @@ def is_remote(path: PathLike) -> bool:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whether a disk or a bucket raised this."""
+    """Returns whether a disk or a bucket raised this."""
     return isinstance(error, OSError) or type(error).__module__.split(".")[0] in _BUCKET_PACKAGES
 
 
@@ -55,7 +55,7 @@ def write_bytes(path: Path, content: bytes) -> None:
         with replacing(path) as partial, open(partial, "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
+            os.fsync(file.fileno())  # Otherwise a power cut could leave an empty file in place.
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -63,7 +63,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_files(files: Mapping[Path, Any]) -> None:
-    """In their order. Bytes are written as they are, and anything else as JSON."""
+    """Writes the files in order: bytes as they are, and anything else as JSON."""
     for path, content in files.items():
         (write_bytes if isinstance(content, bytes) else write_json)(path, content)
 
@@ -88,11 +88,11 @@ def remove(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[str]:
-    """A local name to write to, which replaces `path` if the block succeeds."""
+    """Yields a local name to write to. That file replaces `path` if the block succeeds."""
     folder, name = os.path.split(os.fspath(path))
     partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        if os.path.isfile(path):  # Before anything is written, since the old file may be private.
+        if os.path.isfile(path):  # The old file may be private, so the new one starts private.
             os.close(os.open(partial, os.O_CREAT | os.O_WRONLY, 0o600))
         yield partial
         with contextlib.suppress(OSError):  # There may be no old file.
@@ -104,7 +104,7 @@ def replacing(path: PathLike) -> Iterator[str]:
 
 
 def finished_name(name: str) -> str:
-    """The name that a partial file was to get. Any other stays as it is."""
+    """Returns the name that a partial file was to get. Any other stays as it is."""
     return re.sub(r"^\.(.+)\.[0-9a-f]{8}\.partial$", r"\1", name)
 
 

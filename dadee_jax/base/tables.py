@@ -6,7 +6,7 @@ from typing import Literal
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-Rows = list[list[str]]  # A header, then the body.
+Rows = list[list[str]]  # The first row is the header.
 
 _FORMATS = {"text": "plain", "markdown": "github", "html": "html", "latex": "latex_raw"}
 _LATEX = str.maketrans(LATEX_ESCAPE_RULES | {"→": r"$\rightarrow$", "±": r"$\pm$"})
@@ -20,7 +20,7 @@ def draw_table(rows: Rows, style: Literal["text", "markdown", "html", "latex"] =
 
 
 def format_facts(facts: Sequence[tuple[str, str]]) -> str:
-    """Names and values, in two columns without a header."""
+    """Draws names and values in two columns without a header."""
     return tabulate(facts, tablefmt="plain", disable_numparse=True)
 
 
@@ -33,5 +33,5 @@ def escape_latex(text: str) -> str:
     return re.sub(r"^(?=[\[*])", "{}", text.translate(_LATEX))
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.1f}"

@@ -1,4 +1,4 @@
-"""`dadee perplexity`: routes a file as one domain, and scores it."""
+"""Implements `dadee perplexity`, which routes a file as one domain and scores it."""
 
 import json
 from statistics import fmean

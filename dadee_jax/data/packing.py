@@ -11,11 +11,11 @@ from dadee_jax.data.tokens import Tokens
 
 PADDING = -1
 
-Member = tuple[Tokens, int]  # A text, as its table and its index there.
+Member = tuple[Tokens, int]  # A text is given by its table and its index there.
 
 
 class Packed(NamedTuple):
-    """Texts side by side in rows. A token attends only to tokens with the same owner."""
+    """Holds texts side by side in rows. A token attends only to tokens with the same owner."""
 
     ids: Any  # [rows, width]
     types: Any  # [rows, width]
@@ -28,7 +28,7 @@ class Packed(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Layout:
     width: int
-    slots: int  # The most texts that share a row.
+    slots: int  # At most this many texts share a row.
 
     @classmethod
     def fitting(cls, *tables: Tokens) -> "Layout":
@@ -37,7 +37,7 @@ class Layout:
         return cls(width, math.ceil(2 * width / mean_length))
 
     def arrange(self, lengths: Sequence[int]) -> list[list[int]]:
-        """First-fit decreasing: for each row, the positions in `lengths` that it holds."""
+        """Returns each row's texts as indices into `lengths`, by first-fit decreasing."""
         rows: list[list[int]] = []
         free: list[int] = []
         for text in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
@@ -83,7 +83,7 @@ def lengths_of(members: Sequence[Member]) -> list[int]:
 
 
 def cover(table: Tokens, layout: Layout, num_rows: int) -> Iterator[tuple[np.ndarray, Packed]]:
-    """Batches of one shape that hold every text once, each with its texts' indices."""
+    """Yields batches of one shape that hold every text once, each with its texts' indices."""
     window = 512  # First-fit is quadratic, and gains nothing from a wider view.
     rows = [
         [start + text for text in row]

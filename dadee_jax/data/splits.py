@@ -1,4 +1,4 @@
-"""Seeded splits that keep the copies of a text on one side."""
+"""Makes seeded splits that keep all copies of a text on one side."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,23 +9,23 @@ from dadee_jax.data.examples import Example
 
 
 def text_hash(example: Example) -> int:
-    """Equal for texts that differ only in case or spacing."""
+    """Returns a hash that ignores case and spacing."""
     return int.from_bytes(text_digests([example.text], [example.text_pair]))
 
 
 def text_digests(texts: Sequence[str], pairs: Sequence[str | None]) -> bytes:
-    """The eight bytes of each `text_hash`."""
+    """Returns the eight bytes of each `text_hash`."""
     seconds = _single_spaced([pair or "" for pair in pairs]) if any(pairs) else [""] * len(pairs)
     blank, digests = hashlib.blake2b(digest_size=8), []
     for first, second in zip(_single_spaced(texts), seconds, strict=True):
-        digest = blank.copy()  # Faster than a new one.
+        digest = blank.copy()  # Copying is faster than making a new hash.
         digest.update(f"{first}\n{second}".casefold().encode())
         digests.append(digest.digest())
     return b"".join(digests)
 
 
 def _single_spaced(texts: Sequence[str]) -> Sequence[str]:
-    """Splitting is the slow part of reading a file, and most texts need none."""
+    """Collapses whitespace. That is slow and most texts need none, so it checks first."""
     joined = " ".join(["", *texts, ""])
     if joined.isascii() and not any(x in joined for x in ("  ", *"\t\n\v\f\r\x1c\x1d\x1e\x1f")):
         return texts
@@ -33,7 +33,7 @@ def _single_spaced(texts: Sequence[str]) -> Sequence[str]:
 
 
 def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:
-    """A number in [0, 1) for each text, which depends on that text alone (SplitMix64)."""
+    """Returns a number in [0, 1) for each text, which depends on that text alone (SplitMix64)."""
     salt = hashlib.blake2b(f"{purpose} {seed}".encode(), digest_size=8).digest()
     bits = hashes + np.uint64(int.from_bytes(salt))
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -44,7 +44,7 @@ def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 def stratified_split(
     hashes: np.ndarray, labels: np.ndarray, fraction: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation rows. Each class has at least one distinct text on both sides."""
+    """Returns training and validation rows, each with a distinct text of every class."""
     distinct, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     order = np.argsort(draws(distinct, seed, "validation"), kind="stable")
     held_out = np.zeros(len(distinct), bool)
@@ -57,7 +57,7 @@ def stratified_split(
 def stratified_sample(
     rows: np.ndarray, hashes: np.ndarray, labels: np.ndarray, limit: int | None, seed: int
 ) -> np.ndarray:
-    """At most `limit` of `rows`, in the classes' proportions, starting with one of each."""
+    """Returns at most `limit` of `rows`, in the classes' proportions, starting with one of each."""
     if limit is None or len(rows) <= limit:
         return rows
     shuffled = _shuffled(rows, hashes, seed)
@@ -80,7 +80,7 @@ def hash_split(
 
 
 def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
-    """At most `limit` of `rows`, in file order."""
+    """Returns at most `limit` of `rows`, in file order."""
     if limit is None or len(rows) <= limit:
         return rows
     return np.sort(_shuffled(rows, hashes, seed)[:limit])
@@ -89,7 +89,7 @@ def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -
 def sample_by_turns(
     rows: np.ndarray, hashes: np.ndarray, groups: np.ndarray, limit: int, seed: int
 ) -> np.ndarray:
-    """Like `sample`, but the groups take turns, so that the large ones give up their rows."""
+    """Samples as `sample` does, but the groups take turns, so large ones lose rows first."""
     if len(rows) <= limit:
         return rows
     shuffled = _shuffled(rows, hashes, seed)
@@ -103,5 +103,5 @@ def _shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:
 
 
 def spread(count: int, limit: int) -> np.ndarray:
-    """At most `limit` of `count` rows, evenly spaced, since files are often sorted by class."""
+    """Picks at most `limit` of `count` rows evenly, since files are often sorted by class."""
     return np.linspace(0, count, min(count, limit), endpoint=False).astype(int)

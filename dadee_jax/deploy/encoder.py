@@ -1,4 +1,4 @@
-"""The encoder in ONNX, for one text without padding."""
+"""Writes the encoder in ONNX, for one text without padding."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ class Encoder:
         return [typed(name, TensorProto.INT64, ["tokens"]) for name in names]
 
     def embed(self, g: Graph) -> tuple[Value, Value]:
-        """States [1, tokens, size], and any bias on attention."""
+        """Returns the states [1, tokens, size], and any bias on attention."""
         a, tables, count = self._a, self._weights["embeddings"], g("Shape", IDS)
         positions = tables["positions"][a.first_position :][: self._config.max_length]
         if a.type_vocab_size and not self._has_types:
@@ -84,7 +84,7 @@ class Encoder:
         return add_and_norm(dense(inner, "contract", mlp["contract"]), hidden, "mlp_norm")
 
     def pool(self, g: Graph, hidden: Value) -> Value:
-        """[1, size]."""
+        """Returns the text's features [1, size]."""
         if self._config.pooling == "first":
             return g("Gather", hidden, 0, axis=1)
         return g("ReduceMean", hidden, [1], keepdims=0)

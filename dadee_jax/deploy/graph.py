@@ -1,4 +1,4 @@
-"""A few helpers for writing ONNX graphs as expressions."""
+"""Lets ONNX graphs be written as expressions."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-Value = str  # The name of a node's output.
+Value = str  # A value is the name of a node's output.
 
-_FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention")  # ONNX Runtime's own.
+# These operators are ONNX Runtime's own.
+_FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention")
 _DOMAINS = dict.fromkeys(_FUSED, "com.microsoft") | {"LabelEncoder": "ai.onnx.ml"}
 _OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 2}
 
@@ -23,7 +24,7 @@ class Graph:
         self._nodes: list[Any] = []
 
     def __call__(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> Value:
-        """Adds a node. An input that is no name becomes a constant."""
+        """Adds a node. An input that is not a name becomes a constant."""
         name = name or self._name(kind)
         self._add(kind, inputs, [name], attributes)
         return name
@@ -39,7 +40,7 @@ class Graph:
         return str(self._tensors[-1].name)
 
     def branch(self) -> "Graph":
-        """For an `If`. It sees this graph's values."""
+        """Returns a graph for one branch of an `If`, which sees this graph's values."""
         return Graph(self)
 
     def giving(self, output: Value, kind: int = TensorProto.FLOAT) -> GraphProto:

@@ -1,4 +1,4 @@
-"""Where arrays live: one data-parallel mesh over the devices of every host."""
+"""Places arrays on one data-parallel mesh over the devices of every host."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ from dadee_jax.data.packing import Packed
 
 T = TypeVar("T")
 AXIS = "data"
-_CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 16_384  # In one batch, on each device.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 768, 16_384  # Each device takes this many tokens a batch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +47,14 @@ class Devices:
         return NamedSharding(self.mesh, PartitionSpec())
 
     def rows_in_a_pass(self, width: int) -> int:
-        """Of one batch without gradients, over all the devices."""
+        """Returns the rows of one batch without gradients, over all the devices."""
         return max(1, (_CPU_TOKENS if self.is_cpu else _ACCELERATOR_TOKENS) // width) * self.count
 
     def along(self, axis: int) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS))
 
     def state_shardings(self, state: Any) -> Any:
-        """Replicated, or each matrix split along its longest axis that divides evenly."""
+        """Replicates, or if asked splits each matrix along its longest evenly divisible axis."""
 
         def choose(x: Any) -> NamedSharding:
             axes = [axis for axis, size in enumerate(x.shape) if size % self.count == 0]
@@ -93,7 +93,7 @@ class Devices:
         return precise_jit(placed, donate_argnums=0)
 
     def jit_init(self, init: Callable[..., Any], *args: Any) -> Any:
-        """Runs `init` so that its result is born in place, never whole on one device."""
+        """Runs `init` so that its result is created sharded, never whole on one device."""
         shardings = self.state_shardings(jax.eval_shape(init, *args))
         return jax.jit(init, out_shardings=shardings)(*args)
 
@@ -102,7 +102,7 @@ class Devices:
 
 
 def precise_jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, with float32 products in float32. A TPU would use bfloat16, and an A100 TF32."""
+    """Jits with full float32 products, where a TPU would use bfloat16 and an A100 TF32."""
 
     def precise(*args: Any) -> Any:
         chosen = jax.config.values["jax_default_matmul_precision"]
@@ -119,12 +119,12 @@ def one_ahead(launched: Iterable[T]) -> Iterator[T]:
 
 
 def is_leader() -> bool:
-    """Whether this process is the one that writes logs and reports."""
+    """Returns whether this process is the one that writes logs and reports."""
     return bool(jax.process_index() == 0)
 
 
 def share_of_host(count: int) -> np.ndarray:
-    """This process's part of `count` items."""
+    """Returns this process's part of `count` items."""
     return np.arange(jax.process_index(), count, jax.process_count())
 
 
@@ -140,7 +140,7 @@ def wait_for_hosts() -> None:
 
 
 def to_host(tree: Any) -> Any:
-    """NumPy copies of arrays, wherever their shards are."""
+    """Returns NumPy copies of arrays, wherever their shards are."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
     return multihost_utils.process_allgather(tree, tiled=True)

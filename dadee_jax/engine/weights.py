@@ -16,7 +16,7 @@ def save_weights(path: storage.Path, params: Any) -> None:
 
 
 def load_weights(path: storage.Path, devices: Devices) -> Any:
-    """A saved tree, placed on `devices` whatever devices wrote it."""
+    """Loads a saved tree onto `devices`, whichever devices wrote it."""
     if not path.exists():
         raise InputError(f"The weights at {path} are missing.")
     try:

@@ -1,1 +1,1 @@
-"""Scores, their intervals, and the distance between domains."""
+"""Computes scores, their intervals, and the distance between domains."""

@@ -1,4 +1,4 @@
-"""How far apart two domains lie in a model's features."""
+"""Computes how far apart two domains lie in a model's features."""
 
 import warnings
 
@@ -10,11 +10,11 @@ _FEWEST_TEXTS = 4
 
 
 def a_distance(source: np.ndarray, target: np.ndarray) -> float | None:
-    """Section 4.6: 2(1 - 2e), where e is a linear SVM's error at telling the domains apart.
+    """Returns 2(1 - 2e), where e is a linear SVM's error at telling domains apart (section 4.6).
 
     Both are [texts, size]. Equally many of each are used, half to fit and half to score.
     """
-    from sklearn.exceptions import ConvergenceWarning  # Late, because it takes a second.
+    from sklearn.exceptions import ConvergenceWarning  # This import takes a second.
     from sklearn.svm import LinearSVC
 
     count = min(len(source), len(target))
@@ -33,12 +33,12 @@ def a_distance(source: np.ndarray, target: np.ndarray) -> float | None:
 
 
 def a_distances(source: np.ndarray, target: np.ndarray) -> list[float | None]:
-    """From features [texts, layers, size]."""
+    """Returns the A-distance at each layer, from features [texts, layers, size]."""
     return [a_distance(source[:, layer], target[:, layer]) for layer in range(source.shape[1])]
 
 
 def plane(features: np.ndarray) -> np.ndarray:
-    """t-SNE's map of features [texts, size], as whole numbers from 0 to 999."""
+    """Returns t-SNE's map of features [texts, size], as whole numbers from 0 to 999."""
     from sklearn.manifold import TSNE
 
     tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), init="random", random_state=0)

@@ -1,4 +1,4 @@
-"""Paired 95% intervals: over texts, over seeds, and over blocks of tokens."""
+"""Computes paired 95% intervals: over texts, over seeds, and over blocks of tokens."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from scipy import special
 
 
 def paired_gain(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
-    """The change in accuracy on the same texts, with Agresti and Min's 95% interval."""
+    """Returns the change in accuracy on the same texts, with Agresti and Min's 95% interval."""
     gained, lost = (after & ~before).sum() + 0.5, (before & ~after).sum() + 0.5
     count = len(before) + 2
     margin = 1.96 * np.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
@@ -20,7 +20,7 @@ def paired_gain(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
 def gain_over_seeds(
     gains: Sequence[Sequence[dict[str, float]]], test_sets: Sequence[int]
 ) -> dict[str, float]:
-    """The mean of `paired_gain`s [pairs][seeds]. `test_sets` counts each pair's distinct ones.
+    """Averages `paired_gain`s [pairs][seeds]. `test_sets` counts each pair's distinct test sets.
 
     The interval is the wider of that over the texts and that over the seeds: a few seeds can
     agree by chance, and seeds that share their texts share those texts' luck.
@@ -36,7 +36,7 @@ def gain_over_seeds(
 
 
 def perplexity_ratio(differences: Sequence[np.ndarray]) -> dict[str, Any]:
-    """From each domain's paired differences in loss, block by block: the ratio of perplexities.
+    """Returns the ratio of perplexities, from each domain's paired differences in block loss.
 
     It is a geometric mean over the domains. Its 95% interval covers the choice of blocks alone.
     """
@@ -56,7 +56,7 @@ def _students_margin(values: np.ndarray) -> float:
 
 def wilson_interval(accuracy: float, count: int) -> tuple[float, float]:
     """Returns Wilson's 95% interval for an accuracy on `count` texts."""
-    from scipy.stats import binomtest  # The import is slow, so it waits until here.
+    from scipy.stats import binomtest  # This import is slow.
 
     low, high = binomtest(round(accuracy * count), count).proportion_ci(method="wilson")
     return float(low), float(high)

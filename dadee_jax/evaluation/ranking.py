@@ -1,4 +1,4 @@
-"""AUROC: how well a model orders the texts, wherever it draws the line between classes."""
+"""Computes AUROC, which measures how a model ranks texts, whatever its decision threshold."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from scipy.special import log_softmax, logsumexp
 
 
 def auroc(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray] | None:
-    """The mean over the classes of each against the rest, and each text's influence on it."""
+    """Returns the mean one-against-rest AUROC of the classes, and each text's influence on it."""
     classes = np.unique(labels)
     if len(classes) < 2:
         return None
     log_p = log_softmax(logits.astype(float), axis=-1)
-    # As log-odds, since probabilities round to 1 and tie.
+    # Texts are ranked by log-odds, since probabilities round to 1 and tie.
     odds = (log_p[:, c] - logsumexp(np.delete(log_p, c, 1), axis=1) for c in classes)
     found = [_one_class(x, labels == c) for x, c in zip(odds, classes, strict=True)]
     return float(np.mean([x for x, _ in found])), np.mean([x for _, x in found], axis=0)
@@ -21,7 +21,7 @@ def auroc(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray] | 
 def auroc_change(
     before: np.ndarray, after: np.ndarray, labels: np.ndarray
 ) -> dict[str, Any] | None:
-    """From two models' logits on the same texts, with DeLong's paired 95% interval."""
+    """Compares two models' logits on the same texts, with DeLong's paired 95% interval."""
     first, second = auroc(before, labels), auroc(after, labels)
     if first is None or second is None:
         return None
@@ -40,6 +40,6 @@ def _one_class(scores: np.ndarray, members: np.ndarray) -> tuple[float, np.ndarr
 
 
 def _fraction_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each value, the share of `others` below it. A tie counts half."""
+    """Returns the fraction of `others` below each value. A tie counts half."""
     ordered = np.sort(others)
     return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / 2 / len(others)

@@ -1,4 +1,4 @@
-"""Which unlabelled texts are most worth labelling."""
+"""Chooses the unlabelled texts that are most worth labelling."""
 
 import warnings
 
@@ -6,11 +6,11 @@ import numpy as np
 
 
 def unsure_and_varied(probabilities: np.ndarray, features: np.ndarray, count: int) -> np.ndarray:
-    """A typical text of each of `count` clusters, which lie densest where the model is unsure.
+    """Returns a typical text of each of `count` clusters, which are weighted by uncertainty.
 
-    The least sure texts alone are alike and often ambiguous, and can ruin a head.
+    The most uncertain texts alone are alike and often ambiguous, and can ruin a head.
     """
-    from sklearn.cluster import KMeans  # Late, because it takes a second.
+    from sklearn.cluster import KMeans  # This import takes a second.
     from sklearn.exceptions import ConvergenceWarning
 
     if count >= len(features):
@@ -18,7 +18,8 @@ def unsure_and_varied(probabilities: np.ndarray, features: np.ndarray, count: in
     margins = np.diff(np.sort(probabilities)[:, -2:])[:, 0]
     uncertainty = 1.001 - margins
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Fewer distinct points than clusters.
+        # Points may repeat, leaving clusters empty.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         clusters = KMeans(count, n_init=1, random_state=0).fit(features, sample_weight=uncertainty)
     distances, chosen = clusters.transform(features), []
     for cluster in range(count):

@@ -1,4 +1,4 @@
-"""The one scorer: accuracy, F1, agreement and speed-up, from answers as class indices."""
+"""Computes accuracy, F1, agreement and speed-up, from answers given as class indices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,19 +27,19 @@ def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]
 
 
 def confusion(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    """How many texts of each label got each answer."""
+    """Returns how many texts of each label got each answer."""
     counts = np.bincount(labels * len(names) + predicted, minlength=len(names) ** 2)
     rows = counts.reshape(len(names), -1).tolist()
     return {name: dict(zip(names, row, strict=True)) for name, row in zip(names, rows, strict=True)}
 
 
 def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
-    """The paper's speed-up (section 4.3). If no text ran any layer, one is counted as run."""
+    """Returns the paper's speed-up (section 4.3). If no text ran a layer, one is counted."""
     return float(num_layers / max(exit_layers.mean(), 1 / len(exit_layers)))
 
 
 def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
-    """The matrix products of one layer on one text, without padding."""
+    """Counts the FLOPs of one layer's matrix products on one text, without padding."""
     return 2 * length * hidden_size * (4 * hidden_size + 2 * mlp_size + 2 * length)
 
 
@@ -55,7 +55,7 @@ def score(
     names: Sequence[str],
     depths: range,
 ) -> dict[str, Any]:
-    """Every figure of one way of answering. `full_depth` holds the last layer's answers.
+    """Returns every score of one way of answering. `full_depth` holds the last layer's answers.
 
     `depths` are the layers that have an exit. Texts with the label -1 have none, and count only
     in the figures that need no labels.

@@ -1,1 +1,1 @@
-"""Hierarchical domain adapters: one frozen GPT-2 with a tree of adapters, for many domains."""
+"""Adapts one frozen GPT-2 to many domains with a tree of adapters."""

@@ -1,4 +1,4 @@
-"""Documents joined end to end and cut into blocks, without copying them out of their table."""
+"""Joins documents end to end and cuts them into blocks, without copying their table."""
 
 import functools
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ from dadee_jax.data.tokens import Tokens
 
 class Blocks(NamedTuple):
     ids: Any  # [rows, width]
-    targets: Any  # The token after each.
-    real: Any  # 1 where there is a target, and 0 after the text's end.
+    targets: Any  # Each target is the token after its id.
+    real: Any  # This is 1 where there is a target, and 0 after the text's end.
 
 
 class Stream:
-    """A separator, then each document followed by one. Every later token is a target once."""
+    """Puts a separator around every document. Each token but the first is a target once."""
 
     def __init__(self, documents: Tokens, separator: int, width: int) -> None:
         self._documents, self._separator, self.width = documents, separator, width
@@ -34,7 +34,7 @@ class Stream:
         return self.tokens // self.width
 
     def __len__(self) -> int:
-        """With the last block, which may be short."""
+        """Counts the blocks, including a short last one."""
         return -(-self.tokens // self.width)
 
     def take(self, indices: np.ndarray) -> Blocks:
@@ -48,7 +48,7 @@ class Stream:
         return Blocks(ids[:, :-1], ids[:, 1:], (places[:, 1:] < self.tokens).astype(np.float32))
 
     def sample(self, limit: int) -> Blocks:
-        """Evenly spaced whole blocks, or the one short block if there is no other."""
+        """Returns evenly spaced whole blocks, or the one short block if there is no other."""
         return self.take(spread(max(1, self.whole_blocks), limit))
 
 

@@ -1,4 +1,4 @@
-"""Frozen GPT-2 with node adapters: its losses and representations, for any number of blocks."""
+"""Runs frozen GPT-2 with node adapters on any number of blocks, for losses or representations."""
 
 import dataclasses
 import functools
@@ -19,13 +19,13 @@ from dadee_jax.models.classifier import Params, apply
 from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.tree.tree import NodeWeights
 
-# On each device: the tokens in a pass without gradients, and those whose logits exist at once.
+# Each pair gives a device's tokens in a pass without gradients, and those with logits at once.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = (512, 256), (16_384, 2048)
 
 
 @dataclasses.dataclass(frozen=True)
 class Decoder:
-    """Hashable, so compiled programs can be looked up by it."""
+    """The decoder is hashable, so that compiled programs can be looked up by it."""
 
     architecture: Architecture
     devices: Devices
@@ -52,7 +52,7 @@ class Decoder:
         paths: Any,
         key: Array | None = None,
     ) -> Array:
-        """Each block's summed cross-entropy."""
+        """Returns each block's summed cross-entropy."""
         hidden = self.hidden(backbone, adapters, blocks.ids, paths, key)
         columns = max(1, self._tokens[1] * self.devices.count // len(hidden))
         losses = token_losses(columns, hidden, backbone["words"], blocks.targets)
@@ -67,7 +67,7 @@ class Decoder:
     def losses_through(
         self, backbone: Params, adapters: Params, blocks: Blocks, mixture: NodeWeights
     ) -> np.ndarray:
-        """With the same nodes for every block. None at all is the plain model."""
+        """Returns each block's loss under one mixture. An empty mixture is the plain model."""
         if not mixture:
             return self.all_losses(backbone, None, blocks, None)
         # A few sizes serve all mixtures, since each is compiled.
@@ -78,7 +78,7 @@ class Decoder:
     def losses_by_layer(
         self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
     ) -> np.ndarray:
-        """With every node at its weight in each layer, [layers, nodes]."""
+        """Returns each block's loss with every node at its weight in `weights` [layers, nodes]."""
         if not weights.any():
             return self.all_losses(backbone, None, blocks, None)
         return self.all_losses(backbone, adapters, blocks, _every_node(weights, len(blocks.ids), 1))
@@ -86,7 +86,7 @@ class Decoder:
     def loss_and_gradients(
         self, backbone: Params, adapters: Params, blocks: Blocks, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        """A token's mean loss, and the total's gradient by the weights at each token.
+        """Returns the mean token loss, and the total loss's gradient by each token's weights.
 
         `weights` is [layers, nodes], and the gradient [tokens, layers, nodes].
         """
@@ -96,7 +96,7 @@ class Decoder:
         return float(found[:, 0].sum(dtype=np.float64) / len(gradients)), gradients
 
     def representations(self, backbone: Params, blocks: Blocks) -> np.ndarray:
-        """Plain GPT-2's last hidden state, averaged over each block."""
+        """Returns plain GPT-2's last hidden state, averaged over each block."""
         return self._in_batches(_mean_state, (backbone,), blocks)
 
     @property
@@ -119,7 +119,7 @@ class Decoder:
 
 
 def as_paths(mixtures: Sequence[NodeWeights], slots: int) -> Paths:
-    """Filling repeats a node of the row's own, so that it draws no other into a step."""
+    """Pads each row with one of its own nodes, so that padding adds no node to a step."""
     nodes = np.array([[next(iter(mixture))] * slots for mixture in mixtures], np.int32)
     weights = np.zeros(nodes.shape, np.float32)
     for row, mixture in enumerate(mixtures):
@@ -145,7 +145,7 @@ def _mean_state(decoder: Decoder, backbone: Params, blocks: Blocks) -> Array:
 def _with_gradients(
     decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: Paths
 ) -> Array:
-    """Each block's loss, and then its gradient by its own weights, flat and token by token."""
+    """Returns a row for each block: its loss, then its gradient by each token's weights."""
     losses, pull_back = jax.vjp(
         lambda x: decoder.losses(backbone, adapters, blocks, Paths(paths.nodes, x)), paths.weights
     )

@@ -55,7 +55,7 @@ def choose_domains(settings: HierarchySettings) -> tuple[DomainInventory, list[s
 
 
 def given_tree(settings: HierarchySettings, sites: Sites, domains: list[str]) -> Tree | None:
-    """None: it is to be found. Without a setting, subfolders are taken as the tree."""
+    """Returns None if clustering is to find the tree. By default, subfolders are the tree."""
     nested = settings.hierarchy.tree
     if nested == "folders" or (nested is None and any(sites.folders.values())):
         return from_folders({name: sites.folders[name] for name in domains})
@@ -98,7 +98,7 @@ def split_domains(
 
 
 def _known(sites: Sites, names: Sequence[str], key: str) -> list[str]:
-    if sites.by_site:  # One that the corpus lacks is reported later, as too small.
+    if sites.by_site:  # A site that the corpus lacks is reported later, as too small.
         return sorted({site_name(name) for name in names})
     for name in names:
         if name not in sites.folders:

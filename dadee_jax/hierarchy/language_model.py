@@ -1,4 +1,4 @@
-"""The model that `dadee_jax.load` returns for a hierarchy run."""
+"""Defines the model that `dadee_jax.load` returns for a hierarchy run."""
 
 import logging
 import numbers
@@ -27,12 +27,12 @@ from dadee_jax.tree.routing import best_leaves, domain_votes
 Texts = str | Iterable[str]
 WeightedPaths = dict[tuple[str, ...], list[float]]
 _BLOCKS_AT_ONCE = 64
-_TOKENS_A_WEIGHT = 10  # A rule of thumb, below which a search fits its own blocks too well.
+_TOKENS_PER_WEIGHT = 10  # By rule of thumb, a search overfits with fewer tokens than this.
 _log = logging.getLogger(__name__)
 
 
 class LanguageModel:
-    """Frozen GPT-2 with a tree of adapters. It never changes, so threads can share it."""
+    """Runs frozen GPT-2 with a tree of adapters. It never changes, so threads can share it."""
 
     task = "hierarchy"
 
@@ -75,7 +75,7 @@ class LanguageModel:
         tree, sample = self._config.tree, self._stream(texts).sample(blocks)
         paths = path_matrix([tree.mixture([leaf]) for leaf in tree.leaves], self._adapters)
         tokens, count = int(sample.real.sum()), len(self._adapters) * len(paths)
-        if tokens < _TOKENS_A_WEIGHT * count:
+        if tokens < _TOKENS_PER_WEIGHT * count:
             _log.warning(
                 "%d tokens are too few to choose %d weights. They will flatter these texts, and "
                 "may hurt others. Give more text, or route by votes.",
@@ -88,7 +88,7 @@ class LanguageModel:
     def perplexity(
         self, texts: Texts, paths: int | Sequence[Sequence[str]] | Mapping[Any, Any] = 2
     ) -> float:
-        """The exponential of the mean cross-entropy of every token.
+        """Returns the exponential of the mean cross-entropy of every token.
 
         Args:
             texts: A string or an iterable of strings, taken together as one domain.
@@ -112,7 +112,7 @@ class LanguageModel:
         return float(np.exp(total / stream.tokens))
 
     def _weighted(self, weights: Mapping[Any, Any]) -> np.ndarray:
-        """[layers, nodes], from a weight for each path, or one for each of its layers."""
+        """Returns node weights [layers, nodes], from each path's one weight or one a layer."""
         table = np.zeros((layers := len(self._adapters), len(weights)))
         for column, (path, given) in enumerate(weights.items()):
             name = f"The weight of {path!r}"

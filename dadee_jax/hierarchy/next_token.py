@@ -1,4 +1,4 @@
-"""The cross-entropy of each next token, without ever holding a whole batch's logits."""
+"""Computes the cross-entropy of each next token, without ever holding a whole batch's logits."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from jax import Array, lax
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def token_losses(columns: int, hidden: Array, words: Array, targets: Array) -> Array:
-    """[rows, width], from `hidden` [rows, width, size], `columns` positions at a time.
+    """Returns losses [rows, width] from `hidden` [rows, width, size], by `columns` positions.
 
     `words` is the frozen output embedding, and gets no gradient.
     """
@@ -37,7 +37,7 @@ token_losses.defvjp(_forward, _backward)
 
 
 def _softmax(hidden: Array, words: Array, targets: Array) -> tuple[Array, Array, Array]:
-    """The losses, and the softmax as a numerator and a denominator."""
+    """Returns the losses, and the softmax as a numerator and a denominator."""
     logits = jnp.einsum(
         "ts,vs->tv", hidden, words.astype(hidden.dtype), preferred_element_type=jnp.float32
     )

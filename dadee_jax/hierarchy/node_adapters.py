@@ -1,4 +1,4 @@
-"""A bottleneck adapter for each node of a tree, beside any layer of any model."""
+"""Defines a bottleneck adapter for each node of a tree, beside any layer of any model."""
 
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ from dadee_jax.models.classifier import Params
 
 
 class Paths(NamedTuple):
-    """The nodes that each row passes through. A slot of weight 0 is filling."""
+    """Holds the nodes that each row passes through. A slot of weight 0 is padding."""
 
     nodes: Any  # [rows, slots]
     weights: Any  # [rows, slots], or for each layer [rows, layers, tokens or 1, slots]
 
 
 def init_adapters(key: Array, layers: int, nodes: int, size: int, width: int) -> Params:
-    """Every array has the nodes as its first axis. They start by adding nothing."""
+    """Returns adapters that add nothing at first. Every array's first axis is the nodes."""
     return {
         f"layers_{index}": {
             "down": 0.02 * jax.random.normal(jax.random.fold_in(key, index), (nodes, size, width)),
@@ -34,7 +34,7 @@ def node_count(adapters: Params) -> int:
 
 
 def mix_adapters(adapters: Params, paths: Paths, layer: int, x: Array) -> Array:
-    """The weighted sum of the outputs along each row's path, for `x` [rows, tokens, size].
+    """Returns the weighted sum of the outputs along each row's path, for `x` [rows, tokens, size].
 
     A row's adapters run as one wide adapter, so only its own nodes cost anything.
     """

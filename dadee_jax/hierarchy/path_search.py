@@ -1,4 +1,4 @@
-"""Routes a domain by its own loss: the weights of the paths that best predict a few blocks."""
+"""Routes a domain by loss: it finds the path weights that best predict a few of its blocks."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -14,18 +14,18 @@ from dadee_jax.tree.tree import NodeWeights
 
 Name = TypeVar("Name")
 _MOST_PASSES = 12
-# The paths start level, and sum to this. Near zero, a few tokens' gradients drown all the others.
+# The weights start equal and sum to this. Near zero, a few tokens' gradients drown the rest.
 _START = 0.6
-_CLIPPED = 0.05  # The share of the tokens whose gradients are cut down, for the same reason.
-_SHRINKAGE = 0.1  # The penalty on a weight's squared move, as a share of its Fisher information.
-_FIRST_STEP = 0.2  # In the Fisher metric, where it changes the predictions by about 0.02 nats.
-_LEAST_GAIN = 5e-4  # Of the loss in a step, which is about 0.2% of perplexity.
+_CLIPPED = 0.05  # This fraction of the tokens have their gradients clipped, for the same reason.
+_SHRINKAGE = 0.1  # A weight's squared move is penalised by this times its Fisher information.
+_FIRST_STEP = 0.2  # In the Fisher metric, this step changes the predictions by about 0.02 nats.
+_LEAST_GAIN = 5e-4  # The search ends at this relative gain in loss, about 0.2% of perplexity.
 
 
 def search_weights(
     decoder: Decoder, backbone: Params, adapters: Params, blocks: Blocks, paths: np.ndarray
 ) -> np.ndarray:
-    """A weight of either sign for each of the `paths` in each layer, [layers, paths].
+    """Returns a weight of either sign for each of the `paths` in each layer, [layers, paths].
 
     All are zero, which is the plain model, unless the search beats that on these blocks.
     """
@@ -66,19 +66,19 @@ def descend(
 
 
 def _fisher(gradients: np.ndarray) -> np.ndarray:
-    """The mean outer product of the tokens' gradients, which stands in for the loss's curvature."""
+    """Estimates the loss's curvature as the mean outer product of the tokens' gradients."""
     norms = np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-12
     clipped = gradients * np.minimum(1, np.quantile(norms, 1 - _CLIPPED) / norms)
     return clipped.T @ clipped / len(gradients)
 
 
 def path_matrix(paths: Sequence[NodeWeights], adapters: Params) -> np.ndarray:
-    """[paths, nodes]"""
+    """Returns each node's weight in each path, [paths, nodes]."""
     nodes = range(node_count(adapters))
     rows = [[path.get(node, 0) for node in nodes] for path in paths]
     return np.reshape(rows, (len(paths), len(nodes)))
 
 
 def largest_first(names: Sequence[Name], weights: np.ndarray) -> dict[Name, list[float]]:
-    """Each path's weights in the layers, by their mean."""
+    """Returns each path's weights in the layers, largest mean first."""
     return {names[i]: weights[:, i].tolist() for i in np.argsort(-weights.mean(0), kind="stable")}

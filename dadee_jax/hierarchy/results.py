@@ -1,4 +1,4 @@
-"""The test perplexities of a hierarchy run, in domain and out of it."""
+"""Computes a hierarchy run's test perplexities, in domain and out of it."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ _COMPARED = {
     + [("one_path", "shared")]
     + [("tree_by_loss", x) for x in ("plain", "two_paths", "shared_by_loss", "per_domain_by_loss")],
 }
-_BLOCKS_MAPPED = 40  # Of each domain.
+_BLOCKS_MAPPED = 40  # The map shows this many blocks of each domain.
 
 
 class Trained(NamedTuple):
@@ -71,7 +71,7 @@ def score_domains(
 def _as_domain(
     trained: Trained, name: str, blocks: Blocks, models: list[str]
 ) -> dict[str, np.ndarray]:
-    """Each block's loss under plain GPT-2, and under each model's adapters for that domain."""
+    """Returns each block's loss under plain GPT-2 and each model's adapters for that domain."""
     own = {x: trained.losses(x, blocks, trained.layouts[x].mixtures[name]) for x in models}
     return {"plain": trained.losses("tree", blocks, {}), **own}
 
@@ -79,7 +79,7 @@ def _as_domain(
 def _unseen(
     trained: Trained, domain: DomainStreams, blocks: Blocks, chosen: TreeSettings
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Routed by other documents than those that are scored."""
+    """Routes an unseen domain by its training documents, and scores its test blocks."""
     decoder, backbone, tree_config, router, adapters, _ = trained
     sample = decoder.representations(backbone, domain.train.sample(tree_config.routing_blocks))
     votes, tree = domain_votes(router, tree_config.domains, sample), tree_config.tree
@@ -111,7 +111,7 @@ def _unseen(
 
 
 def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[np.ndarray, dict[str, float]]:
-    """The nodes' weights in each layer, and each path's mean weight.
+    """Returns the nodes' weights in each layer, and each path's mean weight.
 
     Every model gets the same search. The shared adapter has one path, so it is only scaled.
     """
@@ -125,7 +125,7 @@ def _search(trained: Trained, model: str, blocks: Blocks) -> tuple[np.ndarray, d
 def cluster_map(
     trained: Trained, domains: Mapping[str, DomainStreams], limit: int
 ) -> dict[str, Any]:
-    """Test blocks and the mixture's components, on the first two principal axes."""
+    """Returns test blocks and the mixture's components, on the first two principal axes."""
     router = trained.router
     plane = np.eye(router.axes.shape[1], 2)  # With one dimension, the second axis is empty.
 

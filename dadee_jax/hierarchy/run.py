@@ -1,4 +1,4 @@
-"""From a hierarchy's settings to a finished run's folder. A finished stage is skipped."""
+"""Takes a hierarchy from its settings to a finished run's folder, skipping finished stages."""
 
 import dataclasses
 import json
@@ -33,7 +33,8 @@ from dadee_jax.training.workdir import RunSpec, Workdir, claimed, on_leader, sta
 from dadee_jax.tree.tree import Tree
 
 _log = logging.getLogger(__name__)
-_STAGE_OF = {"tree": "train", "shared": "shared", "per_domain": "per_domain"}  # By model.
+# The keys are models.
+_STAGE_OF = {"tree": "train", "shared": "shared", "per_domain": "per_domain"}
 
 
 def run_hierarchy(

@@ -1,4 +1,4 @@
-"""A corpus of many domains: a folder with a file for each, or web pages grouped by site."""
+"""Reads a corpus of many domains: a folder with a file for each, or web pages grouped by site."""
 
 import array
 import collections
@@ -25,7 +25,7 @@ from dadee_jax.data.splits import text_hash
 from dadee_jax.settings import CorpusSettings, Reading
 
 _log = logging.getLogger(__name__)
-# Only these go, because a site's name has dots of its own.
+# Only these extensions are removed, because a site's name has dots of its own.
 _EXTENSIONS = re.compile(
     r"(\.(gz|txt|text|md|csv|tsv|tab|jsonl?|ndjson|parquet|pq|xls[xm]|review))+$", re.IGNORECASE
 )
@@ -40,12 +40,12 @@ class Sites:
     data_dir: str
     files: list[str]
     by_site: bool
-    folders: dict[str, tuple[str, ...]]  # The way to each domain's file. Empty if `by_site`.
+    folders: dict[str, tuple[str, ...]]  # These lead to each domain's file, unless `by_site`.
 
     def documents(
         self, wanted: Collection[str] | None, warn: bool = False
     ) -> Iterator[tuple[str, str]]:
-        """Each document's domain and text, in the order of the files."""
+        """Yields each document's domain and text, in the order of the files."""
         corpus = self.settings
         reading = Reading(corpus.text_column, "", "", corpus.format, corpus.encoding)
         for file in self.files:
@@ -73,11 +73,11 @@ class Sites:
 
 @dataclasses.dataclass(frozen=True)
 class DomainInventory:
-    """A dozen bytes for each document of the chosen domains."""
+    """Holds a dozen bytes for each document of the chosen domains."""
 
     sites: Sites
     names: list[str]
-    domains: np.ndarray  # Indices into `names`.
+    domains: np.ndarray  # These are indices into `names`.
     hashes: np.ndarray
     fingerprint: str
 
@@ -126,7 +126,7 @@ def domain_name(file: str) -> str:
 
 
 def site_name(url: str) -> str:
-    """The host, without "www.". Empty if there is none."""
+    """Returns the host without "www.", or an empty string if there is none."""
     try:
         host = urllib.parse.urlsplit(url.strip() if "//" in url else f"//{url.strip()}").hostname
     except ValueError:

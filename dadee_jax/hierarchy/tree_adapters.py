@@ -22,13 +22,13 @@ from dadee_jax.training.schedules import rate_factor
 from dadee_jax.training.updates import Learner, accumulate, step_key
 from dadee_jax.tree.tree import NodeWeights, Tree
 
-_WEIGHTS, _ORDER, _DROPOUT = range(3)  # Random streams.
+_WEIGHTS, _ORDER, _DROPOUT = range(3)  # These number the random streams.
 _ADAM = optax.scale_by_adam()  # Each node has its own state, and its own count of steps.
 
 
 @dataclasses.dataclass(frozen=True)
 class AdapterLayout:
-    """How many adapters there are, and which of them each domain uses."""
+    """Holds how many adapters there are, and which of them each domain uses."""
 
     nodes: int
     width: int
@@ -40,17 +40,17 @@ class AdapterLayout:
         return max(map(len, self.mixtures.values()))
 
     def parameters(self, layers: int, size: int) -> dict[str, int]:
-        """All of them, and the mean number that a domain uses."""
+        """Counts all parameters, and the mean number that a domain uses."""
         each = layers * (2 * size * self.width + self.width + size)
         used = np.mean([len(mixture) for mixture in self.mixtures.values()])
         return {"total": each * self.nodes, "active": round(each * float(used))}
 
 
 def adapter_layouts(tree: Tree, domains: Sequence[str], width: int) -> dict[str, AdapterLayout]:
-    """The tree's, and the two baselines' with as many active units as its mean path."""
+    """Lays out the tree, and two baselines with as many active units as its mean path."""
     mixtures = {name: tree.mixture([tree.leaf_of(name)]) for name in domains}
     wide = round(width * float(np.mean([len(mixture) for mixture in mixtures.values()])))
-    # Scaled as a path's mean is, or the same learning rate would move them several times as fast.
+    # The baselines are scaled as a path's mean is, or they would learn several times as fast.
     scale = width / wide
     paths = {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves}
     own = {name: {index: scale} for index, name in enumerate(domains)}
@@ -62,7 +62,7 @@ def adapter_layouts(tree: Tree, domains: Sequence[str], width: int) -> dict[str,
 
 
 class Step(NamedTuple):
-    active: Any  # The step's nodes, each once, then filling that is out of range.
+    active: Any  # This holds the step's nodes, each once, then padding that is out of range.
     rate: Any
     seed: Any
 
@@ -97,7 +97,7 @@ def step_inputs(
     micro_batches: int,
     devices: int,
 ) -> tuple[tuple[Blocks, Paths], np.ndarray]:
-    """The batches for `train_step`, and its active nodes."""
+    """Returns the batches for `train_step`, and its active nodes."""
     paths = as_paths(mixtures, layout.slots)
     used, places = np.unique(paths.nodes, return_inverse=True)
     active = np.full(min(layout.nodes, paths.nodes.size), layout.nodes, np.int32)

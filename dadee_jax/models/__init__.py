@@ -1,1 +1,1 @@
-"""Linen modules and their pretrained weights."""
+"""Holds the Linen modules, and loads their pretrained weights."""

@@ -1,4 +1,4 @@
-"""The bottleneck adapter that UDApter puts after each layer."""
+"""Defines the bottleneck adapter that UDApter puts after each layer."""
 
 import flax.linen as nn
 from jax import Array
@@ -7,7 +7,7 @@ from dadee_jax.models.layers import Linear
 
 
 class Adapter(nn.Module):
-    """A bottleneck with a skip connection, which starts as the identity."""
+    """Applies a bottleneck with a skip connection, which starts as the identity."""
 
     width: int
 

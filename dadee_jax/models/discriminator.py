@@ -1,11 +1,11 @@
-"""One domain discriminator a layer, run as batched matrix products."""
+"""Defines one domain discriminator a layer, run as batched matrix products."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-WIDTH_FACTOR = 4  # 3,072 units for BERT-base, as in the paper.
+WIDTH_FACTOR = 4  # This gives 3,072 units for BERT-base, as in the paper.
 
 
 class Discriminators(nn.Module):
@@ -22,7 +22,7 @@ class Discriminators(nn.Module):
         layers, _, inputs = x.shape
 
         def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-            # PyTorch's default for a linear layer, which the paper's discriminators start from.
+            # The paper's discriminators start from this, PyTorch's default for a linear layer.
             return jax.random.uniform(key, shape, jnp.float32, -(inputs**-0.5), inputs**-0.5)
 
         kernel = self.param(f"{name}_kernel", uniform, (layers, inputs, outputs))

@@ -1,4 +1,4 @@
-"""Dropout whose mask is a hash of each element's index.
+"""Implements dropout with a mask that is a hash of each element's index.
 
 On a CPU, `jax.random.bernoulli` costs about a quarter of a BERT training step. A few integer
 operations fuse into the surrounding loop instead, and give the same mask on every device.
@@ -15,7 +15,7 @@ def dropout_seeds(key: Array, *shape: int) -> Array:
 
 
 def dropout(x: Array, rate: float, seed: Array | None) -> Array:
-    """Zeroes a share `rate` of `x` and rescales the rest. No seed means no dropout."""
+    """Zeroes a fraction `rate` of `x` and rescales the rest. No seed means no dropout."""
     if seed is None or rate == 0:
         return x
     kept = _hash(lax.iota(jnp.uint32, x.size).reshape(x.shape), seed) >= jnp.uint32(rate * 2**32)
@@ -23,7 +23,7 @@ def dropout(x: Array, rate: float, seed: Array | None) -> Array:
 
 
 def _hash(index: Array, seed: Array) -> Array:
-    # MurmurHash3's finalising constants. The second word keeps two masks from being shifted
+    # The constants are MurmurHash3's. The second word keeps two masks from being shifted
     # copies of each other.
     bits = index + seed[0]
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) + seed[1]

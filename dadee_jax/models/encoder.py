@@ -1,4 +1,4 @@
-"""A BERT-like encoder that gives one feature vector a text at every layer."""
+"""Defines a BERT-like encoder that gives one feature vector a text at every layer."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ class Layer(nn.Module):
     def first_tokens(
         self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
     ) -> Array:
-        """This layer's output at each text's first token only: [rows, slots, size]."""
+        """Returns this layer's output at each text's first token only: [rows, slots, size]."""
         queries = _first_tokens(hidden, batch)
         if bias is not None:
             bias = bias.take(batch.starts, axis=1, mode="clip").swapaxes(0, 1)
@@ -89,7 +89,7 @@ class Encoder(nn.Module):
             self.readout = InteractiveReadout()
 
     def __call__(self, batch: Packed, key: Array | None = None) -> Array:
-        """Features at every exit: [layers, texts, size]. A key turns dropout on."""
+        """Returns features at every exit: [layers, texts, size]. A key turns dropout on."""
         hidden, seeds = self._start(batch, key)
         features = []
         for index, layer in enumerate(self.layers):
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
         return jnp.stack(features)
 
     def tokens(self, batch: Packed, key: Array | None = None) -> Array:
-        """The last layer's state of every token: [rows, width, size]."""
+        """Returns the last layer's state of every token: [rows, width, size]."""
         hidden, seeds = self._start(batch, key)
         for index, layer in enumerate(self.layers):
             hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
@@ -122,7 +122,7 @@ class Encoder(nn.Module):
         return self.layers[index](hidden, batch, self._bias(batch))
 
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
-        """What exit `index` reads, from the result of `advance`: [texts, size]."""
+        """Returns what exit `index` reads, [texts, size], from the result of `advance`."""
         if self.pooling == "first":
             pooled = self.layers[index].first_tokens(hidden, batch, self._bias(batch))
         else:
@@ -130,7 +130,7 @@ class Encoder(nn.Module):
         return _by_text(pooled, batch)
 
     def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
-        """The embeddings, and each layer's dropout seeds."""
+        """Returns the embeddings, and each layer's dropout seeds."""
         count = len(self.layers)
         seeds = None if key is None else dropout_seeds(key, count + 1, 3)
         return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
@@ -154,7 +154,7 @@ def _pick(seeds: Array | None, index: int) -> Array | None:
 
 
 def _members(batch: Packed) -> Array:
-    """Which tokens of a row belong to each of its slots: [rows, slots, width]."""
+    """Returns which tokens of a row belong to each of its slots: [rows, slots, width]."""
     return batch.owners[:, None, :] == jnp.arange(batch.starts.shape[1])[:, None]
 
 

@@ -11,7 +11,7 @@ _ANSWER_SECONDS = 10
 
 
 def folder_with(name: str, *files: str) -> Path:
-    """A local folder that holds those of `files` which the backbone has.
+    """Returns a local folder that holds those of `files` which the backbone has.
 
     `name` is a folder, or a hub name with any `@revision`. What is cached is used as it is.
     """
@@ -41,7 +41,7 @@ def folder_with(name: str, *files: str) -> Path:
 
 
 def _is_listed(repo: str, revision: str) -> bool:
-    """Whether the cache knows all the backbone's files, so that one which it lacks is nowhere."""
+    """Returns whether the cache lists all the backbone's files, so an absent one does not exist."""
     from huggingface_hub import errors, get_cached_repo_tree
 
     try:
@@ -51,7 +51,7 @@ def _is_listed(repo: str, revision: str) -> bool:
 
 
 def _why_unreachable(repo: str, revision: str) -> str | None:
-    """Asks once. A download would try again and again, and then report a missing file."""
+    """Asks the hub once. A download would retry many times, and then report a missing file."""
     from huggingface_hub import errors, model_info
 
     try:
@@ -73,7 +73,7 @@ def _why_unreachable(repo: str, revision: str) -> str | None:
 def _delayed_bar() -> Any:
     from huggingface_hub.utils import tqdm
 
-    class Delayed(tqdm):  # Small files need none.
+    class Delayed(tqdm):  # Small files need no progress bar.
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"delay": 1, "disable": None})
 

@@ -1,4 +1,4 @@
-"""Attention and the MLP, free of any one model family."""
+"""Defines attention and the MLP, free of any one model family."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _FARTHEST = 128  # Greater distances share `PositionBias`'s last bucket.
 
 
 def _exact_gelu(x: Array) -> Array:
-    # Twice as fast on a CPU as `jax.nn.gelu(approximate=False)`, which goes through erfc.
+    # This is twice as fast on a CPU as `jax.nn.gelu(approximate=False)`, which goes through erfc.
     return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
 
 
@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @jax.custom_vjp
 def _project(x: Array, kernel: Array) -> Array:
-    """`x @ kernel`. JAX's own rule forms the kernel's gradient transposed and turns it round,
+    """Returns `x @ kernel`. JAX's own rule forms the kernel's gradient and then transposes it,
     which costs a fifth of a training step on a CPU."""
     return x @ kernel
 
@@ -46,7 +46,7 @@ _project.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _project_backward)
 
 
 class Linear(nn.Module):
-    """A dense layer whose weights its parent may also read."""
+    """Applies a dense layer whose weights its parent may also read."""
 
     inputs: int
     outputs: int
@@ -72,7 +72,7 @@ class Mlp(nn.Module):
 
 
 class Attention(nn.Module):
-    """Multi-head attention over `tokens` [rows, width, size], where `mask` [rows, q, width]."""
+    """Attends over `tokens` [rows, width, size] where `mask` [rows, queries, width] allows."""
 
     size: int
     num_heads: int
@@ -100,7 +100,7 @@ class Attention(nn.Module):
     def few_queries(
         self, queries: Array, tokens: Array, mask: Array, seed: Array | None, bias: Array | None
     ) -> Array:
-        """The rows of `__call__` for `queries` alone, without projecting any other token.
+        """Returns the rows of `__call__` for `queries` alone, without projecting any other token.
 
         The key matrix is applied to the queries and the value matrix to the mixture, which is
         the same product in another order. The key bias drops out of the softmax.
@@ -124,7 +124,7 @@ class Attention(nn.Module):
     def _weights(
         self, scores: Array, mask: Array, seed: Array | None, bias: Array | None
     ) -> tuple[Array, Array]:
-        """Softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
+        """Returns softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
         wide = jnp.promote_types(scores.dtype, jnp.float32)
         scaled = scores.astype(wide) * (self.size / self.num_heads) ** -0.5
         if bias is not None:
@@ -136,20 +136,20 @@ class Attention(nn.Module):
 
 
 class PositionBias(nn.Module):
-    """A learnt addition to attention's scores, by the distance from the query to the key."""
+    """Adds a learnt bias to attention's scores, by the distance from the query to the key."""
 
     buckets: int
     num_heads: int
 
     @nn.compact
     def __call__(self, width: int) -> Array:
-        """[heads, width, width]."""
+        """Returns the bias [heads, width, width]."""
         table = self.param("table", nn.initializers.normal(0.02), (self.buckets, self.num_heads))
         return table.T[:, position_buckets(self.buckets, width)]
 
 
 def position_buckets(buckets: int, width: int) -> np.ndarray:
-    """[queries, keys]. Each direction has half the buckets, which widen with distance."""
+    """Returns buckets [queries, keys]. Each direction has half, and they widen with distance."""
     offsets = np.arange(width) - np.arange(width)[:, None]
     half, exact, distances = buckets // 2, buckets // 4, np.abs(offsets)
     steps = np.log2(np.maximum(distances, exact) / exact) / np.log2(_FARTHEST / exact)
@@ -162,13 +162,13 @@ def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.
 
 
 def cuda_capability() -> float | None:
-    """None for anything but an NVIDIA card."""
+    """Returns the compute capability, or None for anything but an NVIDIA card."""
     capability = getattr(jax.devices()[0], "compute_capability", "")
     return float(capability) if capability.replace(".", "").isdigit() else None  # AMD gives a name.
 
 
 def _can_fuse(query: Array) -> bool:
-    """Whether cuDNN's attention takes this input. It raises instead of falling back."""
+    """Returns whether cuDNN's attention takes this input. It raises instead of falling back."""
     _, width, _, head_size = query.shape
     return (
         query.dtype == jnp.bfloat16

@@ -1,4 +1,4 @@
-"""An encoder's masked-LM head, tied to the word embeddings."""
+"""Defines an encoder's masked-LM head, tied to the word embeddings."""
 
 import flax.linen as nn
 import numpy as np
@@ -23,7 +23,7 @@ class MaskedLm(nn.Module):
 
 
 def load_masked_lm(name: str, a: Architecture) -> Params | None:
-    """None for a backbone that was saved without its head, as sentence encoders are."""
+    """Returns None for a backbone that was saved without its head, as sentence encoders are."""
     *modules, bias = FAMILIES[a.family].masked_lm
     names = [*(f"{module}.{part}" for module in modules for part in ("weight", "bias")), bias]
     if len(found := read_tensors(name, names, "")) < len(names):
@@ -33,7 +33,7 @@ def load_masked_lm(name: str, a: Architecture) -> Params | None:
 
 
 def new_masked_lm(a: Architecture) -> Params:
-    """Its dense layer is the identity, so it starts by comparing a state with each embedding."""
+    """Returns a head whose dense layer is the identity, so it compares states with embeddings."""
     zeros = np.zeros(a.hidden_size, np.float32)
     identity = np.eye(a.hidden_size, dtype=np.float32)
     return _head(identity, zeros, zeros + 1, zeros, np.zeros(a.vocab_size, np.float32))

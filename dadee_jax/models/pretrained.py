@@ -29,7 +29,7 @@ _TOKENIZER_FILES = (
 
 
 def read_config(name: str, families: Collection[str]) -> Any:
-    """transformers' config object, with its defaults for what the file leaves out."""
+    """Returns transformers' config object, with its defaults for what the file leaves out."""
     with _explained(name, "config"):
         if not (path := folder_with(name, "config.json") / "config.json").is_file():
             raise InputError(f"The backbone {name} has no config.json.")
@@ -63,7 +63,7 @@ def load_architecture(name: str) -> Architecture:
 
 
 def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, dict[str, Any]]:
-    """The tokenizer, and the tokenizer_config.json with which transformers reopens it."""
+    """Returns the tokenizer, and the tokenizer_config.json with which transformers reopens it."""
     with _explained(name, "tokenizer"):
         loaded = _open_tokenizer(name, folder_with(name, *_TOKENIZER_FILES))
     # Given a folder without a vocabulary, transformers builds one of special tokens alone.
@@ -107,7 +107,7 @@ def usual_pooling(name: str) -> str:
 
 
 def usual_prefix(name: str) -> str:
-    """E5 saw one before every text in training. Only its model card says so, and no file."""
+    """Returns the prefix that E5 saw before every text in training, which no config file states."""
     return "query: " if re.search(r"\be5-(small|base|large)(?!-instruct)", name.lower()) else ""
 
 
@@ -118,7 +118,7 @@ def load_encoder(name: str, architecture: Architecture) -> Params:
 
 
 def read_tensors(name: str, wanted: Collection[str], prefix: str) -> dict[str, np.ndarray]:
-    """Those of `wanted` that the backbone has, under transformers' names without `prefix`."""
+    """Reads those of `wanted` that exist, under transformers' names without `prefix`."""
     found = {}
     with _explained(name, "weights"):
         for path in _weight_files(name):
@@ -177,7 +177,7 @@ def _weight_files(name: str) -> list[Path]:
 
 
 def _transformers() -> Any:
-    # Imported late because it takes a second, and quietly because we do not need its PyTorch.
+    # The import is late because it takes a second, and quiet because we do not need PyTorch.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     import transformers
 

@@ -1,4 +1,4 @@
-"""The pooling that IATN puts after the last layer."""
+"""Defines the pooling that IATN puts after the last layer."""
 
 import flax.linen as nn
 import jax
@@ -9,11 +9,11 @@ from dadee_jax.models.layers import Linear
 
 
 class InteractiveReadout(nn.Module):
-    """IATN's two attentions, over the text and over its aspects, each steered by the other."""
+    """Applies IATN's attentions over the text and over its aspects, each steered by the other."""
 
     @nn.compact
     def __call__(self, hidden: Array, members: Array) -> Array:
-        """From tokens [rows, width, size] and `members` [rows, slots, width], a vector a slot."""
+        """Pools tokens [rows, width, size] by slot, given `members` [rows, slots, width]."""
         hidden, size = hidden.astype(jnp.float32), hidden.shape[-1]
         text = jnp.where(members, 0, -1e30)
         # IATN takes a tagger's nouns as the aspects. A learnt gate needs no tagger or language.

@@ -1,11 +1,11 @@
-"""Small line and bar charts, as data, and how they are drawn."""
+"""Describes small line and bar charts as data, and draws them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dadee_jax.reports import page
 
-Series = Mapping[str, tuple[Sequence[float], Sequence[float | None]]]  # By name: x and y.
+Series = Mapping[str, tuple[Sequence[float], Sequence[float | None]]]  # Each name has its x and y.
 _MOST_MARKED = 25
 
 
@@ -40,7 +40,7 @@ def draw(axes: Any, chart: Chart) -> None:
 
 
 def images(charts: Sequence[Chart]) -> str:
-    """HTML for those of the charts that have something to show."""
+    """Returns HTML for those of the charts that have something to show."""
     shown = []
     with page.drawing() as figure_type:
         for chart in charts:
@@ -54,19 +54,19 @@ def images(charts: Sequence[Chart]) -> str:
 
 
 def curve(lines: Sequence[Mapping[str, Any]], key: str, scale: float = 1) -> tuple[Any, Any]:
-    """One field of metrics.jsonl against the step."""
+    """Returns one field of metrics.jsonl against the step."""
     having = [line for line in lines if key in line]
     return [line["step"] for line in having], [scale * line[key] for line in having]
 
 
 def loss_names(lines: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The terms of a stage's training loss, or its total if it has none."""
+    """Returns the terms of a stage's training loss, or its total if it has none."""
     keys = dict.fromkeys(key for line in lines for key in line if key.endswith("_loss"))
     return [key for key in keys if key != "validation_loss"] or ["loss"]
 
 
 def loss_charts(stage: str, lines: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    """A chart a term. Some pull against each other, so their sum can rise while all is well."""
+    """Charts each term apart. Some oppose each other, so their sum can rise while all is well."""
     charts = []
     for key in loss_names(lines):
         series = {"": curve(lines, key)}

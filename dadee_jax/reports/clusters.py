@@ -1,4 +1,4 @@
-"""The picture of a hierarchy's mixture: each domain's blocks, and the components over them."""
+"""Draws a hierarchy's mixture: each domain's blocks, and the components over them."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _LEGEND_ROWS = 24
 
 
 def outline(mean: Any, covariance: Any) -> np.ndarray:
-    """[2, points]: a Gaussian's ellipse at two standard deviations."""
+    """Returns a Gaussian's ellipse at two standard deviations, [2, points]."""
     variances, axes = np.linalg.eigh(covariance)
     turn = np.linspace(0, 2 * np.pi, 60)
     circle = np.stack([np.cos(turn), np.sin(turn)])
@@ -37,6 +37,6 @@ def draw_clusters(results: dict[str, Any], kind: str) -> bytes:
         for mean, covariance, owner in components:
             axes.plot(*outline(mean, covariance), color=f"C{trained.index(owner) % 10}", lw=0.8)
         axes.set(xlabel="first principal axis", ylabel="second principal axis")
-        names = [f" {name}" for name in marks]  # A legend drops one that starts with an underscore.
+        names = [f" {name}" for name in marks]  # A legend drops names that start with "_".
         figure.legend([*marks.values()], names, loc="outside right upper", ncols=columns)
         return page.rendered(figure, kind)

@@ -1,4 +1,4 @@
-"""The parts of an HTML page that has no scripts and nothing to fetch. All text is escaped."""
+"""Builds an HTML page that has no scripts and nothing to fetch. All text is escaped."""
 
 import base64
 import contextlib
@@ -84,6 +84,6 @@ def image(content: bytes, kind: str, description: str) -> str:
 
 
 def label(name: str, limit: int = 28) -> str:
-    """A user's name, short enough for a figure and free of what XML forbids."""
+    """Returns a user's name, short enough for a figure and free of what XML forbids."""
     clean = "".join(c if c.isprintable() else " " for c in name)
     return clean if len(clean) <= limit else clean[: limit - 1] + "…"

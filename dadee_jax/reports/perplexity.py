@@ -1,4 +1,4 @@
-"""A hierarchy run's results in words and as tables."""
+"""Puts a hierarchy run's results into words and tables."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +38,7 @@ def perplexity_verdict(results: dict[str, Any]) -> list[str]:
 
 
 def perplexity_tables(results: dict[str, Any]) -> Iterator[Rows]:
-    """In domain, then unseen. The last row is the arithmetic mean, as the method's authors give."""
+    """Yields the in-domain table, then the unseen. Means are arithmetic, as the authors' are."""
     for setting, title in SETTINGS.items():
         rows = {name: row["perplexity"] for name, row in results[setting].items()}
         models = [key for key in MODELS if any(key in row for row in rows.values())]

@@ -1,4 +1,4 @@
-"""A hierarchy run's report.html."""
+"""Renders a hierarchy run's report.html."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -75,8 +75,8 @@ def route_table(results: dict[str, Any]) -> Rows:
         if index >= len(row["paths"]):
             return "-"
         names, votes = row["paths"][index], row["votes"]
-        share = sum(votes.get(x, 0) for x in names) / sum(votes.values())
-        return f"{' + '.join(names)} ({share:.0%})"
+        fraction = sum(votes.get(x, 0) for x in names) / sum(votes.values())
+        return f"{' + '.join(names)} ({fraction:.0%})"
 
     rows = ([k, path(x, 0), path(x, 1), _weighted(x)] for k, x in results["unseen"].items())
     header = ["domain", "first path (votes)", "second path", "by loss (largest mean weights)"]

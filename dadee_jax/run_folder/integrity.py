@@ -1,4 +1,4 @@
-"""Whether a run or an export is whole. Before format version 3 they have no checksums."""
+"""Checks that a run or an export is whole. Before format version 3 they have no checksums."""
 
 import hashlib
 from collections.abc import Iterator
@@ -11,23 +11,23 @@ _WITH_WEIGHTS = ("source", "adapt", "tree", "train", "shared", "per_domain")
 
 
 def checksums(folder: RunFolder, inside: storage.Path) -> dict[str, str]:
-    """The SHA-256 of every file under `inside`, by its path in the folder."""
+    """Returns the SHA-256 of every file under `inside`, by its path in the folder."""
     found: dict[str, str] = {}
     for path in sorted(inside.iterdir()):
         if path.is_dir():
             found |= checksums(folder, path)
-        elif not path.name.startswith("_"):  # Orbax's notes are no weights.
+        elif not path.name.startswith("_"):  # Orbax's own notes are not weights.
             found["/".join(path.parts[len(folder.path.parts) :])] = _sha256(path)
     return found
 
 
 def check_weights(folder: RunFolder, stage: str | None = None) -> None:
-    """Of one stage, or else of an export."""
+    """Checks the weights of one stage, or of an export if `stage` is None."""
     _refuse(folder, [*_faults_of_weights(folder, stage)])
 
 
 def check_export(folder: RunFolder, stage: str | None) -> str:
-    """The stage that it holds, which must be any that was asked for."""
+    """Checks an export and returns its stage, which must equal `stage` if that is given."""
     if stage not in (None, exported := folder.read_manifest()["exported_stage"]):
         raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
     check_weights(folder)

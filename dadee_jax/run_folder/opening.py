@@ -15,7 +15,7 @@ from dadee_jax.run_folder.layout import RunFolder
 
 @contextlib.contextmanager
 def opened(path: storage.PathLike) -> Iterator[tuple[RunFolder, tuple[str, ...]]]:
-    """The run's folder that `path` is, is in or is a zip of, and the way from there to `path`."""
+    """Yields the run's folder that `path` is, is in or is a zip of, and `path` relative to it."""
     given = storage.resolve(path)
     if not given.exists():
         raise InputError(f"There is no run at {given}.")

@@ -1,4 +1,4 @@
-"""Named arrays as safetensors files."""
+"""Reads and writes named arrays as safetensors files."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The server's counts and times, under text-embeddings-inference's names."""
+"""Defines the server's counts and times, under text-embeddings-inference's names."""
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
 

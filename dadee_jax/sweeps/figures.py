@@ -1,4 +1,4 @@
-"""The paper's Figures 2 and 3 and the methods' losses, for one pair, from its cells' records."""
+"""Draws the paper's Figures 2 and 3 and the methods' losses, from one pair's cell records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +9,14 @@ from dadee_jax.reports import page
 from dadee_jax.reports.charts import Chart, by_layer, draw
 from dadee_jax.sweeps.records import CellRecord
 
-RecordsByMethod = dict[str, list[CellRecord]]  # Each method's finished cells, by seed.
+RecordsByMethod = dict[str, list[CellRecord]]  # Each method's finished cells are in order of seed.
 
 _IN_FIGURE_2A = ("source_only", "daat", "dda", "dadee")
 _MOST_IN_LEGEND = 4
 
 
 def pair_figures(title: str, columns: RecordsByMethod) -> Iterator[tuple[str, bytes]]:
-    """The name and PNG of each figure that these methods allow."""
+    """Yields the name and PNG of each figure that these methods allow."""
     losses = {k: x[0]["losses"] for k, x in columns.items() if x[0].get("losses")}
     terms = max([2, *map(len, losses.values())])
     with page.drawing() as figure_type:
@@ -34,7 +34,7 @@ def pair_figures(title: str, columns: RecordsByMethod) -> Iterator[tuple[str, by
 
 
 def _losses(figure: Any, losses: dict[str, Any]) -> None:
-    """A row a method and a panel a term, since some pull against each other."""
+    """Draws a row for each method and a panel for each term, since some terms oppose each other."""
     grid = figure.add_gridspec(len(losses), max(map(len, losses.values())))
     for row, (method, curves) in enumerate(losses.items()):
         for column, (name, points) in enumerate(curves.items()):
@@ -59,7 +59,7 @@ def _distances(figure: Any, columns: RecordsByMethod) -> None:
     if "dadee" in columns:
         series["dadee, before adapting"] = by_layer(mean(columns["dadee"], "unadapted"))
     draw(layers, Chart("At each layer", "layer", "A-distance", series))
-    layers.set_ylim(0, 2.1)  # Its whole range, or noise would look like a trend.
+    layers.set_ylim(0, 2.1)  # On less than the whole range, noise would look like a trend.
     layers.get_legend().remove()  # The bars name the colours, and hide no line.
     colours = [line.get_color() for line in layers.lines]
     bars = last.barh([*map(page.label, series)], [y[-1] for _, y in series.values()], color=colours)

@@ -33,7 +33,7 @@ _LEGEND = (
 
 
 class _Measure(NamedTuple):
-    """A table of its own, or with only one pair a column."""
+    """A measure gets a table of its own, or a column if there is only one pair."""
 
     title: str
     heading: str
@@ -87,7 +87,7 @@ def format_sweep(summary: dict[str, Any]) -> str:
 
 
 def shown_tables(figures: Sequence[Entry], seeds: int) -> Iterator[tuple[str, Rows]]:
-    """For each test set, the accuracies and the gains. Then speed-ups, and adaptation's part."""
+    """Yields each test set's accuracies and gains, then speed-ups and the effect of adaptation."""
     sets = {name: part for name in _SETS if (part := [e for e in figures if e.test_set == name])}
     if sets:
         yield from _score_tables(sets, seeds)
@@ -129,7 +129,7 @@ def _score_tables(sets: dict[str, list[Entry]], seeds: int) -> Tables:
 
 
 def _laid_out(title: str, measures: list[_Measure], figures: list[Entry]) -> Tables:
-    """A table for each measure, or for one pair a single table under that title."""
+    """Returns a table for each measure, or for one pair a single table under `title`."""
     if len({e.pair for e in figures}) > 1:
         return [(x.title, _grid(x.entries, x.show)) for x in measures]
     if not measures:
@@ -140,7 +140,7 @@ def _laid_out(title: str, measures: list[_Measure], figures: list[Entry]) -> Tab
 
 
 def _baseline(figures: Sequence[Entry]) -> str:
-    """The first method. A view stands before its method, and is none itself."""
+    """Returns the first method. A view stands before its method, and does not count."""
     return next(e.method for e in figures if e.method not in VIEWS)
 
 

@@ -1,4 +1,4 @@
-"""A sweep's settings, and the cells that they stand for."""
+"""Defines a sweep's settings, and the cells that they stand for."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from dadee_jax.settings import Settings, validate
 class DomainFiles:
     path: str = ""
     test_path: str | None = None
-    extra_path: str | None = None  # More labelled texts, scored if they are there.
+    extra_path: str | None = None  # These further labelled texts are scored if they exist.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Sweep:
     pairs: tuple[str, ...] = ()
     methods: tuple[str, ...] = ("source_only", "dadee")
     seeds: tuple[Seed, ...] = (0,)
-    test_seed: Seed | None = 0  # None: each cell's own seed draws its test texts.
+    test_seed: Seed | None = 0  # With None, each cell's own seed draws its test texts.
     sizes: tuple[Count, ...] | None = None
     domains: dict[str, Any] = dataclasses.field(default_factory=dict)
     variants: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -70,18 +70,18 @@ class Cell:
 
     @property
     def source_name(self) -> str:
-        """Equal for cells whose source stages are identical."""
+        """Returns a name that cells share if their source stages are identical."""
         inputs = source_inputs(resolved_config(self.settings)), model_spec(self.settings)
         return f"{self.row.source}-seed{self.settings.seed}-{_digest(self.settings.source, inputs)}"
 
 
 def cell_key(settings: Settings) -> str:
-    """Equal for cells that give the same result, on whichever machine and in whichever table."""
+    """Returns a key that cells share if they give the same result, on any machine or table."""
     return _digest(settings.source, settings.target, all_inputs(resolved_config(settings)))
 
 
 def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
-    """Every cell, checked, by row and then by column."""
+    """Returns every cell, checked, by row and then by column."""
     base = {key: value for key, value in config.items() if key != "sweep"}
     sweep = build(Sweep, config["sweep"], "sweep.")
     _check_base(base, sweep)
@@ -97,7 +97,7 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
         }
         for column, seed in itertools.product(methods, seeds):
             chosen = _merged(_for_column(base, sweep, column), data | {"seed": seed})
-            if sweep.test_seed != seed:  # Else it stays unset, so that equal cells have one key.
+            if sweep.test_seed != seed:  # Otherwise it stays unset, so equal cells share a key.
                 chosen["target"]["test_seed"] = sweep.test_seed
             resolved = validate(resolved_config(validate(chosen)))
             cells.append(Cell(row, column, resolved, target.extra_path))
@@ -105,7 +105,7 @@ def plan(config: Mapping[str, Any]) -> tuple[Sweep, list[Cell]]:
 
 
 def share_of(cells: list[Cell], shard: str) -> list[list[Cell]]:
-    """One machine's cells, in groups that share a source model. Whole seeds come first."""
+    """Returns one machine's cells in groups that share a source model, in order of seed."""
     parts = re.fullmatch(r"(\d+)/(\d+)", shard)
     if parts is None or int(parts[1]) >= int(parts[2]):
         raise InputError(f"sweep.shard must be INDEX/COUNT with INDEX below COUNT, not {shard!r}.")
@@ -115,7 +115,7 @@ def share_of(cells: list[Cell], shard: str) -> list[list[Cell]]:
 
 
 def _check_base(base: Mapping[str, Any], sweep: Sweep) -> None:
-    """A key that every cell replaces would be ignored without a word."""
+    """Refuses a key that every cell replaces, since it would be silently ignored."""
     given, default = build(Settings, base), Settings()
     for key, instead, is_set in (
         ("seed", "sweep.seeds", given.seed != default.seed),

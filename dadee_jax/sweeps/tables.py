@@ -1,4 +1,4 @@
-"""A sweep's figures: means, deviations and paired intervals, with the paper's beside them."""
+"""Computes a sweep's means, deviations and paired intervals, and quotes the paper's figures."""
 
 import csv
 import functools
@@ -16,16 +16,16 @@ from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord, unpack_bits
 
 FINAL, ONLINE = "dadee final", "ceebert online"
-# Columns that show another of a method's answers, and stand before that method's own.
+# A view is a column that shows another of a method's answers, before that method's own.
 VIEWS = {FINAL: ("dadee", "final_layer"), ONLINE: ("ceebert", "online")}
 AVERAGE = "average"
 _BACKBONES = {"table2": "roberta-base"}
 
-Scored = dict[int, CellRecord]  # One set's part of a cell's record, by seed.
+Scored = dict[int, CellRecord]  # This maps a seed to one test set's part of its cell's record.
 
 
 class Entry(NamedTuple):
-    """One method on one pair, or on the average of all. Figures are in per cent."""
+    """Holds one method on one pair, or on the average of all. Figures are in per cent."""
 
     test_set: str
     pair: str
@@ -33,12 +33,12 @@ class Entry(NamedTuple):
     seeds: int
     accuracy: float | None = None
     deviation: float | None = None
-    gain: float | None = None  # Over the first method.
+    gain: float | None = None  # The gain is over the first method.
     gain_low: float | None = None
     gain_high: float | None = None
     speedup: float | None = None
     paper: float | None = None
-    # These are of the last layer, and the gains are over the method's own unadapted model.
+    # These describe the last layer, and the gains are over the method's own unadapted model.
     own_gain: float | None = None
     own_gain_low: float | None = None
     own_gain_high: float | None = None
@@ -83,7 +83,7 @@ def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord])
 
 
 def summarise(ours: list[Scored], baseline: list[Scored] | None, answer: str) -> tuple[Any, ...]:
-    """An entry's figures, from the seeds that every one of the pairs has."""
+    """Returns an entry's figures, from the seeds that every one of the pairs has."""
     if not (seeds := _common_seeds(ours)):
         return (0,)
     by_seed = [100 * np.mean([unpack_bits(x[s], answer).mean() for x in ours]) for s in seeds]
@@ -95,7 +95,7 @@ def summarise(ours: list[Scored], baseline: list[Scored] | None, answer: str) ->
 
 
 def adaptation(ours: list[Scored]) -> dict[str, Any]:
-    """What adaptation did to the last layer. Moving the line between classes leaves AUROC be."""
+    """Measures what adaptation did to the last layer. AUROC ignores a moved decision boundary."""
     seeds = _common_seeds(ours)
     found: dict[str, Any] = {}
     parts = [x[seed] for x in ours for seed in seeds]
@@ -116,7 +116,7 @@ def adaptation(ours: list[Scored]) -> dict[str, Any]:
 def paired(
     ours: list[Scored], baseline: list[Scored], answer: str, against: str = "early_exit"
 ) -> tuple[float | None, ...]:
-    """The mean gain in points and its 95% interval, over the seeds that scored the same texts."""
+    """Returns the mean gain in points and its 95% interval, over seeds with matching texts."""
     both = list(zip(ours, baseline, strict=True))
     seeds = [
         seed
@@ -138,7 +138,7 @@ def _over_seeds(gains: list[Any], ours: list[Scored], seeds: list[int]) -> tuple
 
 
 def papers_figure(table: str, cell: Cell, column: str) -> float | None:
-    """Only for a cell with the paper's backbone and settings."""
+    """Returns the paper's figure, but only for a cell with the paper's backbone and settings."""
     if not _is_as_in_paper(table, cell.settings) or column not in (FINAL, cell.settings.method):
         return None
     line = _paper().get((table, *cell.row), {})
@@ -160,7 +160,7 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
 
 @functools.cache
 def _paper() -> dict[tuple[object, ...], dict[str, str]]:
-    """Tables 1 to 5 of Bajpai and Hanawal (2024), by table and row."""
+    """Reads Tables 1 to 5 of Bajpai and Hanawal (2024), by table and row."""
     with Path(__file__).with_name("paper.csv").open(newline="") as file:
         return {
             (x["table"], x["source"], x["target"], int(x["examples"] or 0) or None): x

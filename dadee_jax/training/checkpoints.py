@@ -1,4 +1,4 @@
-"""The training states from which a stage resumes."""
+"""Saves and restores the training states from which a stage resumes."""
 
 import itertools
 import logging
@@ -15,12 +15,12 @@ from dadee_jax.engine.weights import abstract_tree, short_reason
 from dadee_jax.run_folder.layout import owning_stage
 
 _log = logging.getLogger(__name__)
-RETRY_SECONDS = (0, 1, 5)  # Before each try at a checkpoint.
+RETRY_SECONDS = (0, 1, 5)  # These are the pauses before each try at reading a checkpoint.
 _KEPT = 2  # The one before the newest is the way back from a damaged checkpoint.
 
 
 class Checkpoints:
-    """The last few training states of one stage, each with a JSON note."""
+    """Holds the last few training states of one stage, each with a JSON note."""
 
     def __init__(self, folder: storage.Path, devices: Devices) -> None:
         self._folder, self._devices = folder, devices
@@ -42,7 +42,7 @@ class Checkpoints:
         return sorted(self._manager.all_steps())
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
-        """The newest state that can be read, with its note."""
+        """Returns the newest state that can be read, with its note."""
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(abstract_tree(like, self._devices)),
             note=ocp.args.JsonRestore(),

@@ -20,7 +20,7 @@ _SCHEDULERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
 )
 _ASK = "import jax; jax.distributed.initialize(); print(jax.process_index(), jax.process_count())"
-_ONE_TPU_HOST = {  # Four chips, as every host of a slice has.
+_ONE_TPU_HOST = {  # Every host of a slice has four chips.
     "TPU_PROCESS_BOUNDS": "1,1,1",
     "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1",
     "TPU_VISIBLE_DEVICES": "0,1,2,3",
@@ -53,7 +53,7 @@ def joined_cluster(how: str | None) -> Iterator[None]:
 
 
 def go_alone(how: str) -> tuple[int, int]:
-    """This host's index and the number of hosts, for work that each does on its own devices.
+    """Returns this host's index and the number of hosts, for work that each does alone.
 
     Call it before JAX has looked at any device.
     """

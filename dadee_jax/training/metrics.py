@@ -1,4 +1,4 @@
-"""metrics.jsonl, and the same numbers for TensorBoard."""
+"""Writes metrics.jsonl, and the same numbers for TensorBoard."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""The lines of metrics.jsonl as TensorBoard events, written without TensorFlow."""
+"""Writes the lines of metrics.jsonl as TensorBoard events, without TensorFlow."""
 
 import importlib.util
 import pathlib
@@ -16,12 +16,12 @@ def check_installed() -> None:
 
 
 def encode_events(records: list[dict[str, Any]]) -> bytes:
-    """An event file. Two of them, joined, are one too."""
+    """Returns the bytes of an event file. Two such files can be concatenated."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter
     from tensorboardX.summary import scalar
 
-    with tempfile.TemporaryDirectory() as scratch:  # Its own way to a bucket is not ours.
+    with tempfile.TemporaryDirectory() as scratch:  # tensorboardX would reach a bucket its own way.
         writer = RecordWriter(path := f"{scratch}/events")
         for record in records:
             for name, value in record.items():

@@ -1,4 +1,4 @@
-"""The pieces that every update step is made of."""
+"""Defines the pieces that every update step is made of."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from jax import Array, lax
 
 
 class Learner(NamedTuple):
-    """Parameters with their own optimiser state."""
+    """Holds parameters with their own optimiser state."""
 
     params: Any
     optimizer_state: Any
@@ -27,13 +27,13 @@ class Learner(NamedTuple):
 def accumulate(
     loss: Callable[[Any, Any, Array], tuple[Array, Any]], params: Any, batches: Any, key: Array
 ) -> tuple[Any, Any]:
-    """The gradient of `loss(params, batch, key)` summed over the first axis of `batches`.
+    """Returns the gradient of `loss(params, batch, key)` summed over the first axis of `batches`.
 
     Also returns the loss's second result, stacked along that axis.
     """
     gradient_of = jax.grad(loss, has_aux=True)
     count = len(jax.tree.leaves(batches)[0])
-    if count == 1:  # No second copy of the gradients.
+    if count == 1:  # This avoids a second copy of the gradients.
         gradients, extra = gradient_of(params, jax.tree.map(lambda x: x[0], batches), key)
         return gradients, jax.tree.map(lambda x: x[None], extra)
 
@@ -46,5 +46,5 @@ def accumulate(
 
 
 def step_key(seed: Array) -> Array:
-    """A key from `[seed, stage, step]`, so a resume needs no random state."""
+    """Derives a key from `[seed, stage, step]`, so a resume needs no random state."""
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), seed[2])

@@ -1,4 +1,4 @@
-"""From representations of each domain's sequences to a router, and to a tree if none is given."""
+"""Fits a router to the representations of each domain, and finds a tree if none is given."""
 
 import warnings
 from collections.abc import Mapping
@@ -14,11 +14,11 @@ from sklearn.mixture import GaussianMixture
 from dadee_jax.tree.routing import Router
 from dadee_jax.tree.tree import Tree, from_merges
 
-_SEQUENCES_A_DIMENSION = 4  # Of a typical domain. Fewer could not fill a covariance.
-_SHRINKAGE = 0.02  # Of the mean variance, added to every covariance's diagonal.
+_SEQUENCES_PER_DIMENSION = 4  # With fewer, a typical domain could not fit a covariance.
+_SHRINKAGE = 0.02  # This fraction of the mean variance is added to every covariance's diagonal.
 _STARTS = 5
 
-Representations = Mapping[str, np.ndarray]  # By domain: [sequences, size].
+Representations = Mapping[str, np.ndarray]  # Each domain has an array [sequences, size].
 
 
 class Clustering(NamedTuple):
@@ -28,7 +28,7 @@ class Clustering(NamedTuple):
 
 
 def symmetric_kl(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """The mean of the two KL divergences between each two Gaussians. Determinants cancel."""
+    """Averages the two KL divergences between each pair of Gaussians. Determinants cancel."""
     inverses, offsets = np.linalg.inv(covariances), means[:, None] - means
     traces = np.einsum("jab,iba->ij", inverses, covariances)
     one_way = traces + np.einsum("ija,jab,ijb->ij", offsets, inverses, offsets, optimize=True)
@@ -40,7 +40,7 @@ def find_tree(representations: Representations, dimensions: int, seed: int) -> C
     options = {"reg_covar": _ridge(points), "max_iter": 150, "n_init": _STARTS}
     mixture = GaussianMixture(len(representations), random_state=seed, **options)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Also raised for empty components.
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Empty components raise it too.
         counts = _counts(domains, mixture.fit_predict(points), len(representations))
     used = counts.any(0)
     counts, means, covariances = counts[:, used], mixture.means_[used], mixture.covariances_[used]
@@ -53,13 +53,13 @@ def find_tree(representations: Representations, dimensions: int, seed: int) -> C
 
 
 def merged(groups: list[list[str]], means: np.ndarray, covariances: np.ndarray) -> Tree:
-    """A leaf for each group, joined by average linkage on the divergence of their Gaussians."""
+    """Joins the groups into a tree, by average linkage on the divergence of their Gaussians."""
     distances = squareform(symmetric_kl(means, covariances), checks=False)
     return from_merges(groups, linkage(distances, "average") if len(groups) > 1 else [])
 
 
 def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each domain's largest component, and the domain that gets each component's votes.
+    """Returns each domain's largest component, and the domain that gets each component's votes.
 
     Domains with one home share a leaf. A component that is nobody's home votes for the domain
     that fills it most, so no vote is lost.
@@ -70,7 +70,7 @@ def homes_and_owners(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_router(tree: Tree, representations: Representations, dimensions: int) -> Clustering:
-    """For a tree that the user gave: the components are the domains' own Gaussians."""
+    """Fits a router for a tree that the user gave, with each domain's Gaussian as a component."""
     router = own_gaussians(representations, dimensions)
     domains = np.repeat(router.owners, [len(x) for x in representations.values()])
     assigned = router.log_densities(np.concatenate([*representations.values()])).argmax(1)
@@ -78,7 +78,7 @@ def fit_router(tree: Tree, representations: Representations, dimensions: int) ->
 
 
 def own_gaussians(representations: Representations, dimensions: int, pooled: int = 0) -> Router:
-    """A component for each domain. Each counts `pooled` more texts, of the mean covariance."""
+    """Fits a Gaussian a domain, shrunk to the mean covariance, which counts as `pooled` texts."""
     centre, axes, points, domains = _project(representations, dimensions)
     owners, ridge = np.arange(len(representations)), _ridge(points) * np.eye(points.shape[1])
     groups = [points[domains == owner] for owner in owners]
@@ -90,12 +90,12 @@ def own_gaussians(representations: Representations, dimensions: int, pooled: int
 
 
 def _project(representations: Representations, limit: int) -> tuple[np.ndarray, ...]:
-    """The projection's centre and axes, the projected points, and each point's domain."""
+    """Returns the projection's centre and axes, the projected points, and each point's domain."""
     sizes = [len(x) for x in representations.values()]
     stacked = np.concatenate([*representations.values()]).astype(np.float64)
     # A few of GPT-2's units are huge, and would be the first components by their size alone.
     centre, scale = stacked.mean(0), stacked.std(0) + 1e-9
-    affordable = max(2, int(np.median(sizes)) // _SEQUENCES_A_DIMENSION)
+    affordable = max(2, int(np.median(sizes)) // _SEQUENCES_PER_DIMENSION)
     pca = PCA(min(limit, affordable, *stacked.shape), svd_solver="full")
     axes = (pca.fit((stacked - centre) / scale).components_ / scale).T
     return centre, axes, (stacked - centre) @ axes, np.repeat(np.arange(len(sizes)), sizes)

@@ -1,4 +1,4 @@
-"""Which leaves a new domain's sequences vote for. It needs NumPy alone."""
+"""Finds the leaves that a new domain's sequences vote for, with NumPy alone."""
 
 import collections
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from dadee_jax.tree.tree import Tree
 
 
 class Router(NamedTuple):
-    """A projection, and a Gaussian mixture in which each component stands for a domain."""
+    """Holds a projection, and a Gaussian mixture in which each component stands for a domain."""
 
     centre: np.ndarray  # [size]
     axes: np.ndarray  # [size, dimensions]
@@ -20,7 +20,7 @@ class Router(NamedTuple):
     owners: np.ndarray  # [components]: an index into the trained domains
 
     def log_densities(self, representations: np.ndarray) -> np.ndarray:
-        """[sequences, components], up to a constant."""
+        """Returns log densities [sequences, components], up to a constant."""
         offsets = ((representations - self.centre) @ self.axes)[:, None] - self.means
         inverses = np.linalg.inv(self.covariances)
         distances = np.einsum("ncd,cde,nce->nc", offsets, inverses, offsets, optimize=True)
@@ -41,7 +41,7 @@ def domain_votes(
 
 
 def best_leaves(tree: Tree, votes: dict[str, int], count: int) -> list[int]:
-    """The `count` leaves with most votes, or fewer if fewer have any."""
+    """Returns the `count` leaves with most votes, or fewer if fewer have any."""
     by_leaf: collections.Counter[int] = collections.Counter()
     for domain, number in votes.items():
         by_leaf[tree.leaf_of(domain)] += number

@@ -1,4 +1,4 @@
-"""The tree of domains, and the weights of its paths."""
+"""Defines the tree of domains, and the weights of its paths."""
 
 import collections
 import dataclasses
@@ -7,14 +7,14 @@ from typing import Any
 
 from dadee_jax.base.errors import InputError
 
-ROOT = -1  # The root's parent.
+ROOT = -1  # This stands for the root's parent.
 
-NodeWeights = dict[int, float]  # The weight of each node's adapter.
+NodeWeights = dict[int, float]  # This maps a node to the weight of its adapter.
 
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
-    """Each list has an entry a node. Only leaves have domains, and several may share one."""
+    """Each list is indexed by node. Only leaves have domains, and a leaf may have several."""
 
     parents: list[int]
     names: list[str]
@@ -28,14 +28,14 @@ class Tree:
         return next(node for node, domains in enumerate(self.domains) if domain in domains)
 
     def path(self, leaf: int) -> list[int]:
-        """From the leaf up to the root."""
+        """Returns the nodes from the leaf up to the root."""
         nodes = [leaf]
         while self.parents[nodes[-1]] != ROOT:
             nodes.append(self.parents[nodes[-1]])
         return nodes
 
     def mixture(self, leaves: Sequence[int]) -> NodeWeights:
-        """The mean over the paths of the mean along each, so a shared ancestor counts for each."""
+        """Averages along each path and then over paths, so a shared ancestor counts for each."""
         weights: NodeWeights = collections.defaultdict(float)
         for path in map(self.path, leaves):
             for node in path:
@@ -43,7 +43,7 @@ class Tree:
         return dict(weights)
 
     def shared_nodes(self, domain: str, others: Sequence[str]) -> list[int]:
-        """How many nodes each of the others has in common with that domain."""
+        """Returns how many nodes each of the others has in common with that domain."""
         own = set(self.path(self.leaf_of(domain)))
         return [len(own.intersection(self.path(self.leaf_of(x)))) for x in others]
 
@@ -55,7 +55,7 @@ class Tree:
 
 
 def named_domains(nested: Any, key: str = "hierarchy.tree") -> list[str]:
-    """The domains of a user's tree, which is checked on the way."""
+    """Checks a user's tree, and returns its domains."""
     if not isinstance(nested, Mapping | list | tuple):
         words = "auto, folders, or " if key == "hierarchy.tree" else ""
         raise InputError(f"{key} must be {words}nested lists and groups, not {nested!r}.")
@@ -66,7 +66,7 @@ def named_domains(nested: Any, key: str = "hierarchy.tree") -> list[str]:
 
 
 def from_nested(nested: Any, kept: Collection[str] | None = None) -> Tree:
-    """From domains in lists and named groups, to any depth. Only `kept` domains get a leaf."""
+    """Builds a tree from nested lists and named groups. Only `kept` domains get a leaf."""
     tree = Tree([], [], [])
 
     def add(name: str, part: Any, parent: int) -> None:
@@ -86,7 +86,7 @@ def from_nested(nested: Any, kept: Collection[str] | None = None) -> Tree:
 
 
 def from_folders(folders: Mapping[str, Sequence[str]]) -> Tree:
-    """From the folders that lead to each domain's file."""
+    """Builds a tree from the folders that lead to each domain's file."""
     tree = Tree([ROOT], [""], [[]])
     nodes: dict[tuple[str, ...], int] = {(): 0}
     for domain, way in folders.items():
@@ -101,7 +101,7 @@ def from_folders(folders: Mapping[str, Sequence[str]]) -> Tree:
 
 
 def from_merges(groups: Sequence[Sequence[str]], merges: Sequence[Sequence[float]]) -> Tree:
-    """From leaves and scipy's linkage matrix, whose row i makes node `len(groups) + i`."""
+    """Builds a tree from leaves and a SciPy linkage, whose row i makes node `len(groups) + i`."""
     parents = [ROOT] * (len(groups) + len(merges))
     for node, (first, second, *_) in enumerate(merges, len(groups)):
         parents[int(first)] = parents[int(second)] = node

@@ -1,4 +1,4 @@
-"""The encoders that `model.name` can be, by transformers' `model_type`. Each is one file."""
+"""Lists the encoders that `model.name` can be, by transformers' `model_type`, one in each file."""
 
 from dadee_jax.models.families.bert import BERT
 from dadee_jax.models.families.distilbert import DISTILBERT

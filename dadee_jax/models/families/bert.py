@@ -1,4 +1,4 @@
-"""BERT (Devlin et al., 2019), which MiniLM and E5 are too."""
+"""Describes BERT (Devlin et al., 2019), whose architecture MiniLM and E5 have too."""
 
 from dadee_jax.models.families.family import Family
 

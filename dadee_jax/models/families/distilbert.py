@@ -1,4 +1,4 @@
-"""DistilBERT (Sanh et al., 2019): BERT under other names, without token types."""
+"""Describes DistilBERT (Sanh et al., 2019): BERT under other names, without token types."""
 
 from dadee_jax.models.families.family import Family
 

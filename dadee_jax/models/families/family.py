@@ -1,4 +1,4 @@
-"""How transformers spells one kind of encoder. Loading and export both read this."""
+"""Describes how transformers names one kind of encoder. Loading and export both read this."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -10,16 +10,16 @@ from dadee_jax.run_folder.configs import Architecture
 @dataclasses.dataclass(frozen=True)
 class Family:
     model_class: str
-    prefix: str  # Before every tensor's name, in a checkpoint that has a head.
-    config_keys: Mapping[str, str]  # By the field of `Architecture`.
-    implied: Callable[[Any], dict[str, Any]]  # The other fields, from transformers' config.
-    layer: str  # Before a layer's number.
-    modules: Mapping[str, str]  # Of a layer, by our name.
-    masked_lm: tuple[str, str, str]  # The head's dense layer, its norm and its bias.
-    head: tuple[str, str, str]  # The classifier's dense layer, its activation and its output.
+    prefix: str  # This starts every tensor's name in a checkpoint that has a head.
+    config_keys: Mapping[str, str]  # The keys are fields of `Architecture`.
+    implied: Callable[[Any], dict[str, Any]]  # This derives the other fields from their config.
+    layer: str  # This stands before a layer's number.
+    modules: Mapping[str, str]  # This maps our names for a layer's modules to transformers'.
+    masked_lm: tuple[str, str, str]  # These name the head's dense layer, its norm and its bias.
+    head: tuple[str, str, str]  # These name the classifier's dense layer, activation and output.
 
     def tensor_names(self, a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
-        """Our path, transformers' name and transformers' shape, for each encoder weight."""
+        """Yields our path, transformers' name and transformers' shape, for each encoder weight."""
         size = a.hidden_size
         for ours, theirs, count in (
             ("words", "word", a.vocab_size),

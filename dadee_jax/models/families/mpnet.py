@@ -1,4 +1,4 @@
-"""MPNet (Song et al., 2020): RoBERTa without token types, whose attention knows distances."""
+"""Describes MPNet (Song et al., 2020): RoBERTa with a position bias and no token types."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""RoBERTa (Liu et al., 2019) and XLM-RoBERTa: BERT, with positions after the padding id."""
+"""Describes RoBERTa (Liu et al., 2019) and XLM-RoBERTa: BERT, with positions after the pad id."""
 
 import dataclasses
 
