@@ -8,7 +8,7 @@ import numpy as np
 
 import dadee_jax
 from benchmarks.common import RESULTS, shuffled_examples, write_json
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.exits.predictor import Predictor
 from dadee_jax.settings import DEFAULT_DATA_DIR
@@ -67,7 +67,7 @@ def main() -> None:
     config.checkpoint.keep_optimizer_state = True  # For the last step's weights.
     results = dadee_jax.run(config, run := flags.workdir / "run")
     adaptation = results["training"]["adapt"]
-    texts, labels = zip(*(test[i] for i in spread(len(test), flags.texts)), strict=True)
+    texts, labels = zip(*(test[i] for i in evenly_spaced(len(test), flags.texts)), strict=True)
 
     def right(checkpoint: str) -> np.ndarray:
         model = dadee_jax.load(run / "checkpoints" / checkpoint)

@@ -102,6 +102,6 @@ def _shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:
     return rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
 
 
-def spread(count: int, limit: int) -> np.ndarray:
+def evenly_spaced(count: int, limit: int) -> np.ndarray:
     """Picks at most `limit` of `count` rows evenly, since files are often sorted by class."""
     return np.linspace(0, count, min(count, limit), endpoint=False).astype(int)

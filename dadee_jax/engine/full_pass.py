@@ -9,7 +9,7 @@ import numpy as np
 
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.packing import Layout, Packed, cover
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
 from dadee_jax.engine.frozen import feature_windows
@@ -24,7 +24,7 @@ def full_pass(
     classifier: Classifier, params: Params, tokens: Tokens, devices: Devices, max_features: int = 0
 ) -> ExitOutputs:
     """Every text's logits, and the features of at most `max_features` evenly spaced texts."""
-    a, sampled = classifier.architecture, spread(len(tokens), max_features)
+    a, sampled = classifier.architecture, evenly_spaced(len(tokens), max_features)
     exits = a.num_layers + 1 - classifier.first_exit
     outputs = ExitOutputs(
         np.empty((len(tokens), exits, classifier.num_classes), np.float32),

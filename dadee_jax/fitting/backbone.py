@@ -12,7 +12,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.coverage import unreadable_shares
 from dadee_jax.data.parts import Part
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
@@ -126,7 +126,8 @@ def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
     if method.needs_mask_token and backbone.special_id("mask_token") is None:
         raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
     for part in (corpus.source_train, corpus.target_train):
-        sample = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
+        rows = part.rows[evenly_spaced(len(part.rows), _TEXTS_SAMPLED)]
+        sample = Part(part.inventory, rows).examples()
         unknown, share = unreadable_shares(
             tokenizer, backbone.special_id("unk_token"), (x.text for x in sample)
         )

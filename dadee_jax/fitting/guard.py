@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dadee_jax.data.batches import Labelled
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares
@@ -54,7 +54,7 @@ def judge(
 ) -> tuple[int, list[dict[str, Any]]]:
     """`choose` among `steps`, the first of which is 0, on a sample of each domain."""
     whole = context.validation
-    sources, targets = (spread(len(x), _MOST_TEXTS) for x in (whole.tokens, context.target))
+    sources, targets = (evenly_spaced(len(x), _MOST_TEXTS) for x in (whole.tokens, context.target))
     validation = Labelled(whole.tokens.subset(sources), whole.labels[sources])
     sample = dataclasses.replace(
         context, validation=validation, target=context.target.subset(targets)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.tokens import Tokens
 
 
@@ -49,7 +49,7 @@ class Stream:
 
     def sample(self, limit: int) -> Blocks:
         """Returns evenly spaced whole blocks, or the one short block if there is no other."""
-        return self.take(spread(max(1, self.whole_blocks), limit))
+        return self.take(evenly_spaced(max(1, self.whole_blocks), limit))
 
 
 def joined(parts: list[Blocks]) -> Blocks:

@@ -12,7 +12,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.parts import Part, in_source_classes, read_inventory
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.engine.full_pass import ANALYSED_TEXTS
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.evaluation.distance import plane
@@ -38,11 +38,11 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
     settings, sets = cell.settings, {"held_out": corpus.target_test}
     target, limit = corpus.target_test.inventory, settings.target.max_test_examples
     if "all" in wanted and not settings.target.test_path:
-        sets["all"] = Part(target, spread(len(target), limit))
+        sets["all"] = Part(target, evenly_spaced(len(target), limit))
     if "extra" in wanted and cell.extra_path:
         if (path := pathlib.Path(settings.data_dir).expanduser() / cell.extra_path).exists():
             extra = read_inventory(settings, str(path), Request(labels="required"))
-            sets["extra"] = Part(extra, spread(len(extra), limit))
+            sets["extra"] = Part(extra, evenly_spaced(len(extra), limit))
         else:
             _log.info("There is no %s, so no extra texts are scored.", path)
     for name, part in sets.items():
@@ -107,9 +107,9 @@ def _map(*domains: tuple[ExitOutputs, np.ndarray]) -> dict[str, Any]:
     """Figure 2b: t-SNE of the last layer, on source validation and held-out target texts."""
     features, classes = [], []
     for found, labels in domains:
-        chosen = spread(len(found.features), _TEXTS_MAPPED)
+        chosen = evenly_spaced(len(found.features), _TEXTS_MAPPED)
         features.append(found.features[chosen, -1])
-        classes.append(labels[spread(len(labels), ANALYSED_TEXTS)][chosen])
+        classes.append(labels[evenly_spaced(len(labels), ANALYSED_TEXTS)][chosen])
     x, y = plane(np.concatenate(features)).T.tolist()
     both = np.concatenate(classes).tolist()
     return {"source_texts": len(classes[0]), "classes": both, "x": x, "y": y}

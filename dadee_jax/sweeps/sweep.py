@@ -10,7 +10,7 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import lock_workdir
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.fitting.passes import Passes
 from dadee_jax.fitting.registry import resolved_config, stage_versions
 from dadee_jax.fitting.run import corpus_for, run_classification, train_source
@@ -138,7 +138,7 @@ def _losses(folder: RunFolder) -> dict[str, Any]:
     curves: dict[str, Any] = {}
     for stage in ("prepare", "adapt"):
         own = [line for line in lines if line["stage"] == stage and "loss" in line]
-        few = [own[index] for index in spread(len(own), _POINTS_KEPT)]
+        few = [own[index] for index in evenly_spaced(len(own), _POINTS_KEPT)]
         curves |= {f"{stage}: {key}": curve(few, key) for key in loss_names(few) if few}
     return curves
 
