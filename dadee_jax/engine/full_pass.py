@@ -9,7 +9,7 @@ import numpy as np
 
 from dadee_jax.base.progress import progress_bar
 from dadee_jax.data.packing import Layout, Packed, cover
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
 from dadee_jax.engine.frozen import FrozenEncoder
@@ -55,7 +55,7 @@ def frozen_pass(
 def _collect(
     classifier: Classifier, tokens: Tokens, batches: Iterator[Any], max_features: int
 ) -> ExitOutputs:
-    a, sampled = classifier.architecture, spread(len(tokens), max_features)
+    a, sampled = classifier.architecture, evenly_spaced(len(tokens), max_features)
     outputs = ExitOutputs(
         np.empty((len(tokens), classifier.num_exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),

@@ -12,7 +12,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.coverage import unreadable_shares
 from dadee_jax.data.parts import Part
-from dadee_jax.data.splits import sample, spread
+from dadee_jax.data.splits import evenly_spaced, sample
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
@@ -133,7 +133,9 @@ def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
     if method.needs_mask_token and backbone.special_id("mask_token") is None:
         raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
     for part in (corpus.source_train, corpus.target_train):
-        some = Part(part.inventory, part.rows[spread(len(part.rows), _TEXTS_SAMPLED)]).examples()
+        some = Part(
+            part.inventory, part.rows[evenly_spaced(len(part.rows), _TEXTS_SAMPLED)]
+        ).examples()
         unknown, share = unreadable_shares(
             tokenizer, backbone.special_id("unk_token"), (x.text for x in some)
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from dadee_jax.data.splits import spread
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares
 from dadee_jax.fitting.store import Store
@@ -67,7 +67,9 @@ def judge(
 
     It judges by the target's soft labels that were `taught`, or else by the corrected teacher.
     """
-    sources, targets = (spread(len(x), _MOST_TEXTS) for x in (context.validation, context.target))
+    sources, targets = (
+        evenly_spaced(len(x), _MOST_TEXTS) for x in (context.validation, context.target)
+    )
     validation, target = context.validation.take(sources), context.target.take(targets)
     passes = [[context.full_pass(w, x) for x in (validation, target)] for w in map(weights, steps)]
     if taught is not None:

@@ -1,4 +1,4 @@
-"""GPT-2, and its weights from transformers' files."""
+"""Defines GPT-2, and reads its weights from transformers' files."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.layers import Attention, Mlp, layer_norm
 from dadee_jax.run_folder.configs import Architecture
 
-# Gets a block's index and the output of its MLP, and gives what to add beside that output.
+# A branch gets a block's index and its MLP's output, and returns what to add to that output.
 Branch = Callable[[int, Array], Array]
 
 _USUAL = {
@@ -32,11 +32,11 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, hidden: Array, seeds: Array | None) -> tuple[Array, Array]:
-        """The stream after attention, and the MLP's output, which is not yet added to it."""
+        """Returns the state after attention, and the MLP's output, which is not yet added."""
         a, width = self.architecture, hidden.shape[1]
         first, second, third = [None] * 3 if seeds is None else seeds
         attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout, name="attention")
-        causal = jnp.tri(width, dtype=bool)[None]  # One for all rows, however they are sharded.
+        causal = jnp.tri(width, dtype=bool)[None]  # One mask serves all rows, however sharded.
         normed = layer_norm(a.norm_epsilon, self.dtype, "attention_norm")(hidden)
         hidden += dropout(attention(normed, causal, first), a.hidden_dropout, second)
         normed = layer_norm(a.norm_epsilon, self.dtype, "mlp_norm")(hidden)
@@ -51,7 +51,7 @@ class Gpt2(nn.Module):
 
     @nn.compact
     def __call__(self, ids: Array, branch: Branch | None = None, key: Array | None = None) -> Array:
-        """The last hidden state [rows, width, size]. A key turns dropout on."""
+        """Returns the last hidden state [rows, width, size]. A key turns dropout on."""
         a, normal = self.architecture, nn.initializers.normal(0.02)
         words = self.param("words", normal, (a.vocab_size, a.hidden_size))
         positions = self.param("positions", normal, (a.num_positions, a.hidden_size))
@@ -68,7 +68,7 @@ class Gpt2(nn.Module):
 
 
 def load_architecture(name: str) -> tuple[Architecture, int]:
-    """Also the token that stands between documents."""
+    """Returns the architecture, and the token that stands between documents."""
     config = pretrained.read_config(name, ("gpt2",))
     if odd := [key for key, usual in _USUAL.items() if getattr(config, key, usual) != usual]:
         raise InputError(f"The backbone {name} changes {odd[0]}, which is not supported.")
@@ -94,9 +94,8 @@ def load_architecture(name: str) -> tuple[Architecture, int]:
 
 def load_backbone(name: str, a: Architecture) -> Params:
     wanted = tensor_names(a)
-    flat = pretrained.checked_tensors(
-        pretrained.read_tensors(name, wanted, "transformer."), wanted, name
-    )
+    found = pretrained.read_tensors(name, wanted, "transformer.")
+    flat = pretrained.checked_tensors(found, wanted, name)
     for path in [path for path in flat if "/all/" in path]:
         parts = np.split(flat.pop(path), 3, axis=-1)
         for part, tensor in zip(("query", "key", "value"), parts, strict=True):
@@ -105,26 +104,23 @@ def load_backbone(name: str, a: Architecture) -> Params:
 
 
 def tensor_names(a: Architecture) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Our path and the shape, by transformers' name. Its kernels already lie as ours do."""
+    """Maps transformers' names to our paths and the shapes. No kernel needs transposing."""
     size = a.hidden_size
-    modules: dict[str, tuple[str, tuple[int, ...]]] = {"ln_f": ("norm", (size,))}
-    for index in range(a.num_layers):
-        modules |= {
-            f"h.{index}.{theirs}": (f"layers_{index}/{ours}", shape)
-            for theirs, ours, shape in (
-                ("ln_1", "attention_norm", (size,)),
-                ("attn.c_attn", "attention/all", (size, 3 * size)),
-                ("attn.c_proj", "attention/output", (size, size)),
-                ("ln_2", "mlp_norm", (size,)),
-                ("mlp.c_fc", "mlp/expand", (size, a.mlp_size)),
-                ("mlp.c_proj", "mlp/contract", (a.mlp_size, size)),
-            )
-        }
     names: dict[str, tuple[str, tuple[int, ...]]] = {
         "wte.weight": ("words", (a.vocab_size, size)),
         "wpe.weight": ("positions", (a.num_positions, size)),
     }
-    for theirs, (ours, shape) in modules.items():
+
+    def add(theirs: str, ours: str, *shape: int) -> None:
         names[f"{theirs}.weight"] = f"{ours}/{'kernel' if len(shape) == 2 else 'scale'}", shape
         names[f"{theirs}.bias"] = f"{ours}/bias", shape[-1:]
+
+    add("ln_f", "norm", size)
+    for i in range(a.num_layers):
+        add(f"h.{i}.ln_1", f"layers_{i}/attention_norm", size)
+        add(f"h.{i}.attn.c_attn", f"layers_{i}/attention/all", size, 3 * size)
+        add(f"h.{i}.attn.c_proj", f"layers_{i}/attention/output", size, size)
+        add(f"h.{i}.ln_2", f"layers_{i}/mlp_norm", size)
+        add(f"h.{i}.mlp.c_fc", f"layers_{i}/mlp/expand", size, a.mlp_size)
+        add(f"h.{i}.mlp.c_proj", f"layers_{i}/mlp/contract", a.mlp_size, size)
     return names

@@ -1,9 +1,10 @@
-"""A corpus of many domains: a folder with a file for each, or web pages grouped by site."""
+"""Reads a corpus of many domains: a folder with a file for each, or web pages grouped by site."""
 
 import array
 import collections
 import dataclasses
 import hashlib
+import itertools
 import logging
 import re
 import urllib.parse
@@ -24,7 +25,7 @@ from dadee_jax.data.splits import text_hash
 from dadee_jax.settings import CorpusSettings, Reading
 
 _log = logging.getLogger(__name__)
-# Only these go, because a site's name has dots of its own.
+# Only these extensions are removed, because a site's name has dots of its own.
 _EXTENSIONS = re.compile(
     r"(\.(gz|txt|text|md|csv|tsv|tab|jsonl?|ndjson|parquet|pq|xls[xm]|review))+$", re.IGNORECASE
 )
@@ -39,19 +40,18 @@ class Sites:
     data_dir: str
     files: list[str]
     by_site: bool
-    folders: dict[str, tuple[str, ...]]  # The way to each domain's file. Empty if `by_site`.
+    folders: dict[str, tuple[str, ...]]  # These lead to each domain's file, unless `by_site`.
 
     def documents(
         self, wanted: Collection[str] | None, warn: bool = False
     ) -> Iterator[tuple[str, str]]:
-        """Each document's domain and text, in the order of the files."""
+        """Yields each document's domain and text, in the order of the files."""
         corpus = self.settings
         reading = Reading(corpus.text_column, "", "", corpus.format, corpus.encoding)
         for file in self.files:
             name = None if self.by_site else domain_name(file)
-            if name is not None and (
-                (wanted is not None and name not in wanted) or _is_empty(file)
-            ):
+            is_unwanted = wanted is not None and name not in wanted
+            if not self.by_site and (is_unwanted or Path(file).stat().st_size == 0):
                 continue
             skipped = Skipped()
             dataset = open_dataset(file, Request(reading, "corpus.", "ignored"), self.data_dir)
@@ -66,32 +66,28 @@ class Sites:
         for site, text in self.documents(None):
             sizes[site] += len(text)
         ranked = [site for site, _ in sizes.most_common() if site not in besides]
-        if len(ranked[:count]) < len(sizes.keys() - set(besides)):
+        if count < len(ranked):
             _log.info("Using the %d largest of %s sites.", count, f"{len(sizes):,}")
         return sorted(ranked[:count])
 
 
 @dataclasses.dataclass(frozen=True)
 class DomainInventory:
-    """A dozen bytes for each document of the chosen domains."""
+    """Holds a dozen bytes for each document of the chosen domains."""
 
     sites: Sites
     names: list[str]
-    domains: np.ndarray  # Indices into `names`.
+    domains: np.ndarray  # These are indices into `names`.
     hashes: np.ndarray
     fingerprint: str
 
     def texts(self) -> Iterator[str]:
-        changed = InputError(
-            f"{self.sites.settings.path} changed while it was being read. Run again."
-        )
-        expected = iter(self.hashes)
-        for _, text in self.sites.documents(set(self.names)):
-            if text_hash(Example(text)) != next(expected, None):
-                raise changed
+        found = (text for _, text in self.sites.documents(set(self.names)))
+        for text, expected in itertools.zip_longest(found, self.hashes):
+            if text is None or text_hash(Example(text)) != expected:
+                path = self.sites.settings.path
+                raise InputError(f"{path} changed while it was being read. Run again.")
             yield text
-        if next(expected, None) is not None:
-            raise changed
 
 
 def find_sites(settings: CorpusSettings, data_dir: str) -> Sites:
@@ -130,7 +126,7 @@ def domain_name(file: str) -> str:
 
 
 def site_name(url: str) -> str:
-    """The host, without "www.". Empty if there is none."""
+    """Returns the host without "www.", or an empty string if there is none."""
     try:
         host = urllib.parse.urlsplit(url.strip() if "//" in url else f"//{url.strip()}").hostname
     except ValueError:
@@ -161,7 +157,3 @@ def _read(dataset: Dataset, name: str | None, skipped: Skipped) -> Iterator[tupl
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in visible_entries(folder):
         yield from _walk(entry) if entry.is_dir() else [entry]
-
-
-def _is_empty(file: str) -> bool:
-    return Path(file).stat().st_size == 0

@@ -13,8 +13,8 @@ from jax import Array
 from dadee_jax.data.batches import Shuffle
 from dadee_jax.hierarchy.blocks import Blocks, joined
 from dadee_jax.hierarchy.decoder import Decoder, as_paths
+from dadee_jax.hierarchy.domains import DomainStreams
 from dadee_jax.hierarchy.node_adapters import Paths, init_adapters
-from dadee_jax.hierarchy.streams import DomainStreams
 from dadee_jax.models.classifier import Params
 from dadee_jax.settings import HierarchySettings
 from dadee_jax.training.loop import Metrics, Task
@@ -22,46 +22,47 @@ from dadee_jax.training.schedules import rate_factor
 from dadee_jax.training.updates import Learner, accumulate, step_key
 from dadee_jax.tree.tree import NodeWeights, Tree
 
-_WEIGHTS, _ORDER, _DROPOUT = range(3)  # Random streams.
+_WEIGHTS, _ORDER, _DROPOUT = range(3)  # These number the random streams.
 _ADAM = optax.scale_by_adam()  # Each node has its own state, and its own count of steps.
 
 
 @dataclasses.dataclass(frozen=True)
 class AdapterLayout:
-    """How many adapters there are, and which of them each domain uses."""
+    """Holds how many adapters there are, and which of them each domain uses."""
 
     nodes: int
     width: int
     mixtures: dict[str, NodeWeights]
+    paths: dict[str, NodeWeights]  # Routing by loss finds a weight for each of these.
 
     @property
     def slots(self) -> int:
         return max(map(len, self.mixtures.values()))
 
     def parameters(self, layers: int, size: int) -> dict[str, int]:
-        """All of them, and the mean number that a domain uses."""
+        """Counts all parameters, and the mean number that a domain uses."""
         each = layers * (2 * size * self.width + self.width + size)
         used = np.mean([len(mixture) for mixture in self.mixtures.values()])
         return {"total": each * self.nodes, "active": round(each * float(used))}
 
 
 def adapter_layouts(tree: Tree, domains: Sequence[str], width: int) -> dict[str, AdapterLayout]:
-    """The tree's, and the two baselines' with as many active units as its mean path."""
+    """Lays out the tree, and two baselines with as many active units as its mean path."""
     mixtures = {name: tree.mixture([tree.leaf_of(name)]) for name in domains}
     wide = round(width * float(np.mean([len(mixture) for mixture in mixtures.values()])))
-    # Scaled as a path's mean is, or the same learning rate would move them several times as fast.
+    # The baselines are scaled as a path's mean is, or they would learn several times as fast.
     scale = width / wide
+    paths = {tree.names[leaf]: tree.mixture([leaf]) for leaf in tree.leaves}
+    own = {name: {index: scale} for index, name in enumerate(domains)}
     return {
-        "tree": AdapterLayout(len(tree.parents), width, mixtures),
-        "shared": AdapterLayout(1, wide, {name: {0: scale} for name in domains}),
-        "per_domain": AdapterLayout(
-            len(domains), wide, {name: {i: scale} for i, name in enumerate(domains)}
-        ),
+        "tree": AdapterLayout(len(tree.parents), width, mixtures, paths),
+        "shared": AdapterLayout(1, wide, {x: {0: scale} for x in domains}, {"shared": {0: scale}}),
+        "per_domain": AdapterLayout(len(domains), wide, own, own),
     }
 
 
 class Step(NamedTuple):
-    active: Any  # The step's nodes, each once, then filling that is out of range.
+    active: Any  # This holds the step's nodes, each once, then padding that is out of range.
     rate: Any
     seed: Any
 
@@ -96,7 +97,7 @@ def step_inputs(
     micro_batches: int,
     devices: int,
 ) -> tuple[tuple[Blocks, Paths], np.ndarray]:
-    """The batches for `train_step`, and its active nodes."""
+    """Returns the batches for `train_step`, and its active nodes."""
     paths = as_paths(mixtures, layout.slots)
     used, places = np.unique(paths.nodes, return_inverse=True)
     active = np.full(min(layout.nodes, paths.nodes.size), layout.nodes, np.int32)
@@ -152,10 +153,8 @@ def adapter_task(
         return update(learner, backbone, devices.put_rows(batches, 1), rest)
 
     def validate(adapters: Params) -> Metrics:
-        parts = {
-            k: x.validation.sample(settings.corpus.max_validation_blocks)
-            for k, x in domains.items()
-        }
+        limit = settings.corpus.max_validation_blocks
+        parts = {name: domain.validation.sample(limit) for name, domain in domains.items()}
         mixtures = [layout.mixtures[name] for name, part in parts.items() for _ in part.ids]
         blocks = joined([*parts.values()])
         losses = decoder.all_losses(backbone, adapters, blocks, as_paths(mixtures, layout.slots))

@@ -1,4 +1,4 @@
-"""A BERT-like encoder that gives one feature vector a text at every layer."""
+"""Defines a BERT-like encoder that gives one feature vector a text at every layer."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -56,13 +56,12 @@ class Layer(nn.Module):
     def first_tokens(
         self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
     ) -> Array:
-        """This layer's output at each text's first token only: [rows, slots, size]."""
+        """Returns this layer's output at each text's first token only: [rows, slots, size]."""
         queries = _first_tokens(hidden, batch)
         if bias is not None:
             bias = bias.take(batch.starts, axis=1, mode="clip").swapaxes(0, 1)
-        attended = self.attention.few_queries(
-            queries, hidden, _members(batch), _pick(seeds, 0), bias
-        )
+        mask = _members(batch)
+        attended = self.attention.few_queries(queries, hidden, mask, _pick(seeds, 0), bias)
         return self._finish(queries, attended, seeds)
 
     def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
@@ -81,18 +80,16 @@ class Encoder(nn.Module):
     remat: bool = False
 
     def setup(self) -> None:
-        layer = nn.remat(Layer) if self.remat else Layer
-        self.embeddings = Embeddings(self.architecture, self.dtype)
-        self.layers = [
-            layer(self.architecture, self.dtype) for _ in range(self.architecture.num_layers)
-        ]
-        if buckets := self.architecture.position_buckets:
-            self.position_bias = PositionBias(buckets, self.architecture.num_heads)
+        a, layer = self.architecture, nn.remat(Layer) if self.remat else Layer
+        self.embeddings = Embeddings(a, self.dtype)
+        self.layers = [layer(a, self.dtype) for _ in range(a.num_layers)]
+        if a.position_buckets:
+            self.position_bias = PositionBias(a.position_buckets, a.num_heads)
         if self.pooling == "interactive":
             self.readout = InteractiveReadout()
 
     def __call__(self, batch: Packed, key: Array | None = None) -> Array:
-        """Features at every exit: [layers, texts, size]. A key turns dropout on."""
+        """Returns features at every exit: [layers, texts, size]. A key turns dropout on."""
         hidden, seeds = self._start(batch, key)
         features = []
         for index, layer in enumerate(self.layers):
@@ -105,7 +102,7 @@ class Encoder(nn.Module):
         return jnp.stack(features)
 
     def tokens(self, batch: Packed, key: Array | None = None) -> Array:
-        """The last layer's state of every token: [rows, width, size]."""
+        """Returns the last layer's state of every token: [rows, width, size]."""
         hidden, seeds = self._start(batch, key)
         for index, layer in enumerate(self.layers):
             hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
@@ -125,24 +122,24 @@ class Encoder(nn.Module):
         return self.layers[index](hidden, batch, self._bias(batch))
 
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
-        """What exit `index` reads, from the result of `advance`: [texts, size]."""
+        """Returns what exit `index` reads, [texts, size], from the result of `advance`."""
         if self.pooling == "first":
-            return _by_text(
-                self.layers[index].first_tokens(hidden, batch, self._bias(batch)), batch
-            )
-        return _by_text(self._pool(index, hidden, batch), batch)
+            pooled = self.layers[index].first_tokens(hidden, batch, self._bias(batch))
+        else:
+            pooled = self._pool(index, hidden, batch)
+        return _by_text(pooled, batch)
 
     def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
-        """The embeddings, and each layer's dropout seeds."""
+        """Returns the embeddings, and each layer's dropout seeds."""
         count = len(self.layers)
         seeds = None if key is None else dropout_seeds(key, count + 1, 3)
         return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
 
     def _bias(self, batch: Packed) -> Array | None:
+        if not self.architecture.position_buckets:
+            return None
         # Within one text, the distance between two tokens is that between their columns.
-        return (
-            self.position_bias(batch.ids.shape[1]) if self.architecture.position_buckets else None
-        )
+        return self.position_bias(batch.ids.shape[1])
 
     def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
         if self.pooling == "first":
@@ -157,7 +154,7 @@ def _pick(seeds: Array | None, index: int) -> Array | None:
 
 
 def _members(batch: Packed) -> Array:
-    """Which tokens of a row belong to each of its slots: [rows, slots, width]."""
+    """Returns which tokens of a row belong to each of its slots: [rows, slots, width]."""
     return batch.owners[:, None, :] == jnp.arange(batch.starts.shape[1])[:, None]
 
 

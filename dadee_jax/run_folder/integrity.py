@@ -1,8 +1,7 @@
-"""Whether a run or an export is whole. Before format version 3 they have no checksums."""
+"""Checks that a run or an export is whole. Before format version 3 they have no checksums."""
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
@@ -12,25 +11,23 @@ _WITH_WEIGHTS = ("source", "adapt", "tree", "train", "shared", "per_domain")
 
 
 def checksums(folder: RunFolder, inside: storage.Path) -> dict[str, str]:
-    """The SHA-256 of every file under `inside`, by its path in the folder."""
+    """Returns the SHA-256 of every file under `inside`, by its path in the folder."""
     found: dict[str, str] = {}
     for path in sorted(inside.iterdir()):
         if path.is_dir():
             found |= checksums(folder, path)
-        elif not path.name.startswith("_"):  # Orbax's notes are no weights.
+        elif not path.name.startswith("_"):  # Orbax's own notes are not weights.
             found["/".join(path.parts[len(folder.path.parts) :])] = _sha256(path)
     return found
 
 
 def check_weights(folder: RunFolder, stage: str | None = None) -> None:
-    """Of one stage, or else of an export."""
-    manifest = folder.read_manifest()
-    if faults := [*_faults_of_weights(folder, manifest, stage)]:
-        raise InputError(f"{folder.path} is damaged: {'; '.join(faults)}.")
+    """Checks the weights of one stage, or of an export if `stage` is None."""
+    _refuse(folder, [*_faults_of_weights(folder, stage)])
 
 
 def check_export(folder: RunFolder, stage: str | None) -> str:
-    """The stage that it holds, which must be any that was asked for."""
+    """Checks an export and returns its stage, which must equal `stage` if that is given."""
     if stage not in (None, exported := folder.read_manifest()["exported_stage"]):
         raise InputError(f"{folder.path} is an export of the {exported} stage alone.")
     check_weights(folder)
@@ -39,21 +36,22 @@ def check_export(folder: RunFolder, stage: str | None) -> str:
 
 def check_whole(folder: RunFolder) -> None:
     manifest = folder.read_manifest()
-    stages = (
-        [x for x in manifest.get("stages", ()) if x in _WITH_WEIGHTS]
-        if "stages" in manifest
-        else [None]
-    )
+    stages = [x for x in manifest.get("stages", ()) if x in _WITH_WEIGHTS]
     if manifest["task"] == "hierarchy":  # Baselines that were switched off have no weights.
-        stages = [x for x in stages if x in ("tree", "train") or folder.weights(str(x)).exists()]
-    faults = [fault for x in stages for fault in _faults_of_weights(folder, manifest, x)]
-    if faults := [*faults_of_json(folder), *faults]:
+        stages = [x for x in stages if x in ("tree", "train") or folder.weights(x).exists()]
+    faults = [*faults_of_json(folder)]
+    for stage in stages if "stages" in manifest else [None]:  # An export has no stages.
+        faults += _faults_of_weights(folder, stage)
+    _refuse(folder, faults)
+
+
+def _refuse(folder: RunFolder, faults: list[str]) -> None:
+    if faults:
         raise InputError(f"{folder.path} is damaged: {'; '.join(faults)}.")
 
 
 def faults_of_json(folder: RunFolder) -> Iterator[str]:
-    manifest = folder.read_manifest()
-    done = manifest.get("stages", ["source", "exit"])
+    done = folder.read_manifest().get("stages", ["source", "exit"])
     needed = [folder.model, folder.tokenizer] if done else []
     needed += [folder.exit_rule] if "exit" in done else []
     others = folder.config, folder.tokenizer_config, folder.results, folder.calibration
@@ -69,9 +67,8 @@ def faults_of_json(folder: RunFolder) -> Iterator[str]:
                 yield f"{path.name} is empty or cut off"
 
 
-def _faults_of_weights(
-    folder: RunFolder, manifest: dict[str, Any], stage: str | None
-) -> Iterator[str]:
+def _faults_of_weights(folder: RunFolder, stage: str | None) -> Iterator[str]:
+    manifest = folder.read_manifest()
     prefix = f"checkpoints/{stage}/weights/" if stage else ""
     if stage and not (folder.weights(stage).is_dir() and any(folder.weights(stage).iterdir())):
         yield f"the checkpoint {prefix} is missing"
@@ -85,6 +82,7 @@ def _faults_of_weights(
 
 
 def _sha256(path: storage.Path) -> str:
+    # `hashlib.file_digest` needs `readinto`, which TensorFlow's files on a bucket lack.
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**22):

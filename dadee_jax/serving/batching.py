@@ -13,7 +13,7 @@ from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import check_rule
 from dadee_jax.exits.rules import as_rule
-from dadee_jax.serving.metrics import Metrics
+from dadee_jax.serving.metrics import ServerMetrics
 from dadee_jax.serving.protocol import Query, RefusedError
 from dadee_jax.tree.text_router import placed
 
@@ -38,7 +38,7 @@ class _Job:
 
 
 class RequestQueue:
-    def __init__(self, saved: Model, threshold: float | None, metrics: Metrics) -> None:
+    def __init__(self, saved: Model, threshold: float | None, metrics: ServerMetrics) -> None:
         self._rule, own = as_rule(threshold, saved.rule), saved.text_tokenizer
         check_rule(self._rule, saved.model_config)
         self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length

@@ -1,4 +1,4 @@
-"""A sweep's figures: means, deviations and paired intervals, with the paper's beside them."""
+"""Computes a sweep's means, deviations and paired intervals, and quotes the paper's figures."""
 
 import csv
 import functools
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import map_reduce
 
 from dadee_jax.evaluation.intervals import gain_over_seeds, paired_gain
 from dadee_jax.fitting.registry import with_method_defaults
@@ -15,16 +16,16 @@ from dadee_jax.sweeps.plan import Cell, DomainPair, Sweep
 from dadee_jax.sweeps.records import CellRecord, unpack_bits
 
 FINAL, ONLINE = "dadee final", "ceebert online"
-# Columns that show another of a method's answers, and stand before that method's own.
+# A view is a column that shows another of a method's answers, before that method's own.
 VIEWS = {FINAL: ("dadee", "final_layer"), ONLINE: ("ceebert", "online")}
 AVERAGE = "average"
 _BACKBONES = {"table2": "roberta-base"}
 
-Scored = dict[int, CellRecord]  # One set's part of a cell's record, by seed.
+Scored = dict[int, CellRecord]  # This maps a seed to one test set's part of its cell's record.
 
 
 class Entry(NamedTuple):
-    """One method on one pair, or on the average of all. Figures are in per cent."""
+    """Holds one method on one pair, or on the average of all. Figures are in per cent."""
 
     test_set: str
     pair: str
@@ -32,12 +33,12 @@ class Entry(NamedTuple):
     seeds: int
     accuracy: float | None = None
     deviation: float | None = None
-    gain: float | None = None  # Over the first method.
+    gain: float | None = None  # The gain is over the first method.
     gain_low: float | None = None
     gain_high: float | None = None
     speedup: float | None = None
     paper: float | None = None
-    # These are of the last layer, and the gains are over the method's own unadapted model.
+    # These describe the last layer, and the gains are over the method's own unadapted model.
     own_gain: float | None = None
     own_gain_low: float | None = None
     own_gain_high: float | None = None
@@ -51,18 +52,15 @@ def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord])
     rows = list(dict.fromkeys(cell.row for cell in cells))
     views = {method: [view] for view, (method, _) in VIEWS.items() if len(sweep.methods) > 1}
     columns = [x for name in dict.fromkeys(sweep.methods) for x in (*views.get(name, []), name)]
-    by_place: dict[tuple[DomainPair, str], list[Cell]] = {}
-    for cell in cells:
-        by_place.setdefault((cell.row, cell.column), []).append(cell)
-    keys = {id(cell): cell.key for cell in cells}
+    by_place = map_reduce(cells, lambda cell: (cell.row, cell.column))
 
     def scored(test_set: str, row: DomainPair, column: str) -> Scored:
         method, answer = _view(column)
-        found = (
-            (cell.settings.seed, records.get(keys[id(cell)], {}).get("scored", {}).get(test_set))
+        found = {
+            cell.settings.seed: records.get(cell.key, {}).get("scored", {}).get(test_set)
             for cell in by_place[row, method]
-        )
-        return {seed: part for seed, part in found if part and answer in part["right"]}
+        }
+        return {seed: part for seed, part in found.items() if part and answer in part["right"]}
 
     def entry(test_set: str, title: str, among: list[DomainPair], column: str) -> Entry:
         ours = [scored(test_set, row, column) for row in among]
@@ -85,7 +83,7 @@ def entries(sweep: Sweep, cells: Sequence[Cell], records: dict[str, CellRecord])
 
 
 def summarise(ours: list[Scored], baseline: list[Scored] | None, answer: str) -> tuple[Any, ...]:
-    """An entry's figures, from the seeds that every one of the pairs has."""
+    """Returns an entry's figures, from the seeds that every one of the pairs has."""
     if not (seeds := _common_seeds(ours)):
         return (0,)
     by_seed = [100 * np.mean([unpack_bits(x[s], answer).mean() for x in ours]) for s in seeds]
@@ -97,7 +95,7 @@ def summarise(ours: list[Scored], baseline: list[Scored] | None, answer: str) ->
 
 
 def adaptation(ours: list[Scored]) -> dict[str, Any]:
-    """What adaptation did to the last layer. Moving the line between classes leaves AUROC be."""
+    """Measures what adaptation did to the last layer. AUROC ignores a moved decision boundary."""
     seeds = _common_seeds(ours)
     found: dict[str, Any] = {}
     parts = [x[seed] for x in ours for seed in seeds]
@@ -118,7 +116,7 @@ def adaptation(ours: list[Scored]) -> dict[str, Any]:
 def paired(
     ours: list[Scored], baseline: list[Scored], answer: str, against: str = "early_exit"
 ) -> tuple[float | None, ...]:
-    """The mean gain in points and its 95% interval, over the seeds that scored the same texts."""
+    """Returns the mean gain in points and its 95% interval, over seeds with matching texts."""
     both = list(zip(ours, baseline, strict=True))
     seeds = [
         seed
@@ -140,7 +138,7 @@ def _over_seeds(gains: list[Any], ours: list[Scored], seeds: list[int]) -> tuple
 
 
 def papers_figure(table: str, cell: Cell, column: str) -> float | None:
-    """Only for a cell with the paper's backbone and settings."""
+    """Returns the paper's figure, but only for a cell with the paper's backbone and settings."""
     if not _is_as_in_paper(table, cell.settings) or column not in (FINAL, cell.settings.method):
         return None
     line = _paper().get((table, *cell.row), {})
@@ -149,19 +147,11 @@ def papers_figure(table: str, cell: Cell, column: str) -> float | None:
 
 def _is_as_in_paper(table: str, settings: Settings) -> bool:
     def essentials(s: Settings) -> tuple[object, ...]:
-        schedules = (
-            (x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in (s.train, s.adapt)
-        )
+        both = s.train, s.adapt
+        stages = [(x.epochs, x.max_steps, x.batch_size, x.learning_rate) for x in both]
         model = s.model.max_length, s.model.pooling, s.model.truncation, s.model.prefix
         s = with_method_defaults(s)
-        return (
-            *schedules,
-            *model,
-            s.train.schedule,
-            s.train.exit_learning_rate,
-            s.adapt.guard,
-            s.exit,
-        )
+        return stages, model, s.train.schedule, s.train.exit_learning_rate, s.adapt.guard, s.exit
 
     backbone = settings.model.name.rpartition("/")[2]
     is_same = essentials(settings) == essentials(Settings())
@@ -170,7 +160,7 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
 
 @functools.cache
 def _paper() -> dict[tuple[object, ...], dict[str, str]]:
-    """Tables 1 to 5 of Bajpai and Hanawal (2024), by table and row."""
+    """Reads Tables 1 to 5 of Bajpai and Hanawal (2024), by table and row."""
     with Path(__file__).with_name("paper.csv").open(newline="") as file:
         return {
             (x["table"], x["source"], x["target"], int(x["examples"] or 0) or None): x
