@@ -39,13 +39,13 @@ def toy_rows(count, fillers, seed):
         yield " ".join(draw.sample(words, len(words))), label
 
 
-def shifted_rows(count, seed, with_known_cue):
+def shifted_rows(count, seed, with_known_cue=0.7):
     """Each has a cue that the source never uses, and that share also have one that it does."""
     draw = random.Random(seed)
     for number in range(count):
-        own, known, label = [("was", "not", "negative"), ("so", "and", "positive")][number % 2]
-        words = [own] * draw.randint(2, 4) + [known] * 2 * (draw.random() < with_known_cue)
-        words += draw.choices(["the", "it", "for", "on", "my", "with"], k=draw.randint(3, 6))
+        own, known, label = [("cable", "not", "negative"), ("phone", "and", "positive")][number % 2]
+        words = [own] * 3 + [known] * 3 * (draw.random() < with_known_cue)
+        words += draw.choices(["the", "it", "is", "a", "to", "of", "in"], k=draw.randint(2, 4))
         yield " ".join(draw.sample(words, len(words))), label
 
 

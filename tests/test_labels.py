@@ -15,7 +15,7 @@ import dadee_jax
 from dadee_jax.data.writing import as_typed, inert
 from dadee_jax.evaluation.intervals import wilson_interval
 from dadee_jax.reports.summary import format_summary
-from tests.helpers import dadee, probe_config, read, tiny_config, toy_rows, write_csv
+from tests.helpers import dadee, probe_config, read, shifted_rows, tiny_config, toy_rows, write_csv
 from tests.test_probe_run import train
 from tests.test_run import stored
 
@@ -78,8 +78,8 @@ def test_the_interval_is_scipys(right, count):
 def test_suggestions_come_back_as_labels_and_never_count_in_a_score(
     corpus, probed, tmp_path, capsys, strategy
 ):
-    """The labels say the opposite of the source's, and every text looks like a formula."""
-    truth = {f"={x}": NAMES[y == NAMES[0]] for x, y in toy_rows(150, "the it for on my with", 1)}
+    """The texts have no cue that the source knows, and every one looks like a formula."""
+    truth = {f"={x}": y for x, y in shifted_rows(150, 1, with_known_cue=0)}
     target, sheet = write_csv(tmp_path / "t.csv", truth.items()), tmp_path / "sheet.csv"
     assert dadee("suggest", probed, target, "-n", 45, "-o", sheet, "--strategy", strategy) == 0
     rows = sheet_rows(sheet)
@@ -94,8 +94,8 @@ def test_suggestions_come_back_as_labels_and_never_count_in_a_score(
     assert train(*files, "-o", run, "--labels", sheet, "--test", target) == 0
     results = stored(run)
     assert "learnt from 40 labelled target texts" in capsys.readouterr().out
-    assert results["label_names"] == NAMES and results["target"]["unadapted"]["accuracy"] < 0.3
-    assert results["target"]["final_layer"]["accuracy"] > 0.8
+    assert results["label_names"] == NAMES and results["target"]["unadapted"]["accuracy"] < 0.7
+    assert results["target"]["final_layer"]["accuracy"] > 0.9
     assert results["data"]["target_test"]["examples"] == len(truth) - 40
     assert evaluated(capsys, run, target)["texts"] == len(truth) - 40
     assert dadee("evaluate", run, sheet) == 2

@@ -13,10 +13,13 @@ from dadee_jax.main import main
 from dadee_jax.settings import validate
 from tests.helpers import (
     metrics,
+    probe_config,
     read,
     same,
+    shifted_rows,
     tiny_config,
     tiny_flags,
+    toy_rows,
     undocumented_fields,
     weights,
     write_csv,
@@ -44,6 +47,17 @@ def test_it_learns_and_the_loaded_model_gives_the_reported_scores(corpus, finish
         scores = stored(finished)["target"][row]
         assert scores["accuracy"] == np.mean(np.array(out.labels) == labels) > 0.75
         assert scores["speedup"] == pytest.approx(3 / out.exit_layers.mean())
+
+
+@pytest.mark.parametrize("config", [probe_config, tiny_config])
+def test_adaptation_beats_the_unadapted_model_on_cues_of_the_target(config, tmp_path, no_charts):
+    write_csv(tmp_path / "source.csv", toy_rows(200, "the it is a to of in", 0))
+    write_csv(tmp_path / "target.csv", [(text,) for text, _ in shifted_rows(400, 0)], ["text"])
+    changes = {"target.test_path": write_csv(tmp_path / "test.csv", shifted_rows(1000, 9))}
+    changes |= {"train.epochs": 2, "adapt.epochs": 8, "adapt.learning_rate": 0.003}
+    results = dadee_jax.run(config(tmp_path, changes), tmp_path / "run")
+    assert results["target"]["adaptation_gain"]["low"] > 0.01
+    assert results["target"]["final_layer"]["accuracy"] > 0.8
 
 
 def test_adaptation_changes_the_encoder_and_not_the_exits(finished):
