@@ -160,6 +160,7 @@ def test_a_backbones_own_masked_lm_head_is_used(world, tmp_path, caplog):
         "google-bert/bert-base-uncased",
         "FacebookAI/roberta-base",
         "distilbert/distilbert-base-uncased",
+        "answerdotai/ModernBERT-base",
     ],
 )
 def test_the_masked_lm_head_matches_pytorch(name):
@@ -170,6 +171,8 @@ def test_the_masked_lm_head_matches_pytorch(name):
     if "distilbert" in name:
         inner = model.vocab_layer_norm(model.activation(model.vocab_transform(hidden)))
         expected = model.vocab_projector(inner).detach()
+    elif "Modern" in name:
+        expected = model.decoder(model.head(hidden)).detach()
     else:
         expected = (model.lm_head if "roberta" in name else model.cls)(hidden).detach()
     words = model.get_input_embeddings().weight.detach().numpy()

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import jax
@@ -7,12 +8,14 @@ import numpy as np
 import pytest
 from flax import traverse_util
 from safetensors.numpy import load, load_file, save_file
+from transformers import AutoConfig, AutoTokenizer
 
 from dadee_jax import InputError
 from dadee_jax.data.packing import Layout, lengths_of
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.models import families, pretrained
 from dadee_jax.models.classifier import Classifier, apply
+from dadee_jax.models.conventions import usual_pooling, usual_prefix
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.exported import exported_files, transformers_config
 from dadee_jax.models.layers import PositionBias
@@ -38,8 +41,9 @@ def our_layers(name, texts, dtype="float32"):
     hidden, layers = apply(encoder, params, batch, method="embed"), []
     for index in range(a.num_layers):
         hidden = apply(encoder, params, index, hidden, batch, method="advance")
+        read = apply(encoder, params, hidden, method="_normed")
         places = (divmod(slot, 2) for slot in batch.slots)
-        layers.append(np.concatenate([hidden[row][batch.owners[row] == k] for row, k in places]))
+        layers.append(np.concatenate([read[row][batch.owners[row] == k] for row, k in places]))
     return np.stack(layers)
 
 
@@ -79,7 +83,8 @@ def test_base_models_match_pytorch(family, kind):
         "float64:",
         double.max(),
     )
-    assert double.max() < 1e-9
+    # PyTorch rotates in float32, whatever the model's type.
+    assert double.max() < (1e-4 if family == "modernbert" else 1e-9)
     # A token can magnify rounding until PyTorch's two attention kernels differ by more than this.
     assert single[own < 1e-4].max() < 1e-4 and (own >= 1e-4).sum() <= 1
 
@@ -92,6 +97,8 @@ def test_base_models_match_pytorch(family, kind):
         ("roberta", "first", True),
         ("distilbert", "mean", False),
         ("mpnet", "first", True),
+        ("modernbert", "first", True),
+        ("modernbert", "mean", False),
     ],
 )
 def test_gradients_match_pytorch(family, pooling, remat):
@@ -182,6 +189,10 @@ def test_an_export_names_tensors_and_settings_as_transformers_does(family):
         transformers_config(model_config),
         json.loads((folder / "config.json").read_text()),
     )
+    if family == "modernbert":  # transformers stores the older keys of these in a newer form.
+        config, theirs = (AutoConfig.for_model(**x).to_dict() for x in (config, theirs))
+        unused = "token_id|classifier|dtype|version|position_emb|checkpointing"
+        config = {key: x for key, x in config.items() if not re.search(unused, key)}
     assert {key for key in config if config[key] != theirs.get(key)} == set()
 
 
@@ -195,10 +206,93 @@ def test_mpnets_buckets_match_pytorch_at_every_distance():
     assert np.array_equal(ours, MPNetEncoder.relative_position_bucket(offsets))
 
 
-def test_a_backbones_own_pooling_and_prefix(backbone):
-    assert pretrained.usual_pooling(str(backbone)) == "mean"
-    (backbone / "1_Pooling").mkdir()
-    (backbone / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
-    assert pretrained.usual_pooling(str(backbone)) == "first"
-    names = "intfloat/e5-small-v2 ./multilingual-e5-base x/multilingual-e5-large-instruct x/bert"
-    assert [*map(pretrained.usual_prefix, names.split())] == ["query: ", "query: ", "", ""]
+def with_files(folder, files):
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        merged = json.loads(path.read_text()) | content if path.exists() else content
+        path.write_text(json.dumps(merged))
+    return str(folder)
+
+
+def test_camembert_loads_as_roberta(tmp_path):
+    folder = shutil.copytree(REFERENCE / "tiny-roberta", tmp_path / "camembert")
+    ours = our_layers(with_files(folder, {"config.json": {"model_type": "camembert"}}), make.PAIRS)
+    np.testing.assert_allclose(ours, np.load(REFERENCE / "tiny-camembert.npz")["pairs"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"mlp_bias": True},
+        {"layer_types": ["sliding_attention", "full_attention", "full_attention"]},
+        {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+    ],
+)
+def test_a_modernbert_that_computes_something_else_is_refused(tmp_path, change):
+    shutil.copy(REFERENCE / "tiny-modernbert/config.json", tmp_path)
+    with pytest.raises(InputError, match=r"mlp_bias|layer_types|scaled rotary"):
+        pretrained.load_architecture(with_files(tmp_path, {"config.json": change}))
+
+
+POOLED = {"modules.json": [{"path": "pool", "type": "sentence_transformers.models.Pooling"}]}
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({}, "mean"),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "first"),
+        ({"pooling_mode": ["cls"]}, "first"),
+        ({"pooling_mode": "lasttoken"}, "by lasttoken"),
+        ({"pooling_mode_max_tokens": True}, "by max"),
+        ({"pooling_mode": ["cls", "mean"]}, "by cls and mean"),
+        ({"pooling_mode": "mean", "include_prompt": False}, "by mean without its prompt"),
+    ],
+)
+def test_a_backbones_own_pooling_is_followed_or_refused(tmp_path, stated, expected):
+    name = with_files(tmp_path, POOLED | {"pool/config.json": stated})
+    if expected.startswith("by"):
+        with pytest.raises(InputError, match=f"{expected}.*model.pooling"):
+            usual_pooling(name, "query: ")
+    else:
+        assert usual_pooling(name, "query: ") == expected
+
+
+@pytest.mark.parametrize(
+    ("folder", "stated", "expected"),
+    [
+        ("multilingual-e5-base", {}, "query: "),
+        ("models/e5_small", {}, "query: "),
+        ("KoE5", {}, "query: "),
+        ("models--intfloat--e5-small-v2/snapshots/ffb93f", {}, "query: "),
+        ("e5-small-vs-bge/bge", {"prompts": {"query": "For search: "}}, ""),
+        ("encoder", {"prompts": {"a": "A: ", "b": "B: "}, "default_prompt_name": "b"}, "B: "),
+        (
+            "encoder",
+            {"prompts": {"classification": "C: ", "b": "B: "}, "default_prompt_name": "b"},
+            "C: ",
+        ),
+    ],
+)
+def test_a_backbones_own_prompt(tmp_path, caplog, folder, stated, expected):
+    name = with_files(tmp_path / folder, POOLED | {"config_sentence_transformers.json": stated})
+    assert usual_prefix(name) == expected and ("states no prompt" in caplog.text) == (not expected)
+
+
+def test_a_backbone_that_needs_an_instruction_asks_for_one(tmp_path):
+    with pytest.raises(InputError, match=r"Set model\.prefix"):
+        usual_prefix(with_files(tmp_path / "multilingual-e5-large-instruct", POOLED))
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_sentence_encoders_lower_casing_is_followed_and_saved(tmp_path, family):
+    folder = shutil.copytree(REFERENCE / f"tiny-{family}", tmp_path / "cased")
+    name = with_files(folder, {"tokenizer_config.json": {"do_lower_case": False}})
+    cased, _ = pretrained.load_tokenizer(name, a := pretrained.load_architecture(name))
+    with_files(folder, {"sentence_bert_config.json": {"do_lower_case": True}})
+    lowering, config = pretrained.load_tokenizer(name, a)
+    expected = cased.encode("the food").ids
+    assert lowering.encode("The Food").ids == expected != cased.encode("The Food").ids
+    lowering.save(str(folder / "tokenizer.json"))
+    with_files(folder, {"tokenizer_config.json": config})
+    assert AutoTokenizer.from_pretrained(folder)("The Food")["input_ids"] == expected

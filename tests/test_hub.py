@@ -12,6 +12,7 @@ from huggingface_hub import constants, hf_api
 
 from dadee_jax import InputError
 from dadee_jax.models import pretrained
+from dadee_jax.models.conventions import usual_pooling
 from dadee_jax.settings import ModelSettings
 from tests.helpers import TINY
 
@@ -73,7 +74,7 @@ def hub(tmp_path, monkeypatch):
 
 def load(name):
     architecture = pretrained.load_architecture(name)
-    assert pretrained.load_tokenizer(name, architecture) and pretrained.usual_pooling(name)
+    assert pretrained.load_tokenizer(name, architecture) and usual_pooling(name)
     return len(pretrained.load_encoder(name, architecture)) - 1
 
 

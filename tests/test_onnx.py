@@ -11,16 +11,20 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from safetensors.numpy import load_file
 
 import dadee_jax
 from dadee_jax import InputError
+from dadee_jax.deploy import conversion
 from dadee_jax.deploy.conversion import to_onnx
+from dadee_jax.deploy.engine import open_session, read_onnx
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.engine.model import JaxModel
 from dadee_jax.exits.rules import FULL_DEPTH, Patience
 from dadee_jax.run_folder.configs import ModelConfig
-from tests.helpers import REFERENCE, ROOT, read, same, tiny_model, toy_rows, write_csv
+from dadee_jax.run_folder.layout import RunFolder
+from tests.helpers import REFERENCE, ROOT, TINY, read, same, tiny_model, toy_rows, write_csv
 from tests.reference import make
 from tests.test_labels import dadee, evaluated
 from tests.test_run import stored
@@ -42,6 +46,7 @@ def nodes(graph):
         ("roberta", "mean", True),
         ("distilbert", "mean", False),
         ("mpnet", "first", False),
+        ("modernbert", "mean", True),
     ],
 )
 def test_every_family_gives_jaxs_logits_at_every_exit(family, pooling, pairs):
@@ -138,6 +143,56 @@ def test_commands_open_it_without_jax(quantized, corpus, tmp_path):
     assert b"as ONNX in int8" in subprocess.check_output([sys.executable, "-c", code])
 
 
+def test_a_model_that_fits_only_in_int8_is_told_so(probed, tmp_path, monkeypatch, capsys):
+    size = sum(x.nbytes for x in load_file(f"{TINY}/model.safetensors").values())
+    monkeypatch.setattr(conversion, "_MOST_BYTES", size - 1)
+    assert dadee("export", probed, tmp_path, "--format=onnx", "--dtype=float32") == 2
+    assert "int8 fits" in capsys.readouterr().err
+
+
+def test_the_inputs_are_plain_tensors_and_every_cpu_quantises_alike(quantized):
+    content = (quantized / "model.onnx").read_bytes()
+    kinds = {x.type.WhichOneof("value") for x in onnx.load_from_string(content).graph.input}
+    options = open_session(content).get_session_options()
+    assert kinds == {"tensor_type"} and options.get_session_config_entry("mlas.disable_kleidiai")
+
+
+_IN_NODE = """
+const ort = require("onnxruntime-node");
+const [file, cases] = process.argv.slice(1);
+ort.InferenceSession.create(file, { logSeverityLevel: 3 }).then(async (session) => {
+  for (const { ids, threshold, domain } of JSON.parse(cases)) {
+    const feeds = { input_ids: new ort.Tensor("int64", ids.map(BigInt), [ids.length]) };
+    if (threshold >= 0) feeds.threshold = new ort.Tensor("float32", [threshold], []);
+    if (domain >= 0) feeds.domain = new ort.Tensor("int64", [BigInt(domain)], []);
+    const { exit_layer, chosen_domain, probabilities } = await session.run(feeds);
+    const outputs = [exit_layer, chosen_domain, probabilities];
+    console.log(JSON.stringify(outputs.flatMap((x) => Array.from(x.data, Number))));
+  }
+});
+"""
+
+
+@pytest.mark.environments
+def test_onnxruntime_node_gives_the_same_answers(tmp_path):
+    if not shutil.which("npm"):
+        pytest.skip("It needs Node.js.")
+    install = "npm", "install", "--prefix", tmp_path, "--ignore-scripts", "onnxruntime-node"
+    subprocess.run(install, check=True)
+    out, flags = tmp_path / "out", ("--format=onnx", "--dtype=float32")
+    assert dadee("export", REFERENCE / "run-v3-domains.zip", out, *flags) == 0
+    model, saved = dadee_jax.load(out), read_onnx(RunFolder(out), None)
+    tokens, cases, expected = saved.text_tokenizer.encode(TEXTS), [], []
+    for row, (threshold, domain) in enumerate([(-1, -1), (1, -1), (-1, 1), (0.9, 2)] * 5):
+        cases.append({"ids": tokens[row].tolist(), "threshold": threshold, "domain": domain})
+        given = None if threshold < 0 else threshold, None if domain < 0 else model.domains[domain]
+        (x,) = model.predict(TEXTS[row], *given)
+        expected.append([x.exit_layer, model.domains.index(x.domain), *x.probabilities])
+    command = "node", "-e", _IN_NODE, out / "model.onnx", json.dumps(cases)
+    lines = subprocess.check_output(command, cwd=tmp_path).splitlines()
+    np.testing.assert_allclose([*map(json.loads, lines)], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("method", ["pabee", "udapter", "iatn"])
 def test_other_methods_are_refused(tmp_path, capsys, method):
     assert dadee("export", REFERENCE / f"run-v2-{method}.zip", tmp_path / "x", "--format=onnx") == 2
@@ -152,7 +207,6 @@ def test_transformers_classifier_is_right_or_has_no_labels(tmp_path, family, poo
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     from dadee_jax.commands.export_run import write_export
-    from dadee_jax.run_folder.layout import RunFolder
 
     (classifier, params, tokenizer), backbone = (
         tiny_model(pooling, family),
@@ -164,12 +218,13 @@ def test_transformers_classifier_is_right_or_has_no_labels(tmp_path, family, poo
     saved = JaxModel(config, "adapt", tokenizer, FULL_DEPTH, None, params)
     write_export(RunFolder(tmp_path), saved, stored(backbone, "tokenizer_config.json"), None, None)
     theirs = AutoModelForSequenceClassification.from_pretrained(tmp_path)
-    assert ("a" in theirs.config.label2id) == (pooling == "first")
+    is_classifier = pooling == "first" and family != "modernbert"
+    assert ("a" in theirs.config.label2id) == is_classifier
     ours = dadee_jax.load(tmp_path).predict(make.RUN_TEXTS).probabilities
     np.testing.assert_allclose(
         ours, make.torch_export_probabilities(tmp_path, make.RUN_TEXTS), atol=1e-4
     )
-    if pooling == "first":
+    if is_classifier:
         batch = AutoTokenizer.from_pretrained(tmp_path)(
             make.RUN_TEXTS, padding=True, truncation=True, return_tensors="pt"
         )

@@ -12,6 +12,7 @@ from dadee_jax.engine.model import JaxModel
 from dadee_jax.exits.rules import Patience
 from dadee_jax.run_folder.configs import has_additions
 
+_MOST_BYTES = 0.98 * 2**31
 _INSTEAD = "Export it without --format onnx: dadee predict and dadee serve open that too."
 
 
@@ -22,10 +23,13 @@ def to_onnx(saved: JaxModel, dtype: str) -> OnnxModel:
     if has_additions(config.architecture, config.pooling):
         raise InputError(f"An ONNX export lacks the modules of udapter and iatn. {_INSTEAD}")
     weights, tokenizer = params["encoder"], saved.text_tokenizer
+    words, size = weights["embeddings"]["words"], sum(x.nbytes for x in jax.tree.leaves(weights))
+    sizes = {"float32": size, "int8": size - words.nbytes // 2}
+    if sizes[dtype] > _MOST_BYTES:
+        advice = "Leave out --dtype: int8 fits." if sizes["int8"] <= _MOST_BYTES else _INSTEAD
+        raise InputError(f"One ONNX file holds at most 2 GB, and this model has more. {advice}")
     if dtype == "int8":
-        weights["embeddings"]["words"] = weights["embeddings"]["words"].astype(np.float16)
-    if sum(x.nbytes for x in jax.tree.leaves(weights)) > 0.98 * 2**31:
-        raise InputError(f"One ONNX file holds at most 2 GB, and this model has more. {_INSTEAD}")
+        weights["embeddings"]["words"] = words.astype(np.float16)
     product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
     model = classifier_model(config, Encoder(config, weights, product), params, rule, saved.router)
     content = model.SerializeToString()

@@ -1,13 +1,14 @@
 """Writes the encoder in ONNX, for one text without padding."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from dadee_jax.deploy.graph import Graph, Value, typed
-from dadee_jax.models.layers import position_buckets
+from dadee_jax.models.layers import position_buckets, rotary_tables
 from dadee_jax.run_folder.configs import ModelConfig
 
 IDS, TYPES = "input_ids", "token_type_ids"
@@ -47,15 +48,20 @@ class Encoder:
     def embed(self, g: Graph) -> tuple[Value, Value]:
         """Returns the states [1, tokens, size], and any bias on attention."""
         a, tables, count = self._a, self._weights["embeddings"], g("Shape", IDS)
-        positions = tables["positions"][a.first_position :][: self._config.max_length]
-        if a.type_vocab_size and not self._has_types:
-            positions = positions + tables["types"][0]
-        words = g("Cast", g("Gather", tables["words"], IDS), to=TensorProto.FLOAT)
-        total = g("Add", words, g("Slice", positions, [0], count))
+        total = g("Cast", g("Gather", tables["words"], IDS), to=TensorProto.FLOAT)
+        if not a.is_modern:
+            positions = tables["positions"][a.first_position :][: self._config.max_length]
+            if a.type_vocab_size and not self._has_types:
+                positions = positions + tables["types"][0]
+            total = g("Add", total, g("Slice", positions, [0], count))
         if self._has_types:
             total = g("Add", total, g("Gather", tables["types"], TYPES))
-        norm = tables["norm"]["scale"], tables["norm"]["bias"]
-        hidden = g("LayerNormalization", g("Unsqueeze", total, [0]), *norm, epsilon=a.norm_epsilon)
+        hidden = self._norm(g, g("Unsqueeze", total, [0]), tables["norm"])
+        if a.is_modern:  # Its bias shuts out what is beyond a local layer's window.
+            places = g("Range", 0, g("Squeeze", count), 1)
+            distances = g("Abs", g("Sub", places, g("Unsqueeze", places, [1])))
+            is_far = g("Greater", g("Unsqueeze", distances, [0, 1]), a.local_window // 2)
+            return hidden, g("Where", is_far, -1e30, 0.0)
         if not a.position_buckets:
             return hidden, ""
         buckets = position_buckets(a.position_buckets, self._config.max_length)
@@ -65,26 +71,55 @@ class Encoder:
 
     def layer(self, g: Graph, index: int, hidden: Value, bias: Value) -> Value:
         a, weights = self._a, self._weights[f"layers_{index}"]
+        if a.is_modern:
+            return self._modern_layer(g, index, hidden, bias)
         attention, mlp = weights["attention"], weights["mlp"]
-
-        def dense(x: Value, name: str, *parts: Any) -> Value:
-            joined = (np.concatenate([p[key] for p in parts], -1) for key in ("kernel", "bias"))
-            return self._product(g, x, Dense(index, name, *joined))
+        dense = partial(self._dense, g, index)
 
         def add_and_norm(x: Value, skip: Value, name: str) -> Value:
-            norm = weights[name]["scale"], weights[name]["bias"]
             # The fused SkipLayerNormalization takes five times as long.
-            return g("LayerNormalization", g("Add", x, skip), *norm, epsilon=a.norm_epsilon)
+            return self._norm(g, g("Add", x, skip), weights[name])
 
         heads = dense(hidden, "heads", *(attention[x] for x in ("query", "key", "value")))
-        biased = ("", "", bias) if bias else ()
-        mixed = g("MultiHeadAttention", *g.split(heads, 3), *biased, num_heads=a.num_heads)
+        mixed = self._attend(g, g.split(heads, 3), bias)
         hidden = add_and_norm(dense(mixed, "output", attention["output"]), hidden, "attention_norm")
         inner = g(_ACTIVATIONS[a.activation], dense(hidden, "expand", mlp["expand"]))
         return add_and_norm(dense(inner, "contract", mlp["contract"]), hidden, "mlp_norm")
 
     def pool(self, g: Graph, hidden: Value) -> Value:
         """Returns the text's features [1, size]."""
+        hidden = self._norm(g, hidden, self._weights.get("final_norm"))
         if self._config.pooling == "first":
             return g("Gather", hidden, 0, axis=1)
         return g("ReduceMean", hidden, [1], keepdims=0)
+
+    def _modern_layer(self, g: Graph, index: int, hidden: Value, window: Value) -> Value:
+        a, weights = self._a, self._weights[f"layers_{index}"]
+
+        def dense(x: Value, name: str) -> Value:
+            return self._dense(g, index, x, name, weights[name])
+
+        normed = self._norm(g, hidden, weights.get("attention_norm"))
+        *turning, value = g.split(dense(normed, "heads"), 3)
+        tables = [*map(g.constant, rotary_tables(a, index, self._config.max_length))]
+        turned = [g("RotaryEmbedding", x, [0], *tables) for x in turning]
+        mixed = self._attend(g, [*turned, value], window if index % a.global_every else "")
+        hidden = g("Add", hidden, dense(mixed, "output"))
+        inner, gate = g.split(dense(self._norm(g, hidden, weights["mlp_norm"]), "expand"), 2)
+        gated = g("Mul", g(_ACTIVATIONS[a.activation], inner), gate)
+        return g("Add", hidden, dense(gated, "contract"))
+
+    def _attend(self, g: Graph, heads: list[Value], bias: Value) -> Value:
+        biased = ("", "", bias) if bias else ()
+        return g("MultiHeadAttention", *heads, *biased, num_heads=self._a.num_heads)
+
+    def _dense(self, g: Graph, index: int, x: Value, name: str, *parts: Any) -> Value:
+        kernel = np.concatenate([part["kernel"] for part in parts], -1)
+        bias = np.concatenate([p.get("bias", np.zeros_like(p["kernel"][0])) for p in parts])
+        return self._product(g, x, Dense(index, name, kernel, bias))
+
+    def _norm(self, g: Graph, x: Value, weights: dict[str, Any] | None) -> Value:
+        if weights is None:
+            return x
+        stated = [weights[key] for key in ("scale", "bias") if key in weights]
+        return g("LayerNormalization", x, *stated, epsilon=self._a.norm_epsilon)

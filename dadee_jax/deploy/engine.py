@@ -28,6 +28,8 @@ def open_session(content: bytes, threads: int = 0) -> Any:
     options.log_severity_level = 3  # It would warn that the optional inputs are no constants.
     options.enable_mem_pattern = False  # It would keep a plan for each length.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # On some Arm CPUs that library would quantise in another way than calibration saw.
+    options.add_session_config_entry("mlas.disable_kleidiai", "1")
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 

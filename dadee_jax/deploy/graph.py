@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, nu
 Value = str  # A value is the name of a node's output.
 
 # These operators are ONNX Runtime's own.
-_FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention")
+_FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention", "RotaryEmbedding")
 _DOMAINS = dict.fromkeys(_FUSED, "com.microsoft") | {"LabelEncoder": "ai.onnx.ml"}
 _OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 2}
 

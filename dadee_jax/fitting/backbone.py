@@ -20,6 +20,7 @@ from dadee_jax.exits.calibration import check_exit_settings
 from dadee_jax.fitting.registry import find_method, model_spec
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
+from dadee_jax.models.conventions import usual_pooling, usual_prefix
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS
@@ -114,9 +115,10 @@ def _domain_samples(corpus: Corpus, tokenizer: TextTokenizer) -> dict[str, Token
 def conventions(settings: Settings) -> tuple[str, str]:
     """The pooling and the prefix, with the backbone's own where the config leaves them open."""
     model = settings.model
+    prefix = usual_prefix(model.reference) if model.prefix is None else model.prefix
     if (pooling := model_spec(settings).pooling or model.pooling) == "auto":
-        pooling = pretrained.usual_pooling(model.reference)
-    return pooling, pretrained.usual_prefix(model.name) if model.prefix is None else model.prefix
+        pooling = usual_pooling(model.reference, prefix)
+    return pooling, prefix
 
 
 def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:

@@ -33,12 +33,11 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, hidden: Array, seeds: Array | None) -> tuple[Array, Array]:
         """Returns the state after attention, and the MLP's output, which is not yet added."""
-        a, width = self.architecture, hidden.shape[1]
+        a = self.architecture
         first, second, third = [None] * 3 if seeds is None else seeds
         attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout, name="attention")
-        causal = jnp.tri(width, dtype=bool)[None]  # One mask serves all rows, however sharded.
         normed = layer_norm(a.norm_epsilon, self.dtype, "attention_norm")(hidden)
-        hidden += dropout(attention(normed, causal, first), a.hidden_dropout, second)
+        hidden += dropout(attention(normed, None, first), a.hidden_dropout, second)
         normed = layer_norm(a.norm_epsilon, self.dtype, "mlp_norm")(hidden)
         mlp = Mlp(a.mlp_size, a.activation, name="mlp")
         return hidden, dropout(mlp(normed), a.hidden_dropout, third)

@@ -1,5 +1,7 @@
 """Defines a BERT-like encoder that gives one feature vector a text at every layer."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +10,17 @@ from jax.typing import DTypeLike
 from dadee_jax.data.packing import Packed
 from dadee_jax.models.adapters import Adapter
 from dadee_jax.models.dropout import dropout, dropout_seeds
-from dadee_jax.models.layers import Attention, Mlp, PositionBias, layer_norm
+from dadee_jax.models.layers import (
+    ACTIVATIONS,
+    Attention,
+    Linear,
+    Mlp,
+    PositionBias,
+    attend,
+    layer_norm,
+    rotary_tables,
+    rotated,
+)
 from dadee_jax.models.readout import InteractiveReadout
 from dadee_jax.run_folder.configs import Architecture
 
@@ -28,8 +40,9 @@ class Embeddings(nn.Module):
         total = look_up("words", a.vocab_size, batch.ids)
         if a.type_vocab_size:
             total += look_up("types", a.type_vocab_size, batch.types)
-        total += look_up("positions", a.num_positions, batch.positions + a.first_position)
-        normed = layer_norm(a.norm_epsilon, self.dtype, "norm")(total)
+        if not a.is_modern:
+            total += look_up("positions", a.num_positions, batch.positions + a.first_position)
+        normed = layer_norm(a.norm_epsilon, self.dtype, "norm", not a.is_modern)(total)
         return dropout(normed, a.hidden_dropout, seed)
 
 
@@ -43,15 +56,12 @@ class Layer(nn.Module):
         self.attention_norm = layer_norm(a.norm_epsilon, self.dtype)
         self.mlp = Mlp(a.mlp_size, a.activation)
         self.mlp_norm = layer_norm(a.norm_epsilon, self.dtype)
-        if a.adapter_width:
-            self.domain_adapter = Adapter(a.adapter_width)
-            self.task_adapter = Adapter(a.adapter_width)
 
     def __call__(
         self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
     ) -> Array:
-        mask = batch.owners[:, :, None] == batch.owners[:, None, :]
-        return self._finish(hidden, self.attention(hidden, mask, _pick(seeds, 0), bias), seeds)
+        attended = self.attention(hidden, _same_text(batch), _pick(seeds, 0), bias)
+        return self._finish(hidden, attended, seeds)
 
     def first_tokens(
         self, hidden: Array, batch: Packed, bias: Array | None, seeds: Array | None = None
@@ -64,13 +74,44 @@ class Layer(nn.Module):
         attended = self.attention.few_queries(queries, hidden, mask, _pick(seeds, 0), bias)
         return self._finish(queries, attended, seeds)
 
+    @nn.compact
     def _finish(self, hidden: Array, attended: Array, seeds: Array | None) -> Array:
         rate = self.architecture.hidden_dropout
         hidden = self.attention_norm(hidden + dropout(attended, rate, _pick(seeds, 1)))
         hidden = self.mlp_norm(hidden + dropout(self.mlp(hidden), rate, _pick(seeds, 2)))
-        if self.architecture.adapter_width:
-            return self.task_adapter(self.domain_adapter(hidden))
-        return hidden
+        return _adapted(hidden, self.architecture.adapter_width)
+
+
+class ModernLayer(nn.Module):
+    """Applies ModernBERT's layer, which leaves the residual stream unnormalised."""
+
+    architecture: Architecture
+    dtype: DTypeLike
+    index: int
+
+    @nn.compact
+    def __call__(self, hidden: Array, batch: Packed, _: None, seeds: Array | None = None) -> Array:
+        a, (rows, width, size) = self.architecture, hidden.shape
+        linear = partial(Linear, has_bias=False)
+        norm = partial(layer_norm, a.norm_epsilon, self.dtype, has_bias=False)
+        # The embeddings end in a norm, so the first layer needs none.
+        normed = norm("attention_norm")(hidden) if self.index else hidden
+        heads = linear(size, 3 * size, name="heads")(normed).reshape(
+            rows, width, 3, a.num_heads, -1
+        )
+        query, key, value = jnp.unstack(heads, axis=2)
+        tables = rotary_tables(a, self.index, width)
+        turns = [jnp.take(x, batch.positions, axis=0, mode="clip")[:, :, None] for x in tables]
+        query, key, mask = rotated(query, *turns), rotated(key, *turns), _same_text(batch)
+        if self.index % a.global_every:
+            mask &= abs(jnp.arange(width) - jnp.arange(width)[:, None]) <= a.local_window // 2
+        mixed = attend(query, key, value, mask, a.attention_dropout, _pick(seeds, 0))
+        attended = linear(size, size, name="output")(mixed.reshape(hidden.shape))
+        hidden += dropout(attended, a.attention_dropout, _pick(seeds, 1))
+        expanded = linear(size, 2 * a.mlp_size, name="expand")(norm("mlp_norm")(hidden))
+        inner, gate = jnp.split(expanded, 2, -1)
+        inner = dropout(ACTIVATIONS[a.activation](inner) * gate, a.hidden_dropout, _pick(seeds, 2))
+        return _adapted(hidden + linear(a.mlp_size, size, name="contract")(inner), a.adapter_width)
 
 
 class Encoder(nn.Module):
@@ -80,9 +121,13 @@ class Encoder(nn.Module):
     remat: bool = False
 
     def setup(self) -> None:
-        a, layer = self.architecture, nn.remat(Layer) if self.remat else Layer
+        a, kept = self.architecture, nn.remat if self.remat else lambda layer: layer
         self.embeddings = Embeddings(a, self.dtype)
-        self.layers = [layer(a, self.dtype) for _ in range(a.num_layers)]
+        if a.is_modern:
+            self.layers = [kept(ModernLayer)(a, self.dtype, i) for i in range(a.num_layers)]
+            self.final_norm = layer_norm(a.norm_epsilon, self.dtype, has_bias=False)
+        else:
+            self.layers = [kept(Layer)(a, self.dtype) for _ in range(a.num_layers)]
         if a.position_buckets:
             self.position_bias = PositionBias(a.position_buckets, a.num_heads)
         if self.pooling == "interactive":
@@ -93,7 +138,7 @@ class Encoder(nn.Module):
         hidden, seeds = self._start(batch, key)
         features = []
         for index, layer in enumerate(self.layers):
-            if self.pooling == "first" and index == len(self.layers) - 1:
+            if self._has_shortcut and index == len(self.layers) - 1:
                 pooled = layer.first_tokens(hidden, batch, self._bias(batch), _pick(seeds, index))
             else:
                 hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
@@ -106,7 +151,7 @@ class Encoder(nn.Module):
         hidden, seeds = self._start(batch, key)
         for index, layer in enumerate(self.layers):
             hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
-        return hidden
+        return self._normed(hidden)
 
     def embed(self, batch: Packed) -> Array:
         return self.embeddings(batch, None)
@@ -114,20 +159,29 @@ class Encoder(nn.Module):
     def advance(self, index: int, hidden: Array, batch: Packed) -> Array:
         """Takes `hidden` from what exit `index - 1` needed to what exit `index` needs.
 
-        With first-token pooling that is one layer behind: `features` works out the single row
-        that the exit reads, and only texts that stay pay for the others.
+        With the first token's shortcut that is one layer behind: `features` works out the single
+        row that the exit reads, and only texts that stay pay for the others.
         """
-        if self.pooling == "first":
+        if self._has_shortcut:
             return self.layers[index - 1](hidden, batch, self._bias(batch)) if index else hidden
         return self.layers[index](hidden, batch, self._bias(batch))
 
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
         """Returns what exit `index` reads, [texts, size], from the result of `advance`."""
-        if self.pooling == "first":
+        if self._has_shortcut:
             pooled = self.layers[index].first_tokens(hidden, batch, self._bias(batch))
         else:
             pooled = self._pool(index, hidden, batch)
         return _by_text(pooled, batch)
+
+    @property
+    def _has_shortcut(self) -> bool:
+        """Whether the first token's row can be had alone. Rotary positions need every key."""
+        return self.pooling == "first" and not self.architecture.is_modern
+
+    def _normed(self, hidden: Array) -> Array:
+        """ModernBERT's states grow with depth, so every exit reads them through the final norm."""
+        return self.final_norm(hidden) if self.architecture.is_modern else hidden
 
     def _start(self, batch: Packed, key: Array | None) -> tuple[Array, Array | None]:
         """Returns the embeddings, and each layer's dropout seeds."""
@@ -143,10 +197,21 @@ class Encoder(nn.Module):
 
     def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
         if self.pooling == "first":
-            return _first_tokens(hidden, batch)
+            return self._normed(_first_tokens(hidden, batch))
         if self.pooling == "interactive" and index == len(self.layers) - 1:
-            return self.readout(hidden, _members(batch))
-        return _mean_tokens(hidden, batch)
+            return self.readout(self._normed(hidden), _members(batch))
+        return _mean_tokens(self._normed(hidden), batch)
+
+
+def _adapted(hidden: Array, width: int) -> Array:
+    """Applies the calling layer's adapters, if the model has any."""
+    for name in ("domain_adapter", "task_adapter") if width else ():
+        hidden = Adapter(width, name=name)(hidden)
+    return hidden
+
+
+def _same_text(batch: Packed) -> Array:
+    return batch.owners[:, :, None] == batch.owners[:, None, :]
 
 
 def _pick(seeds: Array | None, index: int) -> Array | None:

@@ -1,4 +1,4 @@
-"""A classifier's weights under transformers' names, and back."""
+"""Puts a classifier's weights under transformers' names, and reads them back."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.models.classifier import Params
 from dadee_jax.models.families import FAMILIES
-from dadee_jax.models.families.family import Family
 from dadee_jax.models.pretrained import encoder_from_tensors
 from dadee_jax.run_folder.configs import ModelConfig, has_additions
 from dadee_jax.run_folder.tensors import read_tensor_file, tensor_bytes
@@ -32,9 +31,9 @@ def exported_files(params: Params, config: ModelConfig) -> dict[str, bytes]:
         "weight": np.stack([head["kernel"].mT for head in heads], -3),
         "bias": np.stack([head["bias"] for head in heads], -2),
     }
-    if config.fits_transformers:
+    if config.fits_transformers and family.head:
         encoder = {family.prefix + name: x for name, x in encoder.items()}
-        encoder |= _head(family, exits["weight"][-1], exits["bias"][-1])
+        encoder |= _head(family.head, exits["weight"][-1], exits["bias"][-1])
     files = {ENCODER_FILE: encoder, EXITS_FILE: exits, ADDITIONS_FILE: flat}
     if "ngrams" in params:
         exits["carry"], files[NGRAMS_FILE] = params["carry"].mT, params["ngrams"]
@@ -75,6 +74,7 @@ def transformers_config(config: ModelConfig) -> dict[str, Any]:
         "architectures": [family.model_class],
         "model_type": a.family,
         **{theirs: getattr(a, ours) for ours, theirs in family.config_keys.items()},
+        **family.stated(a),
         "pad_token_id": max(a.first_position - 1, 0),
     }
     if not config.fits_transformers:
@@ -86,9 +86,11 @@ def transformers_config(config: ModelConfig) -> dict[str, Any]:
     }
 
 
-def _head(family: Family, weight: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:
+def _head(
+    names: tuple[str, str, str], weight: np.ndarray, bias: np.ndarray
+) -> dict[str, np.ndarray]:
     """The last exit, as transformers' two dense layers with an activation between them."""
-    first, activation, second = family.head
+    first, activation, second = names
     (classes, size), (scale, offset) = weight.shape, _LINEAR_WHERE[activation]
     into = np.eye(size, classes, dtype=np.float32)
     return {

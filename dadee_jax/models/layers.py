@@ -1,8 +1,9 @@
-"""Defines attention and the MLP, free of any one model family."""
+"""Defines attention, positions and the MLP, which the model families share."""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,6 +13,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from dadee_jax.models.dropout import dropout
+from dadee_jax.run_folder.configs import Architecture
 
 _FARTHEST = 128  # Greater distances share `PositionBias`'s last bucket.
 
@@ -50,14 +52,17 @@ class Linear(nn.Module):
 
     inputs: int
     outputs: int
+    has_bias: bool = True
 
     def setup(self) -> None:
         shape = self.inputs, self.outputs
         self.kernel = self.param("kernel", nn.initializers.normal(0.02), shape)
-        self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        if self.has_bias:
+            self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
 
     def __call__(self, x: Array) -> Array:
-        return _project(x, self.kernel.astype(x.dtype)) + self.bias.astype(x.dtype)
+        product = _project(x, self.kernel.astype(x.dtype))
+        return product + self.bias.astype(x.dtype) if self.has_bias else product
 
 
 class Mlp(nn.Module):
@@ -72,7 +77,7 @@ class Mlp(nn.Module):
 
 
 class Attention(nn.Module):
-    """Attends over `tokens` [rows, width, size] where `mask` [rows, queries, width] allows."""
+    """Projects `tokens` [rows, width, size] to heads, and applies `attend` to them."""
 
     size: int
     num_heads: int
@@ -83,18 +88,10 @@ class Attention(nn.Module):
         self.query, self.key, self.value, self.output = linear(), linear(), linear(), linear()
 
     def __call__(
-        self, tokens: Array, mask: Array, seed: Array | None, bias: Array | None = None
+        self, tokens: Array, mask: Array | None, seed: Array | None, bias: Array | None = None
     ) -> Array:
         query, key, value = (self._heads(f(tokens)) for f in (self.query, self.key, self.value))
-        if (seed is None or self.dropout_rate == 0) and bias is None and _can_fuse(query):
-            mixed = jax.nn.dot_product_attention(
-                query, key, value, mask=mask[:, None], implementation="cudnn"
-            )
-        else:
-            query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
-            scores = jnp.einsum("rhqd,rhkd->rhqk", query, key)
-            weights, totals = self._weights(scores, mask, seed, bias)
-            mixed = (jnp.einsum("rhqk,rhkd->rhqd", weights, value) / totals).swapaxes(1, 2)
+        mixed = attend(query, key, value, mask, self.dropout_rate, seed, bias)
         return self.output(mixed.reshape(tokens.shape))
 
     def few_queries(
@@ -111,7 +108,8 @@ class Attention(nn.Module):
         )
         probes = jnp.einsum("rqhd,shd->rhqs", self._heads(self.query(queries)), key_kernel)
         scores = jnp.einsum("rhqs,rks->rhqk", probes, tokens)
-        weights = jnp.divide(*self._weights(scores, mask, seed, bias))
+        head_size = self.size // self.num_heads
+        weights = jnp.divide(*_softmax(scores, head_size, mask, self.dropout_rate, seed, bias))
         mixture = jnp.einsum("rhqk,rks->rhqs", weights, tokens)
         mixed = jnp.einsum("rhqs,shd->rqhd", mixture, value_kernel)
         # Under dropout the weights do not sum to one.
@@ -121,18 +119,57 @@ class Attention(nn.Module):
     def _heads(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], self.num_heads, -1)
 
-    def _weights(
-        self, scores: Array, mask: Array, seed: Array | None, bias: Array | None
-    ) -> tuple[Array, Array]:
-        """Returns softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
-        wide = jnp.promote_types(scores.dtype, jnp.float32)
-        scaled = scores.astype(wide) * (self.size / self.num_heads) ** -0.5
-        if bias is not None:
-            scaled += bias
-        scaled += jnp.where(mask[:, None], 0, -1e30)
-        weights = jnp.exp(scaled - lax.stop_gradient(scaled.max(-1, keepdims=True)))
-        totals = weights.sum(-1, keepdims=True).astype(scores.dtype)
-        return dropout(weights, self.dropout_rate, seed).astype(scores.dtype), totals
+
+def attend(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    rate: float,
+    seed: Array | None,
+    bias: Array | None = None,
+) -> Array:
+    """Mixes values [rows, width, heads, head size] where `mask` [rows, queries, width] allows.
+
+    Without a mask, attention is causal.
+    """
+    if (seed is None or rate == 0) and bias is None and _can_fuse(query):
+        # cuDNN takes a mask as a bias, and its backward pass would form that bias's gradient.
+        allowed: Any = {"is_causal": True} if mask is None else {"mask": mask[:, None]}
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **allowed)
+    mask = jnp.tri(query.shape[1], dtype=bool)[None] if mask is None else mask
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    scores = jnp.einsum("rhqd,rhkd->rhqk", query, key)
+    weights, totals = _softmax(scores, query.shape[-1], mask, rate, seed, bias)
+    return (jnp.einsum("rhqk,rhkd->rhqd", weights, value) / totals).swapaxes(1, 2)
+
+
+def _softmax(
+    scores: Array, head_size: int, mask: Array, rate: float, seed: Array | None, bias: Array | None
+) -> tuple[Array, Array]:
+    """Returns softmax as a numerator and a denominator. Dividing after the mix is cheaper."""
+    scaled = scores.astype(jnp.promote_types(scores.dtype, jnp.float32)) * head_size**-0.5
+    if bias is not None:
+        scaled += bias
+    scaled += jnp.where(mask[:, None], 0, -1e30)
+    weights = jnp.exp(scaled - lax.stop_gradient(scaled.max(-1, keepdims=True)))
+    totals = weights.sum(-1, keepdims=True).astype(scores.dtype)
+    return dropout(weights, rate, seed).astype(scores.dtype), totals
+
+
+def rotary_tables(a: Architecture, layer: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the cosines and sines [positions, head size / 2] of that layer's rotations."""
+    base, half = a.local_base if layer % a.global_every else a.global_base, a.hidden_size // 2
+    rates = base ** -np.linspace(0, 1, half // a.num_heads, endpoint=False)
+    angles = np.outer(np.arange(width), rates)
+    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+
+
+def rotated(x: Array, cosines: Array, sines: Array) -> Array:
+    """Rotates each unit in the first half of a head together with its twin in the second."""
+    first, second = jnp.split(x, 2, -1)
+    halves = [first * cosines - second * sines, second * cosines + first * sines]
+    return jnp.concatenate(halves, -1).astype(x.dtype)
 
 
 class PositionBias(nn.Module):
@@ -157,8 +194,10 @@ def position_buckets(buckets: int, width: int) -> np.ndarray:
     return half * (offsets > 0) + np.where(distances < exact, distances, far)
 
 
-def layer_norm(epsilon: float, dtype: DTypeLike, name: str | None = None) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon, dtype=dtype, use_fast_variance=False, name=name)
+def layer_norm(
+    epsilon: float, dtype: DTypeLike, name: str | None = None, has_bias: bool = True
+) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon, dtype=dtype, use_bias=has_bias, use_fast_variance=False, name=name)
 
 
 def cuda_capability() -> float | None:

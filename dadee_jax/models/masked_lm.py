@@ -24,9 +24,11 @@ class MaskedLm(nn.Module):
 
 def load_masked_lm(name: str, a: Architecture) -> Params | None:
     """Returns None for a backbone that was saved without its head, as sentence encoders are."""
-    *modules, bias = FAMILIES[a.family].masked_lm
-    names = [*(f"{module}.{part}" for module in modules for part in ("weight", "bias")), bias]
-    if len(found := read_tensors(name, names, "")) < len(names):
+    dense, norm, bias = FAMILIES[a.family].masked_lm
+    names = [*(f"{module}.{part}" for module in (dense, norm) for part in ("weight", "bias")), bias]
+    # ModernBERT's head has no biases of its own.
+    found = {f"{module}.bias": np.zeros(a.hidden_size) for module in (dense, norm)}
+    if len(found := found | read_tensors(name, names, "")) < len(names):
         return None
     weight, *rest = (np.asarray(found[stored], np.float32) for stored in names)
     return _head(weight.T, *rest)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16, which some checkpoints a
 import numpy as np
 from flax import traverse_util
 from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.models.classifier import Params
@@ -22,9 +21,10 @@ from dadee_jax.models.hub import folder_with
 from dadee_jax.models.layers import ACTIVATIONS
 from dadee_jax.run_folder.configs import Architecture
 
+_CASING_FILE = "sentence_bert_config.json"
 _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("config.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"),
+    *("config.json", "vocab.txt", "vocab.json", "merges.txt", "*.model", _CASING_FILE),
 )
 
 
@@ -53,19 +53,29 @@ def known_activation(name: str, activation: str) -> str:
 
 def load_architecture(name: str) -> Architecture:
     config = read_config(name, FAMILIES)
-    positions = getattr(config, "position_embedding_type", "absolute")
-    if positions != "absolute" or getattr(config, "is_decoder", False):
-        raise InputError(f"The backbone {name} is not an encoder with absolute positions.")
     family = FAMILIES[config.model_type]
     stated = {ours: getattr(config, theirs) for ours, theirs in family.config_keys.items()}
     known_activation(name, stated["activation"])
-    return Architecture(config.model_type, **stated, **family.implied(config))
+    with _explained(name, "config"):
+        a = Architecture(config.model_type, **stated, **family.implied(config))
+    # ModernBERT ignores this key, and some of its configs have a stray one.
+    positions = getattr(config, "position_embedding_type", "absolute")
+    if (positions != "absolute" and not a.is_modern) or getattr(config, "is_decoder", False):
+        raise InputError(f"The backbone {name} is not an encoder with absolute positions.")
+    return a
+
+
+def read_json(name: str, file: str) -> Any:
+    """Returns None if the backbone has no such file."""
+    with _explained(name, file):
+        path = folder_with(name, file) / file
+        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else None
 
 
 def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, dict[str, Any]]:
     """Returns the tokenizer, and the tokenizer_config.json with which transformers reopens it."""
     with _explained(name, "tokenizer"):
-        loaded = _open_tokenizer(name, folder_with(name, *_TOKENIZER_FILES))
+        loaded = _open_tokenizer(name, folder := folder_with(name, *_TOKENIZER_FILES))
     # Given a folder without a vocabulary, transformers builds one of special tokens alone.
     if len(loaded) <= len(loaded.all_special_tokens) or not hasattr(loaded, "backend_tokenizer"):
         raise InputError(f"The backbone {name} has no tokenizer.json, nor files that make one.")
@@ -74,10 +84,17 @@ def load_tokenizer(name: str, architecture: Architecture) -> tuple[Tokenizer, di
             f"The tokenizer of {name} has {len(loaded)} tokens, "
             f"but its model embeds only {architecture.vocab_size}."
         )
-    with tempfile.TemporaryDirectory() as folder:
-        loaded.save_pretrained(folder)
-        config = json.loads(Path(folder, "tokenizer_config.json").read_text(encoding="utf-8"))
-    return loaded.backend_tokenizer, config
+    with tempfile.TemporaryDirectory() as saved:
+        loaded.save_pretrained(saved)
+        config = json.loads(Path(saved, "tokenizer_config.json").read_text(encoding="utf-8"))
+    backend = loaded.backend_tokenizer
+    if (read_json(str(folder), _CASING_FILE) or {}).get("do_lower_case"):
+        steps = normalizers.Lowercase(), backend.normalizer
+        backend.normalizer = normalizers.Sequence([x for x in steps if x is not None])
+        # A family's own class would build its usual normaliser again.
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+        config["model_input_names"] = loaded.model_input_names
+    return backend, config
 
 
 def _open_tokenizer(name: str, folder: Path) -> Any:
@@ -95,20 +112,6 @@ def _open_tokenizer(name: str, folder: Path) -> Any:
                 "Only tokenizers that a tokenizer.json can hold are supported."
             ) from error
         raise
-
-
-def usual_pooling(name: str) -> str:
-    """A sentence encoder says which token it was trained to pool. For others the mean is better."""
-    with _explained(name, "pooling"):
-        path = folder_with(name, "1_Pooling/config.json") / "1_Pooling/config.json"
-        stated = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
-    is_first = stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls"
-    return "first" if is_first else "mean"
-
-
-def usual_prefix(name: str) -> str:
-    """Returns the prefix that E5 saw before every text in training, which no config file states."""
-    return "query: " if re.search(r"\be5-(small|base|large)(?!-instruct)", name.lower()) else ""
 
 
 def load_encoder(name: str, architecture: Architecture) -> Params:

@@ -105,8 +105,10 @@ _LAST_LAYER = """\
 hidden = AutoModel.from_pretrained(folder)(**batch).last_hidden_state
 features = {pooling}
 probabilities = torch.softmax(features @ exits["weight"][-1].T + exits["bias"][-1], -1)"""
+_FINAL_NORM = "\nlayers = [*map(model.final_norm, layers[:-1]), layers[-1]]"
 _EVERY_LAYER = """\
-layers = AutoModel.from_pretrained(folder)(**batch, output_hidden_states=True).hidden_states[1:]
+model = AutoModel.from_pretrained(folder)
+layers = model(**batch, output_hidden_states=True).hidden_states[1:]{norm}
 logits = exits["bias"][-1]
 for hidden, carry in zip(layers, exits["carry"]):
     features = {pooling}
@@ -174,11 +176,12 @@ def _with_transformers(model_config: ModelConfig) -> str:
         each = f"({prefix} + x, y) for x, y" if model_config.pairs else f"{prefix} + x for x"
         texts = f"[{each} in texts]"
     last_exit = _EVERY_LAYER if model_config.frozen else _LAST_LAYER
+    norm = _FINAL_NORM if model_config.architecture.is_modern else ""
     return _WITH_TRANSFORMERS.format(
         opening=_IS_CLASSIFIER if model_config.fits_transformers else _IS_ENCODER,
         texts=texts,
         domain=_OF_DOMAIN if model_config.domains else "",
-        last_exit=last_exit.format(pooling=_POOLING[model_config.pooling]),
+        last_exit=last_exit.format(pooling=_POOLING[model_config.pooling], norm=norm),
     )
 
 

@@ -28,6 +28,15 @@ class Architecture:
     attention_dropout: float
     adapter_width: int = 0  # Each layer has a domain and a task adapter this wide, or none.
     position_buckets: int = 0  # MPNet biases attention by distance, in so many buckets.
+    global_every: int = 0  # In ModernBERT, one of so many layers attends to the whole text.
+    local_window: int = 0  # The others attend to half so many tokens on either side.
+    global_base: float = 0.0  # These are the bases of each kind's rotary positions.
+    local_base: float = 0.0
+
+    @property
+    def is_modern(self) -> bool:
+        """Whether it has rotary positions, gated MLPs, no biases, and norms before its blocks."""
+        return self.global_every > 0
 
     @property
     def max_length(self) -> int:
@@ -86,7 +95,7 @@ class ModelConfig:
     def fits_transformers(self) -> bool:
         """Whether its ...ForSequenceClassification can give the answers of the last exit."""
         a = self.architecture
-        is_plain = not self.frozen and not self.prefix and not a.adapter_width
+        is_plain = not self.frozen and not self.prefix and not a.adapter_width and not a.is_modern
         return is_plain and self.pooling == "first" and len(self.label_names) <= a.hidden_size
 
 

@@ -75,7 +75,8 @@ def score_cell(cell: Cell, fitted: Fit, wanted: tuple[str, ...]) -> CellRecord:
 
 def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -> float:
     """The mean over the texts."""
-    sizes = architecture.hidden_size, architecture.mlp_size
+    # A gated MLP has three matrices in place of two.
+    sizes = architecture.hidden_size, architecture.mlp_size * (2 + architecture.is_modern) // 2
     return float(np.mean(exits * [layer_flops(x, *sizes) for x in lengths.tolist()]) / 1e9)
 
 

@@ -6,6 +6,7 @@ It needs the `peers` extra. The tests read only what it wrote.
 import csv
 import hashlib
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -21,7 +22,10 @@ BASE_MODELS = {
     "roberta": "FacebookAI/roberta-base",
     "distilbert": "distilbert/distilbert-base-uncased",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "modernbert": "answerdotai/ModernBERT-base",
 }
+# The window is narrower than the texts, so that it matters.
+_TINY = {"distilbert": {"hidden_dim": 24}, "modernbert": {"local_attention": 8}}
 RUN_TEXTS = ["it is not the", "and and a", "to the", "not not of it is in"]
 STORED_STRIDE = 32  # Of a base model's 768 units, every 32nd is stored.
 
@@ -39,7 +43,8 @@ def torch_layers(name, texts, **options):
     model = without_pooler(AutoModel.from_pretrained(name, **options)).eval()
     columns = [texts] if isinstance(texts[0], str) else map(list, zip(*texts, strict=True))
     batch = AutoTokenizer.from_pretrained(name)(*columns, padding=True, return_tensors="pt")
-    hidden = torch.stack(model(**batch, output_hidden_states=True).hidden_states[1:])
+    *earlier, last = model(**batch, output_hidden_states=True).hidden_states[1:]
+    hidden = torch.stack([*map(getattr(model, "final_norm", lambda x: x), earlier), last])
     return model, hidden, batch["attention_mask"].bool()
 
 
@@ -80,11 +85,19 @@ def write_backbone(family):
         BASE_MODELS[family],
         vocab_size=len(tokenizer),
         hidden_size=16,
-        **{"hidden_dim" if family == "distilbert" else "intermediate_size": 24},
+        intermediate_size=24,
+        **_TINY.get(family, {}),
         num_hidden_layers=3,
         num_attention_heads=2,
         max_position_embeddings=66,
     )
+    if (
+        family == "modernbert"
+    ):  # Its special tokens are the last of a vocabulary, and not the first.
+        config.layer_types = ["full_attention", "sliding_attention", "full_attention"]
+        config.pad_token_id, config.global_attn_every_n_layers = tokenizer.pad_token_id, 2
+        config.bos_token_id = config.cls_token_id = tokenizer.cls_token_id
+        config.eos_token_id = config.sep_token_id = tokenizer.sep_token_id
     torch.manual_seed(0)
     model = without_pooler(transformers.AutoModel.from_config(config))
     with torch.no_grad():  # Zero biases and unit scales would hide a mix-up.
@@ -107,6 +120,16 @@ def write_outputs(family):
         tiny |= {f"{pooling}/{name}": x.grad.numpy() for name, x in model.named_parameters()}
     np.savez_compressed(HERE / f"tiny-{family}.npz", **tiny)
     np.savez_compressed(HERE / f"base-{family}.npz", **base)
+
+
+def write_camembert():
+    """transformers' CamemBERT, on the tiny RoBERTa's files."""
+    with tempfile.TemporaryDirectory() as folder:
+        config = shutil.copytree(HERE / "tiny-roberta", Path(folder, "copy")) / "config.json"
+        config.write_text(config.read_text().replace('"roberta"', '"camembert"'))
+        model, hidden, real = torch_layers(config.parent, PAIRS)
+    assert type(model).__name__ == "CamembertModel"
+    np.savez_compressed(HERE / "tiny-camembert.npz", pairs=hidden[:, real].detach().numpy())
 
 
 def torch_gpt2(name, texts, width):
@@ -171,6 +194,7 @@ def write_run_outputs():
 if __name__ == "__main__":
     write_run_outputs()
     write_gpt2()
+    write_camembert()
     for family in BASE_MODELS:
         if not (HERE / f"tiny-{family}").exists():  # The stored run was trained from it.
             write_backbone(family)

@@ -2,13 +2,16 @@
 
 from dadee_jax.models.families.bert import BERT
 from dadee_jax.models.families.distilbert import DISTILBERT
+from dadee_jax.models.families.modernbert import MODERNBERT
 from dadee_jax.models.families.mpnet import MPNET
-from dadee_jax.models.families.roberta import ROBERTA, XLM_ROBERTA
+from dadee_jax.models.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 
 FAMILIES = {
     "bert": BERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
+    "camembert": CAMEMBERT,
     "distilbert": DISTILBERT,
     "mpnet": MPNET,
+    "modernbert": MODERNBERT,
 }

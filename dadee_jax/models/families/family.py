@@ -6,6 +6,8 @@ from typing import Any
 
 from dadee_jax.run_folder.configs import Architecture
 
+TensorName = tuple[str, str, tuple[int, ...]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Family:
@@ -16,9 +18,12 @@ class Family:
     layer: str  # This stands before a layer's number.
     modules: Mapping[str, str]  # This maps our names for a layer's modules to transformers'.
     masked_lm: tuple[str, str, str]  # These name the head's dense layer, its norm and its bias.
-    head: tuple[str, str, str]  # These name the classifier's dense layer, activation and output.
+    # These name the classifier's dense layer, activation and output, if it can hold an exit.
+    head: tuple[str, str, str] | None
+    # This is the reverse of `implied`.
+    stated: Callable[[Architecture], dict[str, Any]] = lambda a: {}
 
-    def tensor_names(self, a: Architecture) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    def tensor_names(self, a: Architecture) -> Iterator[TensorName]:
         """Yields our path, transformers' name and transformers' shape, for each encoder weight."""
         size = a.hidden_size
         for ours, theirs, count in (

@@ -1,4 +1,4 @@
-"""Describes RoBERTa (Liu et al., 2019) and XLM-RoBERTa: BERT, with positions after the pad id."""
+"""Describes RoBERTa (Liu et al., 2019) and its copies: BERT, with positions after the pad id."""
 
 import dataclasses
 
@@ -13,3 +13,4 @@ ROBERTA = dataclasses.replace(
     masked_lm=("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, model_class="XLMRobertaModel")
+CAMEMBERT = dataclasses.replace(ROBERTA, model_class="CamembertModel")
