@@ -1,5 +1,6 @@
 """What a CPU can show of the programs that a GPU or a TPU would run."""
 
+import itertools
 import re
 from types import SimpleNamespace
 
@@ -8,13 +9,14 @@ import numpy as np
 import pytest
 
 from dadee_jax.data.packing import Layout, cover
-from dadee_jax.engine import full_pass, jax_engine
+from dadee_jax.engine import compile_cache, frozen, full_pass, jax_engine
 from dadee_jax.engine.devices import Devices
-from dadee_jax.exits.rules import ExitPolicy
+from dadee_jax.engine.early_exit import Tiling
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy
 from dadee_jax.hierarchy import gpt2
 from dadee_jax.models import layers
 from dadee_jax.models.classifier import compute_dtype
-from tests.helpers import TINY_GPT2, tiny_model
+from tests.helpers import TINY_GPT2, table, tiny_model
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -30,8 +32,8 @@ def test_every_float32_product_is_lowered_at_full_precision(platform):
         traced = (
             devices.jit_update(update).trace(params["encoder"], batch),
             full_pass._forward(classifier, devices).trace(params, batch),
-            jax_engine.compiled_loop(classifier, 1, devices.mesh).trace(
-                params, ExitPolicy.of(0.5), True, chunk
+            jax_engine.compiled_loop(classifier, Tiling(8, 1, 1, 1), devices.mesh).trace(
+                params, ExitPolicy.of(0.5), None, chunk
             ),
         )
     for program in traced:
@@ -56,30 +58,87 @@ def test_auto_is_bfloat16_where_the_device_has_it(monkeypatch, backend, capabili
     assert compute_dtype("auto") == dtype
 
 
-def test_gpt2_gives_cudnn_a_mask_that_fits_any_share_of_the_rows(monkeypatch):
-    shapes = set()
+def test_gpt2_tells_cudnn_that_it_is_causal_and_gives_it_no_mask(monkeypatch):
+    calls = []
     monkeypatch.setattr(layers, "_can_fuse", lambda query: True)
-    monkeypatch.setattr(
-        jax.nn, "dot_product_attention", lambda q, *_, mask, **__: shapes.add(mask.shape) or q
-    )
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda q, *_, **x: calls.append(x) or q)
     model = gpt2.Gpt2(gpt2.load_architecture(TINY_GPT2)[0])
     jax.eval_shape(model.init, jax.random.key(0), np.zeros((8, 6), np.int32))
-    assert shapes == {(1, 1, 6, 6)}
+    assert calls == [{"implementation": "cudnn", "is_causal": True}] * 2
 
 
-def test_an_accelerator_warms_up_just_the_few_programs_that_it_uses(monkeypatch):
-    (classifier, params, tokenizer), launched = tiny_model(max_length=128), []
+def test_the_compile_cache_leaves_a_partitioners_address_out_of_its_keys():
+    compile_cache.enable_compile_cache()
+    assert jax.config.values["jax_remove_custom_partitioning_ptr_from_cache_key"]
 
-    def launch(_, shape, rule, chunk):
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """An engine that plans as it would on one, and its tokenizer."""
+    classifier, params, tokenizer = tiny_model(max_length=128)
+    monkeypatch.setattr(Devices, "is_cpu", False)
+    return jax_engine.JaxEngine(classifier, params, 128), tokenizer
+
+
+def test_an_accelerator_warms_up_just_the_few_programs_that_it_uses(accelerator, monkeypatch):
+    (engine, _), launched = accelerator, []
+
+    def launch(shape, chunk):
         launched.append(shape)
         return np.zeros((len(chunk.ids), 3)), chunk.lengths
 
-    monkeypatch.setattr(Devices, "is_cpu", False)
-    monkeypatch.setattr(jax_engine.JaxEngine, "_launch", launch)
-    engine = jax_engine.JaxEngine(classifier, params, 128)
+    monkeypatch.setattr(engine, "_launcher", lambda rule: launch)
     engine.warmup(ExitPolicy.of(0.9))
-    warm, tokens = launched[:], tokenizer.encode("a " * n for n in range(130))
+    warm = launched[:]
     launched.clear()
-    for rows in (np.arange(130), [0], [50]):
-        assert engine.run(part := tokens.subset(rows), None)[1].tolist() == part.lengths.tolist()
-    assert len(warm) == 4 and set(warm) == set(launched)
+    for count, length in itertools.product((1, 4, 1100), (20, 50, 128)):
+        assert set(engine.run(table(np.ones((count, length), int)), None)[1]) == {length}
+        assert launched[-1].tile * launched[-1].width == {1: 128, 4: 2048, 1100: 16_384}[count]
+    assert len(warm) == 7 and set(warm) == set(launched)
+
+
+def test_an_accelerators_loop_has_one_condition_and_one_branch_a_turn(accelerator, monkeypatch):
+    (engine, tokenizer), texts, compiled = accelerator, [], jax_engine.compiled_loop
+
+    def lowering(*static):
+        def run(*inputs):
+            traced = compiled(*static).trace(*inputs)
+            texts.append(traced.lower(lowering_platforms=("cuda",)).as_text())
+            return compiled(*static)(*inputs)
+
+        return run
+
+    monkeypatch.setattr(jax_engine, "compiled_loop", lowering)
+    tokens = tokenizer.encode(["it is", "not the " * 9, "and a " * 25, "my cable"])
+    found = engine.run(tokens, FULL_DEPTH)[0]
+    assert [(x.count("stablehlo.while"), x.count("stablehlo.case")) for x in texts] == [(1, 1)]
+    classifier, params, _ = tiny_model()
+    expected = full_pass.full_pass(classifier, params, tokens, Devices.local()).probabilities
+    np.testing.assert_allclose(found, expected[:, -1], atol=1e-5)
+
+
+def test_an_accelerators_frozen_pass_hashes_nothing_runs_ahead_and_fetches_little(monkeypatch):
+    (classifier, params, _), fetched, leading = tiny_model(), [], frozen._leading_rows
+    tokens = table(np.random.default_rng(0).integers(300, size=(1100, 64)))
+    encoder = frozen.FrozenEncoder(classifier, params["encoder"], Devices.local())
+    monkeypatch.setattr(Devices, "is_cpu", False)
+    monkeypatch.setattr(Devices, "rows_in_a_pass", lambda *_: 64)
+    monkeypatch.setattr(
+        frozen, "_leading_rows", lambda *x: fetched.append(leading(*x)) or fetched[-1]
+    )
+    windows = encoder.windows(tokens)
+    first = next(windows)
+    assert len(first[0]) == 512 and sum(map(len, fetched)) == 1024
+    found = np.concatenate([features for _, features in (first, *windows)])
+    assert sum(map(len, fetched)) == 1120 and "_identity" not in vars(encoder)
+    expected = full_pass.full_pass(classifier, params, tokens, Devices.local(), 1100).features
+    np.testing.assert_allclose(found, expected, atol=4e-3)
+
+
+def test_the_feature_cache_keeps_the_keys_that_it_has_stored():
+    classifier, params, _ = tiny_model("mean")
+    identity = frozen.FrozenEncoder(classifier, params["encoder"], Devices.local())._identity
+    assert (
+        frozen._key(identity, table(np.arange(5, dtype=np.int32)[None]), 0).hex()[:16]
+        == "2b2f8221b8ef4354"
+    )

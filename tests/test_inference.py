@@ -79,7 +79,11 @@ def test_texts_that_left_do_no_further_work(pooling, monkeypatch):
     chunk = early_exit.Chunk(ids, tokens.lengths, tokens.second_starts, tokens.domains)
     confidences = model(pooling)[1](TEXTS).max(-1)
     rule = ExitPolicy.of(float(np.quantile(confidences[:, :2].max(-1), 0.3)))
-    loop = jax.jit(functools.partial(early_exit.early_exit, classifier, 4))
+    loop = jax.jit(
+        functools.partial(
+            early_exit.early_exit, classifier, early_exit.Tiling(ids.shape[1], 4, 12, 64)
+        )
+    )
     exits = np.asarray(loop(params, rule, True, chunk)[1])
     jax.effects_barrier()
     needed = [-(-(exits > layer).sum() // 4) for layer in range(3)]

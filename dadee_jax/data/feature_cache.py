@@ -23,10 +23,15 @@ class FeatureCache:
     Keys and values are bytes, which diskcache stores without pickling.
     """
 
-    def __init__(self) -> None:
-        if not (megabytes := os.environ.get(_SETTING) or _DEFAULT_MB).isdecimal():
+    def __init__(self, by_default: bool = True) -> None:
+        megabytes = os.environ.get(_SETTING) or (_DEFAULT_MB if by_default else "0")
+        if not megabytes.isdecimal():
             raise InputError(f"{_SETTING} must be a whole number, not {megabytes!r}.")
         self._limit = int(megabytes) * 2**20
+
+    @property
+    def is_on(self) -> bool:
+        return self._limit > 0
 
     def get(self, keys: Iterable[bytes]) -> Entries:
         return self._use(lambda cache: {key: x for key in keys if (x := cache.get(key))})

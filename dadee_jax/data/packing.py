@@ -39,14 +39,15 @@ class Layout:
     def arrange(self, lengths: Sequence[int]) -> list[list[int]]:
         """Returns each row's texts as indices into `lengths`, by first-fit decreasing."""
         rows: list[list[int]] = []
-        free: list[int] = []
+        free: dict[int, int] = {}  # This holds the room in each row that is not full.
         for text in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-            row = next((r for r, room in enumerate(free) if room >= lengths[text]), len(rows))
+            row = next((r for r, room in free.items() if room >= lengths[text]), len(rows))
             if row == len(rows):
                 rows.append([])
-                free.append(self.width)
             rows[row].append(text)
-            free[row] = free[row] - lengths[text] if len(rows[row]) < self.slots else 0
+            free[row] = free.get(row, self.width) - lengths[text]
+            if not free[row] or len(rows[row]) == self.slots:
+                del free[row]
         return rows
 
     def pack(

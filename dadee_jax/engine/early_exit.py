@@ -1,4 +1,4 @@
-"""The `lax.while_loop` that sends only the undecided texts through each layer."""
+"""Holds the `lax.while_loop` that sends only the undecided texts through each layer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,12 @@ from dadee_jax.exits.heads import layer_logits
 from dadee_jax.exits.rules import ExitRule, for_texts
 from dadee_jax.models.classifier import Classifier, Params, apply
 
-_EXIT_TILE = 12
+
+class Tiling(NamedTuple):
+    width: int
+    tile: int  # A layer runs on this many rows at once.
+    turn: int  # A turn of the loop takes this many rows, in whole tiles, and reads their exits.
+    capacity: int  # Each device holds this many rows.
 
 
 class Chunk(NamedTuple):
@@ -27,7 +32,6 @@ class Chunk(NamedTuple):
 
 
 class _State(NamedTuple):
-    layer: Array
     waiting: Array  # [capacity]: still undecided
     exit_layers: Array
     hidden: Array  # [capacity, width, size]
@@ -37,80 +41,77 @@ class _State(NamedTuple):
 
 def early_exit(
     classifier: Classifier,
-    tile: int,
+    shape: Tiling,
     params: Params,
     rule: ExitRule,
-    reads_exits: Array,
+    reads_exits: Array | None,
     chunk: Chunk,
 ) -> tuple[Array, Array]:
-    """Each row's probabilities at its exit, and the layers that it ran.
+    """Returns each row's probabilities at its exit, and the layers that it ran.
 
-    Before every layer the waiting rows are regrouped into tiles of `tile` rows, so shapes are
-    static and the work is not. Without `reads_exits`, only the last exit is computed.
+    Each turn takes some waiting rows through one layer, so shapes are static and the work is not.
+    A GPU goes back to the host for each condition of a loop and for each branch. A turn has one
+    of each, if it is one tile and `reads_exits` is None. If that is false, only the last exit is
+    computed.
     """
-    a, ahead = classifier.architecture, 1 - classifier.first_exit  # Exits before any layer.
+    a, ahead = classifier.architecture, 1 - classifier.first_exit  # So many exits need no layer.
     capacity, width = chunk.ids.shape
-    rule = for_texts(rule, chunk.domains)
-    # An exit computes little for each weight that it reads, so it takes more rows at once.
-    exit_tile = min(capacity, max(tile, _EXIT_TILE))
 
-    def run_layer(state: _State) -> _State:
-        index = state.layer + ahead  # Of this layer's exit.
+    def run_layer(index: int, hidden: Array, texts: Chunk) -> tuple[Array, tuple[Array, Array]]:
+        hidden = _in_tiles(partial(_advance, classifier, params, index), shape.tile, hidden, texts)
+        read = partial(_read_exit, classifier, params, index, hidden, texts)
+        if reads_exits is None or index == a.num_layers - 1:
+            return hidden, read()
+        nothing = jnp.zeros((shape.turn, classifier.num_classes))
+        return hidden, lax.cond(reads_exits, read, lambda: (nothing, nothing))
 
-        def at_rows(stage: Callable[..., Any], hidden: Array, rows: Array) -> Any:
-            # Each branch closes over its own layer's weights. Indexing a stack would copy them.
-            branches = [partial(stage, classifier, params, i) for i in range(a.num_layers)]
-            inputs, texts = jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), (hidden, chunk))
-            return lax.switch(state.layer, branches, inputs, texts)
-
-        def advance(hidden: Array, rows: Array) -> Array:
-            return hidden.at[rows].set(at_rows(_advance, hidden, rows), mode="drop")
-
-        def read(found: tuple[Array, Any], rows: Array) -> tuple[Array, Any]:
-            (probabilities, known), (logits, carried) = found, at_rows(_read_exit, hidden, rows)
-            if known is not None:
-                known = known.at[rows, -1].add(carried, mode="drop")
-                logits += known.at[rows, index].get(mode="clip")
-            return probabilities.at[rows, index].set(jax.nn.softmax(logits), mode="drop"), known
-
-        hidden = _in_tiles(advance, state.hidden, state.waiting, tile)
-        reading = state.waiting & (reads_exits | (state.layer == a.num_layers - 1))
-        found = state.probabilities, state.known
-        probabilities, known = _in_tiles(read, found, reading, exit_tile)
-        return _State(
-            layer=state.layer + 1,
-            waiting=state.waiting & ~rule.should_exit(probabilities, index),
-            exit_layers=state.exit_layers + state.waiting,
-            hidden=hidden,
-            probabilities=probabilities,
-            known=known,
+    def turn(state: _State) -> _State:
+        layer = state.exit_layers.min(where=state.waiting, initial=a.num_layers)
+        is_next, index = state.waiting & (state.exit_layers == layer), layer + ahead
+        # Filler rows are out of range, so they read zeros and write nothing.
+        (rows,) = jnp.nonzero(is_next, size=shape.turn, fill_value=capacity)
+        own, texts = jax.tree.map(
+            lambda x: x.at[rows].get(mode="fill", fill_value=0), (state, chunk)
         )
+        # Each branch closes over its own layer's weights. Indexing a stack would copy them.
+        branches = [partial(run_layer, i) for i in range(a.num_layers)]
+        hidden, (logits, carried) = lax.switch(layer, branches, own.hidden, texts)
+        if (known := own.known) is not None:
+            known = known.at[:, -1].add(carried)
+            logits += known[:, index]
+        probabilities = own.probabilities.at[:, index].set(jax.nn.softmax(logits))
+        leaves = for_texts(rule, texts.domains).should_exit(probabilities, index)
+        waiting = jnp.logical_not(leaves | (layer == a.num_layers - 1))
+        new = _State(waiting, own.exit_layers + 1, hidden, probabilities, known)
+        return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
 
     waiting = chunk.lengths > 0
     probabilities = jnp.zeros((capacity, classifier.num_exits, classifier.num_classes))
     if chunk.ngram_logits is not None:
         probabilities = probabilities.at[:, 0].set(jax.nn.softmax(chunk.ngram_logits[:, 0]))
-        waiting &= ~rule.should_exit(probabilities, jnp.int32(0))
+        waiting &= ~for_texts(rule, chunk.domains).should_exit(probabilities, jnp.int32(0))
     start = _State(
-        layer=jnp.int32(0),
         waiting=waiting,
         exit_layers=jnp.zeros(capacity, jnp.int32),
         hidden=jnp.zeros((capacity, width, a.hidden_size), classifier.dtype),
         probabilities=probabilities,
         known=chunk.ngram_logits,
     )
-    end = lax.while_loop(lambda s: s.waiting.any() & (s.layer < a.num_layers), run_layer, start)
+    end = lax.while_loop(lambda state: state.waiting.any(), turn, start)
     return end.probabilities[jnp.arange(capacity), end.exit_layers - 1 + ahead], end.exit_layers
 
 
-def _in_tiles(update: Callable[[Any, Array], Any], value: Any, chosen: Array, tile: int) -> Any:
-    """Updates `value` for the chosen rows, a tile at a time. Filler rows are out of range."""
-    (queue,) = jnp.nonzero(chosen, size=len(chosen) + tile, fill_value=len(chosen))
+def _in_tiles(advance: Callable[..., Array], tile: int, hidden: Array, texts: Chunk) -> Array:
+    """Advances only as many tiles as the texts fill."""
+    if len(hidden) == tile:
+        return advance(hidden, texts)
 
-    def one_tile(number: Array, value: Any) -> Any:
-        return update(value, lax.dynamic_slice_in_dim(queue, number * tile, tile))
+    def one_tile(number: Array, hidden: Array) -> Array:
+        part = partial(lax.dynamic_slice_in_dim, start_index=number * tile, slice_size=tile)
+        advanced = advance(*jax.tree.map(part, (hidden, texts)))
+        return lax.dynamic_update_slice_in_dim(hidden, advanced, number * tile, 0)
 
-    return lax.fori_loop(0, (chosen.sum() + tile - 1) // tile, one_tile, value)
+    return lax.fori_loop(0, ((texts.lengths > 0).sum() + tile - 1) // tile, one_tile, hidden)
 
 
 def _advance(

@@ -1,10 +1,11 @@
-"""Every layer's pooled features from an encoder that never trains. No text runs twice."""
+"""Computes or recalls every layer's pooled features, from an encoder that never trains."""
 
 import dataclasses
 import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from dadee_jax.models.classifier import Classifier, Params
 _WINDOW = 512  # So many texts lie between two writes to the cache, and an interruption loses them.
 _NARROWEST, _TOKENS_A_SLOT = 64, 8
 _FIRST_FIELDS = 15
+_FETCHED_TOGETHER = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,34 +41,46 @@ class FrozenEncoder:
         """Some texts' indices and their features, until every text has had its turn."""
         if len(tokens) == 0:
             return
-        classifier, devices, a = self.classifier, self.devices, self.classifier.architecture
-        cache, weights = FeatureCache(), devices.put_state(self.weights)
+        # An accelerator encodes a text in less time than a disk takes to store its features.
+        devices, cache = self.devices, FeatureCache(by_default=self.devices.is_cpu)
+        identity, weights = self._identity if cache.is_on else b"", devices.put_state(self.weights)
         # Few layouts exist, so that the parts of a run share one compiled program.
         width = max(_NARROWEST, 1 << int(tokens.lengths.max() - 1).bit_length())
         layout = Layout(width, width // _TOKENS_A_SLOT)
-        batch_rows, forward = devices.rows_in_a_pass(width), _forward(classifier, devices)
+        batch_rows, forward = devices.rows_in_a_pass(width), _forward(self.classifier, devices)
         size = max(_WINDOW, batch_rows * layout.slots)
+        layers = self.classifier.architecture.num_layers
+
+        def launched(row_of: dict[bytes, int]) -> Iterator[tuple[list[bytes], jax.Array]]:
+            keys, new = [*row_of], tokens.subset(np.array([*row_of.values()], int))
+            for texts, batch in cover(new, layout, batch_rows):
+                values = _leading_rows(forward(weights, devices.put_batch(batch)), len(texts))
+                yield [keys[text] for text in texts], values
+
+        def begun(rows: np.ndarray) -> tuple[Any, ...]:
+            keys = [_key(identity, tokens, row) for row in rows]
+            row_of = dict(zip(keys, rows, strict=True))
+            stored = cache.get(row_of).items()
+            found = {key: np.frombuffer(x, np.float16).reshape(layers, -1) for key, x in stored}
+            # Hosts compute together, so each computes whatever any of them lacks.
+            lacking = sum_over_hosts(np.array([key not in found for key in row_of], np.int32))
+            missing = dict(itertools.compress(row_of.items(), lacking))
+            bar.update(len(rows) - len(missing))
+            return rows, keys, found, missing, one_ahead(launched(missing))
+
+        parts = np.split(np.arange(len(tokens)), range(size, len(tokens), size))
+        windows: Iterator[Any] = map(begun, parts)
+        if not devices.is_cpu:  # It works on the next window while the host gathers this one.
+            windows = one_ahead((*window, [*batches]) for *window, batches in windows)
         with progress_bar("encoding", len(tokens), "text") as bar:
             bar.leave = False
-            for rows in np.split(np.arange(len(tokens)), range(size, len(tokens), size)):
-                keys = [self._key(tokens, row) for row in rows]
-                row_of = dict(zip(keys, rows, strict=True))
-                found = cache.get(row_of)
-                # Hosts compute together, so each computes whatever any of them lacks.
-                lacking = sum_over_hosts(np.array([key not in found for key in row_of], np.int32))
-                missing = list(itertools.compress(row_of, lacking))
-                bar.update(len(rows) - len(missing))
-                new = tokens.subset(np.array([row_of[key] for key in missing], int))
-                for texts, values in one_ahead(
-                    (texts, forward(weights, devices.put_batch(batch)))
-                    for texts, batch in cover(new, layout, batch_rows)
-                ):
-                    for text, x in zip(texts, np.asarray(values), strict=False):
-                        found[missing[text]] = x.tobytes()
-                    bar.update(len(texts))
-                cache.put({key: found[key] for key in missing})
-                flat = np.frombuffer(b"".join(found[key] for key in keys), np.float16)
-                yield rows, flat.reshape(len(rows), a.num_layers, a.hidden_size)
+            for rows, keys, found, missing, batches in windows:
+                for done, values in batches:
+                    found.update(zip(done, np.asarray(values), strict=False))
+                    bar.update(len(done))
+                if cache.is_on:
+                    cache.put({key: found[key].tobytes() for key in missing})
+                yield rows, np.stack([found[key] for key in keys])
 
     @functools.cached_property
     def _identity(self) -> bytes:
@@ -81,10 +95,18 @@ class FrozenEncoder:
             digest.update(np.ascontiguousarray(weight).data)
         return digest.digest()
 
-    def _key(self, tokens: Tokens, row: int) -> bytes:
-        """Token ids stand for the text, the tokenizer, the prefix and the truncation at once."""
-        content = self._identity + tokens.second_starts[row].tobytes() + tokens[row].tobytes()
-        return hashlib.sha256(content).digest()
+
+def _key(identity: bytes, tokens: Tokens, row: int) -> bytes:
+    """Token ids stand for the text, the tokenizer, the prefix and the truncation at once."""
+    content = identity + tokens.second_starts[row].tobytes() + tokens[row].tobytes()
+    return hashlib.sha256(content).digest()
+
+
+def _leading_rows(values: jax.Array, count: int) -> jax.Array:
+    """Starts to fetch them. Most slots are empty, and each size of slice costs a compilation."""
+    rows = jax.lax.slice_in_dim(values, 0, min(len(values), count + -count % _FETCHED_TOGETHER))
+    rows.copy_to_host_async()
+    return rows
 
 
 @functools.cache

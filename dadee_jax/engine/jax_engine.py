@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,25 +13,20 @@ from jax.sharding import Mesh, PartitionSpec
 
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
-from dadee_jax.engine.early_exit import Chunk, early_exit
+from dadee_jax.engine.early_exit import Chunk, Tiling, early_exit
 from dadee_jax.exits.heads import NgramExit, by_domain
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, Patience
 from dadee_jax.models.classifier import Classifier, Params
 
-# A tile is just large enough to fill the device, since a layer's last tile is partly empty.
-CPU_TILE_TOKENS, CPU_CHUNK_TOKENS = 384, 32_768
-ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS = 16_384, 262_144
-_MOST_RUN_SINGLY = 3  # Fewer texts than this in a bucket do not pay for a tile.
+# These are the tokens of a tile and of a chunk. A tile is just large enough to fill the device,
+# since a layer's last tile is partly empty. An accelerator has a smaller one for small batches.
+CPU_TOKENS, SMALL_TOKENS, BULK_TOKENS = (384, 32_768), (2048, 32_768), (16_384, 262_144)
+_MOST_RUN_SINGLY = 3  # On a CPU, so few texts in a bucket do not pay for a tile.
+_EXIT_ROWS = 12  # A CPU reads an exit's weights for so many rows, since each computes little.
 
 
 for _kind in (ExitPolicy, Patience):  # As pytrees, so that a new threshold needs no compiling.
     jax.tree_util.register_dataclass(_kind)
-
-
-class Tiling(NamedTuple):
-    width: int
-    tile: int
-    capacity: int  # Rows on each device.
 
 
 def bucket_widths(max_length: int, is_cpu: bool = True) -> list[int]:
@@ -87,30 +83,35 @@ class JaxEngine:
 
     def warmup(self, rule: ExitRule) -> None:
         """Compiles every shape that `run` can use with this kind of rule."""
-        for shape in {f(x) for x in self._widths for f in (self._single_shape, self._bulk_shape)}:
+        for shape in {shape for width in self._widths for _, shape in self._shapes(width)}:
             jax.block_until_ready(self._launcher(rule)(shape, self._empty(shape)))
 
     def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Tiling, np.ndarray]]:
-        buckets = np.searchsorted(self._widths, lengths)
+        buckets, devices = np.searchsorted(self._widths, lengths), self._devices
+        widest = buckets.max(initial=0)
+        if not devices.is_cpu and len(lengths) * self._widths[widest] <= SMALL_TOKENS[0]:
+            buckets[:] = widest  # One tile costs less than one for each width.
         for bucket in np.unique(buckets):
-            texts, width = np.flatnonzero(buckets == bucket), self._widths[bucket]
-            few = len(texts) <= _MOST_RUN_SINGLY * self._devices.count
-            shape = self._single_shape(width) if few else self._bulk_shape(width)
-            room = shape.capacity * self._devices.count
-            for start in range(0, len(texts), room):
-                yield shape, texts[start : start + room]
+            texts, shapes = np.flatnonzero(buckets == bucket), self._shapes(self._widths[bucket])
+            while len(texts):
+                shape = next(x for most, x in shapes if len(texts) <= most * devices.count)
+                taken, texts = np.split(texts, [shape.capacity * devices.count])
+                yield shape, taken
 
-    def _single_shape(self, width: int) -> Tiling:
-        """One text leaves an accelerator idle at any width, so one program serves them all."""
-        return Tiling(width if self._devices.is_cpu else self._widths[-1], 1, 1)
+    def _shapes(self, width: int) -> list[tuple[float, Tiling]]:
+        """Returns a bucket's shapes, each after the most texts a device that it is chosen for."""
 
-    def _bulk_shape(self, width: int) -> Tiling:
+        def tiling(tile_tokens: int, chunk_tokens: int, least_rows: int = 1) -> Tiling:
+            tile = max(1, tile_tokens // width)
+            turn = tile * math.ceil(least_rows / tile)
+            return Tiling(width, tile, turn, max(turn, chunk_tokens // (tile * width) * tile))
+
         if self._devices.is_cpu:
-            tile_tokens, chunk_tokens = CPU_TILE_TOKENS, CPU_CHUNK_TOKENS
-        else:
-            tile_tokens, chunk_tokens = ACCELERATOR_TILE_TOKENS, ACCELERATOR_CHUNK_TOKENS
-        tile = max(1, tile_tokens // width)
-        return Tiling(width, tile, tile * max(1, chunk_tokens // (tile * width)))
+            bulk = tiling(*CPU_TOKENS, _EXIT_ROWS)
+            return [(_MOST_RUN_SINGLY, Tiling(width, 1, 1, 1)), (math.inf, bulk)]
+        # One text leaves an accelerator idle at any width, so one program serves them all.
+        single, small = Tiling(self._widths[-1], 1, 1, 1), tiling(*SMALL_TOKENS)
+        return [(1, single), (small.capacity, small), (math.inf, tiling(*BULK_TOKENS))]
 
     def _empty(self, shape: Tiling) -> Any:
         rows = shape.capacity * self._devices.count
@@ -132,24 +133,26 @@ class JaxEngine:
         return rows, chunk
 
     def _launcher(self, rule: ExitRule) -> Callable[[Tiling, Chunk], Any]:
-        reads_exits = "carry" in self._params or rule != FULL_DEPTH
+        # On an accelerator, reading an exit costs less than the branch that would skip it.
+        may_skip = self._devices.is_cpu and "carry" not in self._params
+        reads_exits = rule != FULL_DEPTH if may_skip else None
         if isinstance(rule, ExitPolicy):
             rule = rule.widened(self._policy_shape)
         elif type(rule) is not Patience:
             rule = _Constant(rule)
 
         def launch(shape: Tiling, chunk: Chunk) -> Any:
-            program = compiled_loop(self._classifier, shape.tile, self._devices.mesh)
+            program = compiled_loop(self._classifier, shape, self._devices.mesh)
             return program(self._params, rule, reads_exits, chunk)
 
         return launch
 
 
 @functools.cache
-def compiled_loop(classifier: Classifier, tile: int, mesh: Mesh) -> Callable[..., Any]:
+def compiled_loop(classifier: Classifier, shape: Tiling, mesh: Mesh) -> Callable[..., Any]:
     """Each device runs its own loop over its own rows, and none waits for another's texts."""
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
-    loop = functools.partial(early_exit, classifier, tile)
+    loop = functools.partial(early_exit, classifier, shape)
     specs = (whole, whole, whole, split)
     return precise_jit(
         jax.shard_map(loop, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
