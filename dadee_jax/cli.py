@@ -117,7 +117,8 @@ def _serve(flags: argparse.Namespace) -> None:
     from dadee_jax.serving.server import Limits, serve
 
     limits = build(Limits, {key: getattr(flags, key) for key in _LIMITS}, "--")
-    key = os.environ.get("DADEE_API_KEY") if flags.api_key is None else flags.api_key
+    stated = os.environ.get("DADEE_API_KEY", os.environ.get("API_KEY"))
+    key = stated if flags.api_key is None else flags.api_key
     serve(flags.run, flags.stage, flags.threshold, (flags.host, flags.port), key, limits)
 
 
@@ -253,8 +254,13 @@ def _parser() -> Parser:
     serve = command("serve", _serve, "answer over HTTP, as text-embeddings-inference does")
     serve.add_argument("run", help=_RUN)
     serve.add_argument("--host", "--hostname", default="127.0.0.1", help="default: 127.0.0.1")
-    serve.add_argument("--port", type=int, default=3000, help="0 is any (default: 3000)")
-    serve.add_argument("--api-key", help="default: DADEE_API_KEY, or none")
+    serve.add_argument(
+        "--port",
+        type=int,
+        default=os.environ.get("PORT", 3000),
+        help="0 is any (default: PORT, or 3000)",
+    )
+    serve.add_argument("--api-key", help="default: DADEE_API_KEY or API_KEY, or none")
     for key, (default, meaning) in _LIMITS.items():
         flag = f"--{key.replace('_', '-')}"
         serve.add_argument(flag, type=int, default=default, help=f"{meaning} (default: {default})")

@@ -1,5 +1,7 @@
 """Defines the server's counts and times, under text-embeddings-inference's names."""
 
+import re
+
 from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
 
 _SECONDS = [15e-6 * 1.5**n for n in range(35)]
@@ -12,7 +14,7 @@ class ServerMetrics:
         self._registry = registry = CollectorRegistry()
 
         def count(name: str, meaning: str, *labels: str) -> Gauge:
-            # The library would add _total to a counter's name.
+            # The library would add _total to a counter's name, so `page` corrects the type.
             return Gauge(f"te_{name}", meaning, labels, registry=registry)
 
         def histogram(name: str, meaning: str, buckets: list[float] | list[int]) -> Histogram:
@@ -36,4 +38,5 @@ class ServerMetrics:
         self.exits = histogram("dadee_exit_layer", "Layers that a text ran", layers)
 
     def page(self) -> bytes:
-        return generate_latest(self._registry)
+        page = generate_latest(self._registry)
+        return re.sub(rb"(# TYPE te_\w+_(?:count|success|failure)) gauge", rb"\1 counter", page)

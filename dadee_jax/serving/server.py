@@ -1,4 +1,4 @@
-"""The routes, the limits on load, and the server's life from binding to SIGTERM."""
+"""Holds the routes, the limits on load, and the server's life from binding to SIGTERM."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ import hmac
 import importlib.metadata
 import logging
 import os
+import signal
 import socket
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -26,6 +27,9 @@ from dadee_jax.serving.protocol import Query, RefusedError, parse_query
 
 _log = logging.getLogger(__name__)
 _READ_SECONDS = 30  # A client that sends no faster loses its place.
+_FEWEST_UPLOADS = 512  # At least so many bodies may be arriving at once.
+# After SIGTERM, a request must begin within the first of these times, and end within the second.
+_GRACE_SECONDS, _DRAIN_SECONDS = 2, 25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,21 +49,13 @@ def serve(
 ) -> None:
     """Binds first, to fail early, and listens only once the model is warm."""
     if api_key == "":
-        raise InputError("The API key is empty. Give one, or unset DADEE_API_KEY and --api-key.")
+        raise InputError("The API key is empty. Give one, or unset it.")
     with _bound(*address) as listener:
         with opened(run) as (folder, inside):
             saved = read_classifier(folder, inside, stage)
-        app = Server(saved, folder.path.name, threshold, api_key, limits).application()
-        host, port = listener.getsockname()[:2]
+        server = Server(saved, folder.path.name, threshold, api_key, limits)
         logging.getLogger("aiohttp.server").disabled = True  # It would quote a malformed request.
-        web.run_app(
-            app,
-            sock=listener,
-            backlog=2048,
-            print=lambda _: _log.info("Serving %s on http://%s:%d", run, host, port),
-            access_log=None,
-            handler_cancellation=True,
-        )
+        asyncio.run(server.until_signalled(listener, run))
 
 
 class Server:
@@ -72,20 +68,55 @@ class Server:
         limits: Limits,
     ) -> None:
         self._names, self._limits = saved.model_config.label_names, limits
-        self._domains = saved.model_config.domains
+        self._domains, self._pairs = saved.model_config.domains, saved.model_config.pairs
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
         self._metrics = ServerMetrics(saved.model_config.num_layers)
         self._queue = RequestQueue(saved, threshold, self._metrics)
         self._info, self._permits = _info(saved, name, limits), limits.max_concurrent_requests
+        self._uploads: list[asyncio.Timeout] = []  # These are their deadlines, oldest first.
+        self._handling, self._stopping = 0, asyncio.Event()
 
     def application(self) -> web.Application:
         self._queue.warmup()
-        app = web.Application(client_max_size=self._limits.payload_limit)
+        app = web.Application(
+            client_max_size=self._limits.payload_limit, middlewares=[self._counted]
+        )
         app.add_routes(web.post(path, self._predict) for path in ("/predict", "/", "/invocations"))
         app.add_routes(web.get(path, self._health) for path in ("/health", "/", "/ping"))
         app.add_routes([web.get("/info", self._describe), web.get("/metrics", self._measures)])
         app.cleanup_ctx.append(self._working)
         return app
+
+    async def until_signalled(self, listener: socket.socket, name: str) -> None:
+        """Drains before it cleans up, since aiohttp then drops any bytes that still arrive."""
+        app = self.application()
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        await runner.setup()
+        assert runner.server
+        with contextlib.suppress(NotImplementedError):  # Windows has only KeyboardInterrupt.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        await (site := web.SockSite(runner, listener, backlog=2048)).start()
+        _log.info("Serving %s on http://%s:%d", name, *listener.getsockname()[:2])
+        await self._stopping.wait()
+        await site.stop()
+        start = time.monotonic()
+        while runner.server.connections:
+            if time.monotonic() - start > (_DRAIN_SECONDS if self._handling else _GRACE_SECONDS):
+                break
+            await asyncio.sleep(0.02)
+        await runner.cleanup()
+
+    @web.middleware
+    async def _counted(self, request: web.Request, handler: Any) -> web.StreamResponse:
+        self._handling += 1
+        try:
+            response: web.StreamResponse = await handler(request)
+        finally:
+            self._handling -= 1
+        if self._stopping.is_set():
+            response.force_close()
+        return response
 
     async def _working(self, _: web.Application) -> AsyncIterator[None]:
         workers = [asyncio.create_task(self._queue.work()) for _ in range(WORKERS)]
@@ -107,24 +138,23 @@ class Server:
         if not self._admits(request):
             return web.Response(status=401)
         try:
-            with self._permitted(1):  # Before the body is read, so that memory has a limit too.
-                most = self._limits.max_client_batch_size
-                query = parse_query(await self._body(request), most, self._domains)
-                method = "batch" if query.is_batch else "single"
-                metrics.requests.labels(method).inc()
-                with self._permitted(len(query.texts) - 1):
-                    metrics.texts.inc(len(query.texts))
-                    answer = await self._queue.answer(query)
+            most = self._limits.max_client_batch_size
+            query = parse_query(await self._body(request), most, self._pairs, self._domains)
+            method = "batch" if query.is_batch else "single"
+            metrics.requests.labels(method).inc()
+            with self._permitted(len(query.texts)):
+                metrics.texts.inc(len(query.texts))
+                answer = await self._queue.answer(query)
         except RefusedError as error:
-            metrics.failures.labels(error.kind.lower()).inc()
+            metrics.failures.labels(error.metric).inc()
             body = {"error": str(error), "error_type": error.kind}
             return web.json_response(body, status=error.status)
         metrics.successes.labels(method).inc()
         seconds = time.perf_counter() - start, *answer.seconds
         self._record(answer, seconds)
-        scores = self._scores(answer, query.raw_scores)
+        scores = [x[: query.top_k] for x in self._scores(answer, query.raw_scores)]
         headers = _headers(query, answer, seconds)
-        return web.json_response(scores if query.is_batch else scores[0], headers=headers)
+        return web.json_response(scores if query.is_nested else scores[0], headers=headers)
 
     def _admits(self, request: web.Request) -> bool:
         given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
@@ -140,6 +170,19 @@ class Server:
         finally:
             self._permits += texts
 
+    @contextlib.contextmanager
+    def _uploading(self, deadline: asyncio.Timeout) -> Iterator[None]:
+        """The oldest upload makes way, so memory has a limit and stalled ones shut nobody out."""
+        is_full = len(self._uploads) >= max(_FEWEST_UPLOADS, self._limits.max_concurrent_requests)
+        if is_full and not (oldest := self._uploads.pop(0)).expired():
+            oldest.reschedule(0)
+        self._uploads.append(deadline)
+        try:
+            yield
+        finally:
+            if deadline in self._uploads:
+                self._uploads.remove(deadline)
+
     async def _body(self, request: web.Request) -> bytes:
         limit = self._limits.payload_limit
         too_large = RefusedError("Validation", f"The body has more than {limit} bytes.", 413)
@@ -148,7 +191,13 @@ class Server:
         if not request.content_type.endswith("json"):  # Or any web page could post here.
             raise RefusedError("Validation", "Expected `Content-Type: application/json`.", 415)
         try:
-            return await asyncio.wait_for(request.read(), _READ_SECONDS)
+            async with asyncio.timeout(_READ_SECONDS) as deadline:
+                with self._uploading(deadline):
+                    return await request.read()
+        except web.RequestPayloadError:
+            raise RefusedError(
+                "Validation", "The body is not encoded as its headers say.", 400
+            ) from None
         except web.HTTPRequestEntityTooLarge:
             raise too_large from None
         except TimeoutError:
