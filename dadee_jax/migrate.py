@@ -29,7 +29,7 @@ def manifest(stored: Json) -> Json:
     if "stages" not in stored:
         return stored
     stages = {
-        name: done | {"code": "1"} if done["code"] in _HASHES_OF_VERSION_1 else done
+        name: done | {"code": "1"} if done.get("code") in _HASHES_OF_VERSION_1 else done
         for name, done in stored["stages"].items()
     }
     found: Json = (
