@@ -1,4 +1,4 @@
-"""`dadee inspect`: what was understood of a file. It must not import JAX."""
+"""`dadee inspect` shows what was understood of a file. It must not import JAX."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def describe_file(dataset: Dataset) -> list[tuple[str, str]]:
     facts.append(("columns", ", ".join(map(repr, table.names))))
     for role, name in dataset.columns._asdict().items():
         facts.append((role, repr(name) if name else "none"))
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(inventory.hashes)))  # Faster than np.unique.
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(inventory.hashes)))  # np.unique is slower.
     facts.append(("rows", f"{len(inventory):,} ({distinct:,} different texts)"))
     facts += [("skipped", line) for line in inventory.skipped.lines()]
     if dataset.columns.label is not None:
@@ -42,7 +42,7 @@ def describe_file(dataset: Dataset) -> list[tuple[str, str]]:
             facts.append(
                 ("warning", f"{several!r:.60} looks like several labels, and a text can have one")
             )
-    elif possible := possible_labels(table, dataset.columns):
+    elif possible := possible_labels(dataset):
         facts.append(
             ("hint", f"if the label is among {listed(possible)}, name it with --label-column")
         )

@@ -1,4 +1,4 @@
-"""The data sets that have a name: where they lie in `data_dir`, and where they come from."""
+"""Lists where the named data sets lie in `data_dir`, and where they come from."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -40,8 +40,8 @@ class PairTask(NamedTuple):
     train: tuple[str, ...]
     test: tuple[str, ...]
     tfds: str
-    downloads: dict[str, Remote]  # By destination.
-    labels: dict[str, str]  # By meaning, so that one task's model can answer another's.
+    downloads: dict[str, Remote]  # The keys are the destinations.
+    labels: dict[str, str]  # They are mapped by meaning, so that a model can answer another task.
 
 
 _YES, _NO = "entailment", "not_entailment"
@@ -159,7 +159,7 @@ PAIRS = {
 
 class Located(NamedTuple):
     path: Path
-    labels: dict[str, str]  # From the file's to ours.
+    labels: dict[str, str]  # It maps the file's labels to ours.
     split: str = "train"  # Only a TFDS folder holds several.
 
 

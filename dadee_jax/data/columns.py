@@ -1,36 +1,37 @@
-"""Finds a table's text and label columns where that is unambiguous, and asks otherwise."""
+"""Chooses a table's text and label columns where there is evidence, and asks otherwise."""
 
 import dataclasses
 import itertools
 import re
-import statistics
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import names
-from dadee_jax.data.dataset import Columns
-from dadee_jax.data.formats.table import Table, cell_text, is_blank
-from dadee_jax.data.names import name_key, word_count
+from dadee_jax.data.dataset import Columns, Dataset
+from dadee_jax.data.formats.table import Row, Table, cell_text, is_blank
+from dadee_jax.data.labels import tidy_label
+from dadee_jax.data.names import could_be_texts, is_bookkeeping, last_word, name_key
 from dadee_jax.settings import Reading
 
 _SAMPLE = 500
-_ROW_NUMBERS = re.compile(r"index|idx|id|unnamed\d+|indexlevel\d+")
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*")
+_ON, _OFF = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
 
-Sample = dict[str, list[str]]  # Each column's first non-empty values.
+Sample = dict[str, list[str]]  # It holds each column's first non-empty values.
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What a caller wants of a file."""
+    """A request says what a caller wants of a file."""
 
     reading: Reading = dataclasses.field(default_factory=Reading)
-    prefix: str = "--"  # How the user spells a setting here: "source.", "target." or "--".
-    # "likely" takes the best candidate. "evident" takes only a column that is surely the label.
+    prefix: str = "--"  # The user's settings start with this: "source.", "target." or "--".
+    # "likely" accepts any evidence. "evident" takes only a column that is surely the label.
     labels: Literal["required", "likely", "evident", "ignored"] = "likely"
-    like: Columns | None = None  # The columns of the file that this one should match.
-    split: str = "train"  # Or "held out": which part of a TFDS data set.
-    usual_domain: str | None = None  # The column of domains, if the file has one of that name.
+    like: Columns | None = None  # Another file has these columns, and this one should match it.
+    split: str = "train"  # This part of a TFDS data set is read. It may also be "held out".
+    usual_domain: str | None = None  # A column of this name, if there is one, holds the domains.
 
     def setting(self, name: str) -> str:
         return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
@@ -43,8 +44,37 @@ class Request:
         return names.KNOWN | {name_key(name) for name in (*given, *others) if name}
 
 
+def with_columns(table: Table, request: Request) -> Dataset:
+    """This is the one step that chooses columns, whatever the format."""
+    if table.format == "text" and request.labels == "ignored" and request.prefix == "target.":
+        request = dataclasses.replace(request, reading=Reading())  # They are for the test file.
+    if not table.has_header:
+        request = dataclasses.replace(request, like=None)
+    reading, domain = request.reading, find_domain_column(table, request)
+    text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
+    label = None if request.labels == "ignored" else _stated(table, request, "label_column")
+    if text is None:
+        table, text, partner = _find_texts(table, _sample(table, pair, label, domain), request)
+        pair = partner if reading.text_pair_column is None else pair
+    if pair is None and (reading.text_column or last_word(text) in names.TEXT_LISTS):
+        table = _with_a_row_for_each(table, text)
+    values = (table.value(row.cells, text) for row in table.rows())
+    if is_blank(values) and _first_rows(table):
+        advice = f"If another holds the texts, name it with {request.setting('text_column')}."
+        raise InputError(f"The column {text!r} of {table.name} is empty. {advice}")
+    if reading.label_column is None and request.labels != "ignored":
+        table, label = _find_label(table, _sample(table, text, pair, domain), request)
+    if label is None and request.labels == "required":
+        if not (others := [*_sample(table, text, pair)]):
+            raise InputError(f"{table.name} holds only texts, and labels are needed here.")
+        raise _ask(table, request, "label", others)
+    if label in (text, pair or text):
+        raise InputError(f"The column {label!r} of {table.name} cannot be both text and label.")
+    return Dataset(table, Columns(text, pair, label), domain_column=domain)
+
+
 def find_domain_column(table: Table, request: Request) -> str | None:
-    """Only a flag insists on it. Of a run's files, one may hold a single domain."""
+    """Only a flag insists on the column, because one of a run's files may hold a single domain."""
     stated = request.reading.domain_column
     if request.prefix == "--" and stated is not None:
         return _stated(table, request, "domain_column")
@@ -52,142 +82,132 @@ def find_domain_column(table: Table, request: Request) -> str | None:
     return next(iter(_called(table.names, {name_key(wanted)})), None) if wanted else None
 
 
-def find_columns(table: Table, request: Request) -> Columns:
-    domain = find_domain_column(table, request)
-    sample = {name: values for name, values in _sample(table).items() if name != domain}
-    if table.format == "file per class":  # The names were for the files inside.
-        ignores = request.reading.label_column == ""
-        reading = Reading(label_column="" if ignores else None)
-        request = dataclasses.replace(request, reading=reading)
-    if table.format == "text" and request.labels == "ignored" and request.prefix == "target.":
-        request = dataclasses.replace(request, reading=Reading())  # They are for the test file.
-    text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
-    label = None if request.labels == "ignored" else _stated(table, request, "label_column")
-    if text is None:
-        free = {name: values for name, values in sample.items() if name not in (pair, label)}
-        text, partner = _find_texts(table, _outer_if_enough(table, free), request)
-        pair = partner if request.reading.text_pair_column is None else pair
-    if label is None and request.labels != "ignored" and request.reading.label_column is None:
-        free = {name: values for name, values in sample.items() if name not in (text, pair)}
-        label = _find_label(table, free, request)
-    if label is None and request.labels == "required":
-        if len(table.names) == 1:
-            raise InputError(f"{table.name} holds only texts, and labels are needed here.")
-        raise _ask(table, request, "label", "label_column")
-    if label in (text, pair or text):
-        raise InputError(f"The column {label!r} of {table.name} cannot be both text and label.")
-    return Columns(text, pair, label)
+def possible_labels(dataset: Dataset) -> list[str]:
+    sample = _sample(dataset.table, *dataset.columns, dataset.domain_column)
+    return [name for name, values in sample.items() if _could_be_classes(values)]
 
 
-def possible_labels(table: Table, columns: Columns) -> list[str]:
-    sample = _sample(table)
-    free = (name for name in sample if name not in columns and not _counts_rows(name, sample[name]))
-    return [name for name in free if _could_be_classes(sample[name])]
-
-
-def _sample(table: Table) -> Sample:
-    filled = (
-        row.cells for row in table.rows() if not row.fault and not is_blank(row.cells.values())
-    )
-    rows = list(itertools.islice(filled, _SAMPLE))
-    return {
-        name: [
-            text
-            for cells in rows
-            if not isinstance(value := table.value(cells, name), list | dict)
-            and (text := cell_text(value)[:200].strip())
-        ]
-        for name in table.names
-    }
-
-
-def _outer_if_enough(table: Table, sample: Sample) -> Sample:
-    """Nested fields are candidates for the text only where no column will do."""
-    outer = {name: values for name, values in sample.items() if name in table.columns}
-    named = any(outer[name] for name in _called(outer, names.TEXTS))
-    if named or any(map(_is_prose, outer.values())):
-        return outer
-    return {name: values for name, values in sample.items() if values} or sample
-
-
-def _well_filled(candidates: list[str], sample: Sample) -> list[str]:
-    """A nearly empty column is no rival."""
-    most = max((len(sample[name]) for name in candidates), default=0)
-    return [name for name in candidates if len(sample[name]) > most / 3]
-
-
-def _stated(table: Table, request: Request, key: str) -> str | None:
-    name = getattr(request.reading, key)
-    if not name or name in table.names:
-        return name or None
-    if len(close := _called(table.names, {name_key(name)})) == 1:
-        return close[0]
-    raise InputError(
-        f"{request.setting(key)} is {name!r}, but {table.name} has the columns {_listed(table)}."
-    )
-
-
-def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[str, str | None]:
-    if table.roles:
-        return table.roles[:2]
-    like = request.like if table.has_header else None
-    by_key = {name_key(name): name for name in sample}
-    familiar = [(name_key(like.text), name_key(like.text_pair or ""))] if like else []
-    for first, second in (*familiar, *names.TEXT_PAIRS):
+def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[Table, str, str | None]:
+    like = request.like or Columns("text", None, None)
+    by_key, familiar = {name_key(name): name for name in sample}, name_key(like.text)
+    for first, second in ((familiar, name_key(like.text_pair or "")), *names.TEXT_PAIRS):
         if second and first in by_key and second in by_key:
-            return by_key[first], by_key[second]
-    prose = _well_filled([name for name, values in sample.items() if _is_prose(values)], sample)
-    lettered = [name for name, values in sample.items() if _has_letters(values)]
-    for candidates in (
-        _called(lettered, {first for first, _ in familiar}),
-        _called(sample, {"text"}),
-        _called(prose, names.TEXTS),
-        _called([name for name in lettered if len(set(sample[name])) > 5], names.TEXTS),
-        prose,
-        _called(sample, names.TEXTS),
-        [name for name in lettered if name not in _called(lettered, names.KNOWN)],
-        [x for x in sample if name_key(x) not in names.LABELS and not _is_id(x)],
-    ):
-        if len(candidates) == 1:
-            return candidates[0], None
-        if candidates is prose and len(prose) == 2 and not table.has_header:
-            return prose[0], prose[1]
-        if candidates:
-            break
-    raise _ask(table, request, "text", "text_column")
+            return table, by_key[first], by_key[second]
+    content = [x for x in _content(sample) if name_key(x) not in names.LABELS]
+    texts = [name for name in content if could_be_texts(sample[name])]
+    # The names of nested fields count only where no outer column could be the text.
+    pool = _outer(table, sample) if _outer(table, texts) else list(sample)
+    usual = names.TEXTS | names.TEXT_LISTS
+    by_name = [_called([x for x in pool if x in content or not sample[x]], {familiar})]
+    by_name.append([name for name in pool if name_key(name) == "text" or len(table.names) == 1])
+    for fit in ([x for x in pool if x in texts], [x for x in pool if not sample[x] or not texts]):
+        by_name += [_called(fit, usual), [name for name in fit if last_word(name) in usual]]
+    named = next(filter(None, by_name), [])
+    worded = [x for x in content if name_key(x) not in names.KNOWN and not _are_numbers(sample[x])]
+    found = named or texts or worded
+    if len(found) == len(texts) == 2 and not table.has_header:
+        return table, found[0], found[1]
+    if len(found) != 1:
+        raise _ask(table, request, "text", list(sample) or table.names)
+    return table if named else _by_elimination(table, request, "text", found[0]), found[0], None
 
 
-def _find_label(table: Table, sample: Sample, request: Request) -> str | None:
-    if table.roles:
-        return table.roles[2] if table.roles[2] in sample else None
-    familiar = request.like.label if request.like and table.has_header else None
-    columns = [name for name in sample if name in table.columns or name == "label"]
-    tiers = [_called(columns, {name_key(familiar or "label")}), _called(columns, names.LABELS)]
-    tiers.append([name for name in sample if name == familiar])
-    if request.labels != "evident" or not table.has_header:
-        others = [
-            name for name, values in sample.items() if values and not _counts_rows(name, values)
-        ]
-        outer = [name for name in others if name in table.columns]
-        tiers += [
-            _called(outer, names.LIKELY_LABELS),
-            _called(others, names.LABELS | names.LIKELY_LABELS),
-            _well_filled([x for x in outer if _could_be_classes(sample[x])], sample),
-            outer if request.labels == "required" else [],  # Later checks say what is wrong.
-        ]
-    best = next((tier for tier in tiers if tier), [])
-    return best[0] if len(best) == 1 else None
+def _find_label(table: Table, sample: Sample, request: Request) -> tuple[Table, str | None]:
+    familiar = request.like.label if request.like else None
+    content, outer = _content(sample), _outer(table, sample)
+    by_name = [_called(outer, {name_key(familiar or "label")}), _called(outer, names.LABELS)]
+    by_name.append([name for name in sample if name == familiar])
+    is_open = request.labels != "evident" or not table.has_header
+    if not any(by_name) and (one_hot := _one_hot_label(table, sample, content)):
+        return one_hot if is_open or one_hot[1] == familiar else (table, None)
+    if is_open:
+        # An object such as `labels: {id, name}` has its label under "name" or "value".
+        objects = {re.sub(r"\.(name|value)$", "", x): x for x in sample if not is_bookkeeping(x)}
+        by_name.append([name for name in table.class_columns if name in sample])
+        by_name.append([objects[x] for x in _called(objects, names.LABELS | names.LIKELY_LABELS)])
+    if found := next(filter(None, by_name), []):
+        return table, found[0] if len(found) == 1 else None
+    # If labels are required, later checks say what is wrong with values that are no classes.
+    is_only = is_open and len(content) == 1
+    if is_only and (request.labels == "required" or _could_be_classes(sample[content[0]])):
+        return _by_elimination(table, request, "label", content[0]), content[0]
+    return table, None
 
 
-def _called(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
-    wanted = set(keys)
-    whole = [name for name in columns if name_key(name) in wanted]
-    return whole or [name for name in columns if name_key(name.rpartition(".")[2]) in wanted]
+def _by_elimination(table: Table, request: Request, role: str, column: str) -> Table:
+    advice = f"If it is not, set {request.setting(f'{role}_column')}"
+    doubt = f"that {column!r} is the {role}, as no other column can be. {advice}"
+    return table.assuming(doubt) if table.has_header else table
 
 
-def _is_prose(values: list[str]) -> bool:
-    varied = len(set(values)) > min(len(values) / 3, 50)
-    return varied and _has_letters(values) and statistics.fmean(map(word_count, values)) >= 2.5
+def _one_hot_label(table: Table, sample: Sample, content: list[str]) -> tuple[Table, str] | None:
+    """Derives the label from a column for each class, as in spaCy's `cats`, if one is set a row."""
+    inside = [x for x in sample if last_word(x.rpartition(".")[0]) in names.LABELS | {"cats"}]
+    flags = {x: x.rpartition(".")[2] if inside else x for x in inside or content}
+
+    def classes(cells: dict[str, Any]) -> list[str]:
+        values = {x: tidy_label(cell_text(table.value(cells, x))).lower() for x in flags}
+        return [flags[x] for x, value in values.items() if value not in _OFF]
+
+    values = {tidy_label(value).lower() for name in flags for value in sample[name]}
+    if len(flags) < 2 or not values <= _ON | _OFF:
+        return None
+    counts = [len(classes(cells)) for cells in _first_rows(table)]
+    if not inside and (max(counts) > 1 or counts.count(1) < 0.8 * len(counts)):
+        return None
+    name = inside[0].rpartition(".")[0] if inside else "/".join(sorted(flags))
+    return dataclasses.replace(table, derived={**table.derived, name: classes}), name
+
+
+def _with_a_row_for_each(table: Table, column: str) -> Table:
+    """Gives each text its own row, if the column holds lists of texts (and not of words)."""
+    lists = [x for cells in _first_rows(table) if isinstance(x := table.value(cells, column), list)]
+    if not any(names.word_count(cell_text(text)) > 1 for texts in lists for text in texts):
+        return table
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows():
+            texts = table.value(row.cells, column)
+            for text in texts if isinstance(texts, list) else [texts]:
+                yield row._replace(cells=row.cells and row.cells | {column: text})
+
+    derived = {name: find for name, find in table.derived.items() if name != column}
+    columns = [*dict.fromkeys([*table.columns, column])]
+    spread = dataclasses.replace(table, columns=columns, rows=rows, derived=derived)
+    return spread.assuming(f"that each item of {column!r} is a text of its own")
+
+
+def _first_rows(table: Table) -> list[dict[str, Any]]:
+    rows = (row.cells for row in table.rows() if not row.fault and not is_blank(row.cells.values()))
+    return list(itertools.islice(rows, _SAMPLE))
+
+
+def _sample(table: Table, *taken: str | None) -> Sample:
+    """Leaves out the `taken` columns, and those of objects, whose fields have their own names."""
+    rows, sample = _first_rows(table), {}
+    for name in (name for name in table.names if name not in taken):
+        cells = (table.value(row, name) for row in rows)
+        values = [x for cell in cells for x in (cell[:20] if isinstance(cell, list) else [cell])]
+        if not any(isinstance(value, dict) for value in values):
+            sample[name] = [text for x in values if (text := cell_text(x)[:200].strip())]
+    return sample
+
+
+def _content(sample: Sample) -> list[str]:
+    """Returns the columns that hold more than bookkeeping, by their names and their values."""
+    most, content = max(map(len, sample.values()), default=0), []
+    for name, values in sample.items():
+        is_spill = re.fullmatch(r"column_\d+", name) and len(values) <= most / 3
+        are_ids = len(set(values)) == len(values) > 2
+        is_serial = _are_numbers(values) and (are_ids or any(map(_DATE.fullmatch, values)))
+        are_splits = {*map(str.lower, values)} <= names.SPLITS
+        if values and not (is_spill or is_serial or are_splits or is_bookkeeping(name)):
+            content.append(name)
+    return content
+
+
+def _are_numbers(values: list[str]) -> bool:
+    return all(map(names.NUMBER_OR_DATE.fullmatch, values))
 
 
 def _could_be_classes(values: list[str]) -> bool:
@@ -196,26 +216,32 @@ def _could_be_classes(values: list[str]) -> bool:
     return fewest <= len(set(values)) <= max(2, len(values) / 2)
 
 
-def _has_letters(values: list[str]) -> bool:
-    joined = "".join(values)
-    return sum(map(str.isalpha, joined)) > len(joined) / 3
+def _stated(table: Table, request: Request, key: str) -> str | None:
+    name = getattr(request.reading, key)
+    if not name or name in table.names:
+        return name or None
+    if len(close := _called(table.names, {name_key(name)})) == 1:
+        return close[0]
+    columns = f"{table.name} has the columns {_listed(table.names)}"
+    raise InputError(f"{request.setting(key)} is {name!r}, but {columns}.")
 
 
-def _counts_rows(name: str, values: list[str]) -> bool:
-    distinct_numbers = len(set(values)) == len(values) > 2 and all(map(str.isdigit, values))
-    return distinct_numbers or _is_id(name)
+def _called(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
+    wanted = set(keys)
+    whole = [name for name in columns if name_key(name) in wanted]
+    return whole or [name for name in columns if name_key(name.rpartition(".")[2]) in wanted]
 
 
-def _is_id(name: str) -> bool:
-    return _ROW_NUMBERS.fullmatch(name_key(name)) is not None
+def _outer(table: Table, columns: Iterable[str]) -> list[str]:
+    return [name for name in columns if "." not in name or name in table.columns]
 
 
-def _ask(table: Table, request: Request, what: str, key: str) -> InputError:
+def _ask(table: Table, request: Request, role: str, candidates: list[str]) -> InputError:
     return InputError(
-        f"Cannot tell which column of {table.name} holds the {what}. "
-        f"Name one of {_listed(table)} with {request.setting(key)}."
+        f"Cannot tell which column of {table.name} holds the {role}. "
+        f"Name one of {_listed(candidates)} with {request.setting(f'{role}_column')}."
     )
 
 
-def _listed(table: Table) -> str:
-    return ", ".join(f"{name!r:.60}" for name in table.names[:40])
+def _listed(columns: list[str]) -> str:
+    return ", ".join(f"{name!r:.60}" for name in columns[:40])

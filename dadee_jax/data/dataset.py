@@ -1,4 +1,4 @@
-"""A table with its text and label columns chosen, and one pass that takes stock of it."""
+"""A data set is a table with its columns chosen. One pass over it makes an inventory."""
 
 import array
 import collections
@@ -31,6 +31,7 @@ from dadee_jax.data.splits import text_digests
 
 _log = logging.getLogger(__name__)
 _PLACES_SHOWN, _BATCH, _SPOOL_IN_MEMORY = 5, 256, 2**24
+_EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 class Columns(NamedTuple):
@@ -40,7 +41,7 @@ class Columns(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Examples, by column."""
+    """A batch holds examples by column."""
 
     texts: Sequence[str]
     pairs: Sequence[str | None]
@@ -48,7 +49,7 @@ class Batch(NamedTuple):
 
 
 class Skipped:
-    """Rows left out, counted by reason, with the first few places."""
+    """Counts the rows that are left out, by reason, and keeps the first few places."""
 
     def __init__(self) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
@@ -78,7 +79,7 @@ class Dataset:
     columns: Columns
     renamed_labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     domain_column: str | None = None
-    domain: str | None = None  # Of every row, where no column says.
+    domain: str | None = None  # Every row has this domain if no column holds one.
 
     def domain_of(self, row: Row) -> str | None:
         if self.domain_column is None:
@@ -86,7 +87,7 @@ class Dataset:
         return tidy_label(cell_text(self._cell(row, self.domain_column))) or None
 
     def domains(self, need_labels: bool) -> Iterator[str | None]:
-        """Of each of the `examples`."""
+        """Yields the domain of each of the `examples`."""
         rows = self.table.rows()
         usable = (x for x in rows if not _why_unusable(x, self.example(x), need_labels))
         return map(self.domain_of, usable)
@@ -105,7 +106,8 @@ class Dataset:
     def batches(self, need_labels: bool, skipped: Skipped) -> Iterator[Batch]:
         blocks = self.table.blocks() if self.table.blocks else [Block(None, self.table.rows)]
         for block in blocks:
-            if block.columns and (batch := self._if_complete(block.columns, need_labels)):
+            is_plain = block.columns and not self.table.derived
+            if is_plain and (batch := self._if_complete(block.columns or {}, need_labels)):
                 yield batch
             else:
                 for examples in chunked(self._usable(block.rows(), need_labels, skipped), _BATCH):
@@ -121,7 +123,7 @@ class Dataset:
                 yield example
 
     def _if_complete(self, cells: Mapping[str, Sequence[str]], need_labels: bool) -> Batch | None:
-        """What `_usable` would give, if it would skip nothing."""
+        """Returns what `_usable` would give, or None if that would skip a row."""
         (text, pair, label), nothing = self.columns, [None] * len(cells[self.columns.text])
         texts = [*map(str.strip, cells[text])]
         pairs = nothing if pair is None else [*map(str.strip, cells[pair])]
@@ -133,22 +135,23 @@ class Dataset:
     def _cell(self, row: Row, name: str) -> object:
         if not isinstance(value := self.table.value(row.cells, name), list | dict):
             return value
-        inner = next((x for x in self.table.derived if x.startswith(f"{name}.")), None)
+        inner = ", ".join(repr(x) for x in self.table.derived if x.startswith(f"{name}."))
         raise InputError(
             f"{self.table.name}, line {row.place}: {name!r} holds several values, and a row can "
             "have only one text and only one label."
-            + (f" A field inside it is named as in {inner!r}." if inner else "")
+            + (f" The fields inside it are named {inner:.300}." if inner else "")
         )
 
     def _label(self, cell: str) -> str | None:
         label = tidy_label(cell)
-        if label == "-" and self.columns.label == "gold_label":  # SNLI and MNLI: no agreed label.
+        # SNLI and MNLI write a dash where the annotators did not agree.
+        if label in _EXCEL_ERRORS or (label == "-" and self.columns.label == "gold_label"):
             return None
         return self.renamed_labels.get(label, label) or None
 
 
 class Spool:
-    """The batches in a file without a name, so that the user's file is parsed only once."""
+    """Keeps the batches in a temporary file, so that the user's file is parsed only once."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
@@ -174,16 +177,16 @@ class Spool:
 
 @dataclasses.dataclass(frozen=True)
 class Inventory:
-    """A dozen bytes for each usable row, so that millions of texts need not be held."""
+    """Holds a dozen bytes for each usable row, so that millions of texts need not be held."""
 
     dataset: Dataset
     hashes: np.ndarray
-    labels: np.ndarray  # Indices into `label_names`, or -1.
+    labels: np.ndarray  # Each is an index into `label_names`, or -1.
     label_names: list[str]
     text_fingerprint: str
     skipped: Skipped
     spool: Spool
-    domains: np.ndarray  # Indices into `domain_names`, or -1.
+    domains: np.ndarray  # Each is an index into `domain_names`, or -1.
     domain_names: list[str]
 
     def __len__(self) -> int:
@@ -194,12 +197,12 @@ class Inventory:
         return self.dataset.table.name
 
     def select(self, rows: np.ndarray) -> Iterator[Example]:
-        """The examples at those indices, in the file's order."""
+        """Yields the examples at those indices, in the file's order."""
         return self.spool.select(np.sort(rows))
 
 
 class _Codes:
-    """Numbers for the values of a column. Those that differ only in case share one."""
+    """Numbers the values of a column. Those that differ only in case share a number."""
 
     def __init__(self) -> None:
         self._codes = array.array("i")
@@ -211,7 +214,7 @@ class _Codes:
         self._codes.extend(map(self._seen.__getitem__, values))
 
     def result(self) -> tuple[np.ndarray, list[str]]:
-        """Each row's index into the names, or -1, and the names."""
+        """Returns each row's index into the names, or -1, and the names."""
         seen, codes = self._seen, np.frombuffer(self._codes, np.int32)
         counts = np.bincount(codes, minlength=len(seen))
         names = spellings(collections.Counter({k: counts[i] for k, i in seen.items() if k}))

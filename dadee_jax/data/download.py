@@ -12,7 +12,7 @@ from dadee_jax.base.errors import InputError
 class Remote(NamedTuple):
     url: str
     sha256: str
-    members: tuple[str, ...] = ()  # Of a zip: the files to unpack.
+    members: tuple[str, ...] = ()  # These files are unpacked if it is a zip.
 
 
 def fetch(remote: Remote, destination: Path) -> None:
@@ -31,7 +31,7 @@ def fetch(remote: Remote, destination: Path) -> None:
 
 
 def _download(remote: Remote, scratch: str, destination: Path) -> None:
-    import pooch  # Late, because most commands download nothing.
+    import pooch  # It is imported late, because most commands download nothing.
     import requests
 
     pooch.get_logger().setLevel("ERROR")

@@ -1,4 +1,4 @@
-"""What every reader yields."""
+"""Every reader yields examples."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Labels as people type them: `Positive ` is `positive`, and `1.0` is `1`."""
+"""Tidies labels as people type them: `Positive ` is `positive`, and `1.0` is `1`."""
 
 import collections
 import functools
@@ -19,7 +19,7 @@ def label_key(label: str) -> str:
 
 
 def spellings(counts: collections.Counter[str]) -> dict[str, str]:
-    """For each label's key, its commonest spelling. Numbers sort as numbers."""
+    """Maps each label's key to its commonest spelling. Numbers sort as numbers."""
     names: dict[str, str] = {}
     for label, _ in counts.most_common():
         names.setdefault(label_key(label), label)
@@ -31,7 +31,7 @@ def _order(key: str) -> tuple[int, float, str]:
 
 
 def several_in_one(names: list[str]) -> str | None:
-    """A label that is a list, or is made of other labels, as `[0, 1, 1]` and `joy,neutral` are."""
+    """Finds a label that is a list or is made of other labels, such as `joy,neutral`."""
     keys = {label_key(name) for name in names}
     has_bins = any(name[0] + name[-1] in ("(]", "[)") for name in names)
     for name in names:

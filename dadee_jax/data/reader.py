@@ -1,141 +1,125 @@
-"""From what the user typed, a path or a name, to a `Dataset`."""
+"""Opens what the user typed, a path or a name, as a `Dataset`."""
 
 import dataclasses
-import itertools
 import logging
+import re
 import typing
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import catalogue
-from dadee_jax.data.columns import Request, find_columns, find_domain_column
+from dadee_jax.data.columns import Request, with_columns
 from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.formats import binary, delimited, folders, json_records, lines, nested, tfds
 from dadee_jax.data.formats.decoding import blocks, find_encoding
 from dadee_jax.data.formats.table import Table
-from dadee_jax.data.names import USUAL_CLASSES
 from dadee_jax.settings import Format
 
 _log = logging.getLogger(__name__)
-_ROWS_COMPARED = 500
-_SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet"}
-_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls"}
+_SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet", "yml": "yaml"}
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"%PDF": "pdf", b"ARRO": "arrow"}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+# The first lines show these formats, whatever the file is called.
+_STARTS = {
+    "review": r"\s*<review>\s*\n",
+    "json": r"""\s*([\[{]\s*\n|(\[\s*)?\{\s*["']|(\[\s*)+")""",
+    "arff": r"(%.*\n)*(?i:@relation) ",
+    "html": r"(?i:<!doctype html|<html)",
+    "xml": r"<\?xml|<\w+( .*)?>\n\s*<\w|<\w+><\w",
+    "yaml": r"(#.*\n|---\n|[\w-]+: .+\n)*(- )?[\w-]+:.*\n( +- | +[\w-]+:|- [\w-]+:)",
+    "sql": r"((--|/\*).*\n)*(CREATE TABLE|DROP TABLE|INSERT INTO|PRAGMA|BEGIN TRANSACTION)\b",
+    "toml": r"(#.*\n)*\[+[\w.]+\]+\n\w+ = ",
+    "rtf": r"\{\\rtf",
+}
+_UNREAD = {*_STARTS, "htm", "conll", "conllu", "xliff", "tmx", "srt", "vtt"} - {"review", "json"}
+_UNREAD_BINARY = {"pdf", "arrow", "feather", "avro", "orc", "sqlite", "pkl", "sav", "dta", "rds"}
 
 
 def open_dataset(spec: str, request: Request, data_dir: str) -> Dataset:
     """`spec` is a file, a folder, or `tfds:`, `sentiment:`, `pairs:` or `demo:` and a name."""
     kind, colon, name = spec.partition(":")
     root = Path(data_dir).expanduser()
-    renamed: dict[str, str] = {}
     if colon and kind == "tfds":
-        table = tfds.tfds_table(name, root, request.split)
+        dataset = with_columns(tfds.tfds_table(name, root, request.split), request)
     elif colon and kind in ("sentiment", "pairs", "demo"):
         path, renamed, split = catalogue.locate(kind, name, root)
         # The names of these sets say which column is the label.
         labels = "likely" if request.labels == "evident" else request.labels
-        request = dataclasses.replace(request, labels=labels, split=split)
-        table = _open_table(path, request)
+        dataset = _open_path(path, dataclasses.replace(request, labels=labels, split=split))
+        dataset = dataclasses.replace(dataset, renamed_labels=renamed)
     elif "://" in spec:
         raise InputError(f"{spec} is not a local file. Download it first.")
     else:
-        table = _open_table(Path(spec).expanduser(), request)
+        dataset = _open_path(Path(spec).expanduser(), request)
     for doubt in ("ignored", "assumed"):
-        if doubt in table.facts:
-            _log.warning("%s: %s %s.", table.name, doubt, table.facts[doubt])
-    return Dataset(table, find_columns(table, request), renamed, find_domain_column(table, request))
+        if doubt in dataset.table.facts:
+            _log.warning("%s: %s %s.", dataset.table.name, doubt, dataset.table.facts[doubt])
+    return dataset
 
 
-def _open_table(path: Path, request: Request) -> Table:
+def _open_path(path: Path, request: Request) -> Dataset:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if (path / "dataset_info.json").is_file():
-        return tfds.prepared_table(path, "", request.split)
+        return with_columns(tfds.prepared_table(path, "", request.split), request)
     if path.is_dir():
-        encoding, labelled = request.reading.encoding, request.labels != "ignored"
-        return folders.folder_table(path, encoding, partial(_members, request), labelled)
+        return folders.open_folder(path, request, partial(_open_file, request=request))
     if not path.is_file():
         raise InputError(
             f"{path} is a pipe or a device, and must be read twice. Save it to a file."
         )
-    return _open_file(path, request)
-
-
-def _members(
-    request: Request, names: Mapping[Path, str | None]
-) -> tuple[dict[Path, Dataset], dict[str, str]]:
-    """A folder's files, each with the label column that beats its name, and any doubt of that."""
-    tables = {path: _open_file(path, request) for path in names}
-
-    def opened(request: Request) -> dict[Path, Dataset]:
-        return {path: Dataset(x, find_columns(x, request)) for path, x in tables.items()}
-
-    if request.reading.label_column == "file" and not any(
-        "file" in x.columns for x in tables.values()
-    ):
-        reading = dataclasses.replace(request.reading, label_column="")
-        return opened(dataclasses.replace(request, reading=reading, labels="evident")), {}
-    if request.labels in ("ignored", "evident") or not any(names.values()):
-        return opened(request), {}
-    sure, likely = (opened(dataclasses.replace(request, labels=x)) for x in ("evident", "likely"))
-    doubted = [path for path in names if sure[path].columns != likely[path].columns]
-    if not doubted:
-        return likely, {}
-    column, setting = likely[doubted[0]].columns.label, request.setting("label_column")
-    first_rows = (itertools.islice(likely[path].examples(True), _ROWS_COMPARED) for path in doubted)
-    found = [{example.label for example in examples} for examples in first_rows]
-    if len(names) > 1 and sum(map(len, found)) == len(set().union(*found)):
-        return sure, {}  # No two files share a value, as with the stars of good and bad reviews.
-    if {str(name).lower() for name in names.values()} & USUAL_CLASSES:
-        doubt = f"that the files' names are the labels. If {column!r} is, name it with {setting}"
-        return sure, {"assumed": doubt}
-    doubt = f"that {column!r} is the label. If the files' names are, set {setting} to 'file'"
-    return likely, {"assumed": doubt}
+    return with_columns(_open_file(path, request), request)
 
 
 def _open_file(path: Path, request: Request) -> Table:
-    start = next(blocks(path), b"")
+    reading, expected, start = request.reading, request.expected_names, next(blocks(path), b"")[:4]
     if not start:
         raise InputError(f"{path} is empty.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
-    kind = request.reading.format or _SIGNATURES.get(start[:4]) or _SUFFIXES.get(suffix, suffix)
-    expected = request.expected_names
-    if kind == "xls" and start[:4] in _SIGNATURES:
+    if start == _OLD_WORKBOOK:
         raise InputError(
             f"{path} is an old or password-protected workbook. Save it as .xlsx or CSV."
         )
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    kind = reading.format or _SIGNATURES.get(start) or _SUFFIXES.get(suffix, suffix)
     if kind == "parquet":
         return nested.with_nested_fields(binary.parquet_table(path))
     if kind == "xlsx":
-        return binary.xlsx_table(path, request.reading.sheet, expected, request.setting("sheet"))
-    encoding = find_encoding(path, request.reading.encoding)
-    delimiter = {"\\t": "\t", "tab": "\t"}.get(
-        request.reading.delimiter or "", request.reading.delimiter
-    )
+        return binary.xlsx_table(path, reading.sheet, expected, request.setting("sheet"))
+    _check_is_read(path, kind, request)
+    encoding = find_encoding(path, reading.encoding)
+    first = lines.first_lines(path, encoding)
+    delimiter = "\t" if reading.delimiter in ("\\t", "tab") else reading.delimiter
     if delimiter and kind not in ("json", "jsonl", "review"):
-        if delimited.is_quoted_table(lines.first_lines(path, encoding), delimiter):
+        if delimited.is_quoted_table(first, delimiter):
             return delimited.delimited_table(path, encoding, expected, delimiter, delimiter)
         return lines.split_table(path, encoding, expected, delimiter)
     if kind not in typing.get_args(Format):
-        kind = _sniff(lines.first_lines(path, encoding), expected)
+        _check_is_read(path, kind := _sniff(first, expected), request)
     if kind in ("csv", "tsv"):
         return delimited.delimited_table(path, encoding, expected, "," if kind == "csv" else "\t")
     if kind in ("json", "jsonl"):
-        return nested.with_nested_fields(json_records.json_table(path, encoding, kind == "jsonl"))
+        table = json_records.json_table(path, encoding, expected, kind == "jsonl")
+        return nested.with_nested_fields(table)
     if kind == "text":
-        hints = request.reading.format is None and request.prefix != "corpus."
+        hints = reading.format is None and request.prefix != "corpus."
         return lines.plain_table(path, encoding, request.setting("delimiter") if hints else None)
     return (lines.review_table if kind == "review" else lines.fasttext_table)(path, encoding)
 
 
 def _sniff(first: list[str], expected: frozenset[str]) -> str:
-    if not first:
-        return "text"
-    if first[0].strip() == "<review>":
-        return "review"
-    if json_records.looks_like_json(first[0]):
-        return "json"
+    start = "".join(line[:200].removesuffix("\n") + "\n" for line in first)
+    if kind := next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start)), None):
+        return kind
     if lines.looks_like_fasttext(first):
         return "fasttext"
-    return "tsv" if delimited.looks_delimited(first[:50], expected) else "text"
+    return "tsv" if first and delimited.looks_delimited(first[:50], expected) else "text"
+
+
+def _check_is_read(path: Path, kind: str, request: Request) -> None:
+    if kind in _UNREAD | _UNREAD_BINARY:
+        advice = f" If each line is a text, set {request.setting('format')} to text."
+        raise InputError(
+            f"{path} is in the {kind.upper()} format, which is not read. Save it as CSV or JSON "
+            f"Lines.{advice if kind in _UNREAD else ''}"
+        )

@@ -35,21 +35,21 @@ def write_jsonl(file: IO[str], _columns: list[str], rows: Iterable[dict[str, Any
 
 
 def inert(value: Any) -> str:
-    """A cell that no spreadsheet takes for a formula. Numbers stay numbers."""
+    """Returns a cell that no spreadsheet takes for a formula. Numbers stay numbers."""
     text = json_line(value) if isinstance(value, list | dict) else cell_text(value)
     text = _INNER_FORMULA.sub("'", text)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def as_typed(cell: Any) -> Any:
-    """The text of which `inert` made this cell, or else the cell."""
+    """Undoes `inert`, and returns any other cell as it is."""
     text = cell and _ADDED_QUOTE.sub("", cell)
     return text if text and inert(text) == cell else cell
 
 
 @contextlib.contextmanager
 def output_file(path: str | None) -> Iterator[IO[str]]:
-    """Standard output, or a file that appears whole or not at all."""
+    """Opens standard output, or a file that appears whole or not at all."""
     if path is None:
         yield sys.stdout
         return

@@ -1,1 +1,1 @@
-"""One file a format, each giving a `Table`."""
+"""Each file format is read into a `Table`."""

@@ -1,18 +1,21 @@
-"""Parquet files and Excel workbooks."""
+"""Reads Parquet files and Excel workbooks."""
 
 import contextlib
 import io
 import itertools
+import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import blocks, check_expansion, is_gzip
-from dadee_jax.data.formats.table import Row, Table, cell_text, is_blank
+from dadee_jax.data.formats.table import Row, Table, class_name, is_blank
 from dadee_jax.data.names import name_key
 
 
@@ -25,6 +28,7 @@ def parquet_table(path: Path) -> Table:
         groups = map(source.metadata.row_group, range(source.num_row_groups))
         check_expansion(path, sum(group.total_byte_size for group in groups))
         columns = grid.column_names(source.schema_arrow.names)
+        classes = _class_names(source.schema_arrow.metadata or {})
 
     def rows() -> Iterator[Row]:
         with _opened(path, "Parquet file") as file:
@@ -32,9 +36,18 @@ def parquet_table(path: Path) -> Table:
             for batch in parquet.ParquetFile(file).iter_batches(256):
                 plain = pyarrow.schema(map(_without_nanoseconds, batch.schema))
                 for cells in batch.cast(plain).rename_columns(columns).to_pylist():
-                    yield Row(next(numbers), cells)
+                    named = {x: class_name(classes[x], cells[x]) for x in classes if x in cells}
+                    yield Row(next(numbers), cells | named)
 
-    return Table(str(path), "parquet", columns, rows)
+    return Table(str(path), "parquet", columns, rows, class_columns=list(classes))
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Returns the names of each column's classes, as Hugging Face's `datasets` stores them."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    # A column of lists wraps its feature in a list or under "feature".
+    inner = {k: x[0] if isinstance(x, list) else x.get("feature", x) for k, x in features.items()}
+    return {k: x["names"] for k, x in inner.items() if "_type" in x and "names" in x}
 
 
 def _without_nanoseconds(field: Any) -> Any:
@@ -54,50 +67,49 @@ def xlsx_table(path: Path, sheet: str | None, expected: frozenset[str], setting:
         if sheet is not None and sheet not in book.sheetnames:
             raise InputError(f"{path} has no sheet {sheet!r}, only {', '.join(book.sheetnames)}.")
         shown = [page.title for page in book.worksheets if page.sheet_state == "visible"]
-        samples = {
-            name: grid.first_filled(_records(book[name])) for name in ([sheet] if sheet else shown)
-        }
-    # A row ends at its last cell that holds something, so short rows are filled out.
-    headers = {
-        name: grid.find_header(_padded(rows), expected) for name, rows in samples.items() if rows
-    }
-    if not headers:
+        samples = {x: grid.first_filled(_cells(book[x])) for x in ([sheet] if sheet else shown)}
+    chosen = max(samples, key=lambda name: len(samples[name]), default="")
+    filled = {name: grid.padded(rows) for name, rows in samples.items() if rows}
+    if not filled:
         raise InputError(f"{path} is empty.")
-    likely = [name for name, header in headers.items() if {*map(name_key, header.names)} & expected]
-    # A codebook has usual names too, and fewer rows than the data.
-    is_clear = len(likely) == 1 and len(samples[likely[0]]) == max(map(len, samples.values()))
-    if len(headers) > 1 and not is_clear:
-        raise InputError(f"{path} has the sheets {', '.join(headers)}. Name one with {setting}.")
-    chosen = (likely or list(headers))[0]
-    header = headers[chosen]
-
-    def rows() -> Iterator[Row]:
-        make, following = header.row_maker(), header.first_line
-        with _workbook(path) as book:
-            for line, cells in _records(book[chosen]):
-                # Empty rows count only between others: formatting alone can extend a sheet.
-                if line >= header.first_line and not is_blank(cells):
-                    yield from (make(empty, []) for empty in range(following, line))
-                    yield make(line, cells)
-                    following = line + 1
-
-    facts = {"sheet": chosen, **header.facts()}
-    return Table(
-        str(path), "xlsx", header.names, rows, facts, has_header=header.written is not None
-    )
+    headers = {name: grid.find_header(rows, expected).names for name, rows in filled.items()}
+    likely = [name for name in filled if {*map(name_key, headers[name])} & expected]
+    # A codebook has usual column names too, but fewer rows than the data.
+    if len(likely) == 1 and len(filled[likely[0]]) == len(filled[chosen]):
+        chosen = likely[0]
+    elif len(filled) > 1:
+        raise InputError(f"{path} has the sheets {', '.join(filled)}. Name one with {setting}.")
+    records = partial(_records, path, chosen)
+    return grid.grid_table(str(path), "xlsx", records, expected, {"sheet": chosen})
 
 
-def _records(sheet: Any) -> Iterator[grid.Record]:
-    from openpyxl.utils.escape import unescape
+def _records(path: Path, sheet: str) -> Iterator[grid.Record]:
+    """Empty rows count only between others, because formatting alone can extend a sheet."""
+    following = 1
+    with _workbook(path) as book:
+        for line, cells in _cells(book[sheet]):
+            if not is_blank(cells):
+                yield from ((empty, [""]) for empty in range(following, line))
+                yield line, cells
+                following = line + 1
 
+
+def _cells(sheet: Any) -> Iterator[grid.Record]:
+    """An error such as #N/A is an empty cell, and a merged cell holds for each of its rows."""
+    from openpyxl.utils import escape, range_boundaries
+
+    with sheet._get_source() as source:  # The streaming reader does not report merged cells.
+        ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"', source.read())
+    bounds = (range_boundaries(text.decode()) for text in ranges)
+    last_lines = {(top, left - 1): bottom for left, top, _, bottom in bounds}
+    merged: dict[int, tuple[int, Any]] = {}  # It maps a column to a last line and a value.
     sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the sheet short.
-    for line, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-        yield line, [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
-
-
-def _padded(sample: list[grid.Record]) -> list[grid.Record]:
-    width = max(i for _, cells in sample for i, cell in enumerate(cells, 1) if cell_text(cell))
-    return [(line, [*cells, *[None] * width][:width]) for line, cells in sample]
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        values = {i: cell.value for i, cell in enumerate(row) if cell.data_type != "e"}
+        merged |= {i: (last_lines[line, i], values[i]) for i in values if (line, i) in last_lines}
+        values |= {i: value for i, (last, value) in merged.items() if line <= last}
+        cells = map(values.get, range(max(values, default=-1) + 1))
+        yield line, [escape.unescape(x) if isinstance(x, str) else x for x in cells]
 
 
 @contextlib.contextmanager
@@ -111,7 +123,7 @@ def _workbook(path: Path) -> Iterator[Any]:
                 f"{path} is a zip archive but no .xlsx workbook. Unpack it, or save it as CSV."
             )
         check_expansion(path, sum(member.file_size for member in members))
-        with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
+        with warnings.catch_warnings(action="ignore"):  # They concern styles, which we do not read.
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with contextlib.closing(book):
             yield book

@@ -1,17 +1,25 @@
-"""Folders: one file or one subfolder a class, or the parts of one table."""
+"""Reads folders: one file or one subfolder a class, or the parts of one table."""
 
 import dataclasses
+import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+from more_itertools import take
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.data.dataset import Dataset
+from dadee_jax.data.columns import Request, find_domain_column, possible_labels, with_columns
+from dadee_jax.data.dataset import Columns, Dataset
 from dadee_jax.data.formats.decoding import find_encoding, read_lines
-from dadee_jax.data.formats.grid import unused_name
+from dadee_jax.data.formats.grid import SAMPLE, unused_name
 from dadee_jax.data.formats.table import Row, Table
+from dadee_jax.data.names import SPLITS, USUAL_CLASSES
 
-_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}  # Blitzer's and IMDB's names.
+_log = logging.getLogger(__name__)
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}  # Blitzer and IMDB use these names.
 _CLUTTER = re.compile(
     r"(?i:[.].*|~\$.*|thumbs\.db|desktop\.ini|__macosx|readme(\.(md|txt|rst))?)"
     r"|_(SUCCESS|temporary|delta_log|(common_|spark_)?metadata|(committed|started)_.*)|.*\.crc"
@@ -23,92 +31,105 @@ _PAPERWORK = re.compile(
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl?|ndjson|parquet|xlsx)(\.gz)?", re.IGNORECASE)
 _PART = re.compile(r"(part|chunk|shard|batch)[-_.]?\d.*|.*\d+-of-\d+.*|\d{4}-\d\d.*", re.IGNORECASE)
 
-# From each file and the name that it has or lies under, to its data set.
-Opener = Callable[[Mapping[Path, str | None]], tuple[dict[Path, Dataset], dict[str, str]]]
 
-
-def folder_table(folder: Path, encoding: str | None, open_files: Opener, labelled: bool) -> Table:
+def open_folder(folder: Path, request: Request, open_file: Callable[[Path], Table]) -> Dataset:
     entries = visible_entries(folder)
     if not entries:
         raise InputError(f"The folder {folder} is empty.")
     subfolders = [entry for entry in entries if entry.is_dir()]
-    used = subfolders or entries
-    ignored = [
-        x.name for x in sorted(folder.iterdir()) if x not in used and not _CLUTTER.fullmatch(x.name)
-    ]
-    facts = {"ignored": ", ".join(ignored)} if ignored else {}
-    if subfolders and not any(
-        _TABLE.fullmatch(x.name) for sub in subfolders for x in visible_entries(sub)
-    ):
-        return dataclasses.replace(_folder_per_class(folder, subfolders, encoding), facts=facts)
-    names = {x: _label(sub.name) for sub in subfolders for x in _files(folder, sub)} or _stems(
-        entries
-    )
-    # Spark leaves a file for a part without rows.
-    names = {
-        x: name for x, name in names.items() if x.stat().st_size or not _PART.fullmatch(x.name)
-    }
-    if not names:
+    unused = sorted({*folder.iterdir()} - {*(subfolders or entries)})
+    ignored = ", ".join(path.name for path in unused if not _CLUTTER.fullmatch(path.name))
+    facts = {"ignored": ignored} if ignored else {}
+    classes = {path: _label(sub.name) for sub in subfolders for path in _files(folder, sub)}
+    classes = classes if subfolders else _stems(entries)
+    if {name.lower() for name in classes.values() if name} <= SPLITS:
+        classes = dict.fromkeys(classes)
+    if subfolders and not any(_TABLE.fullmatch(path.name) for path in classes):
+        rows = partial(_documents, classes, request.reading.encoding)
+        table = Table(str(folder), "folder per class", ["file", "text", "label"], rows, facts)
+        return with_columns(table, request)
+    # Spark leaves an empty file for a part without rows.
+    tables = {x: open_file(x) for x in classes if x.stat().st_size or not _PART.fullmatch(x.name)}
+    if not tables:
         raise InputError(f"Every file in {folder} is empty.")
-    files, doubts = open_files(names)
-    encodings = sorted({x.table.facts.get("encoding", "utf-8") for x in files.values()})
-    facts |= {"encoding": ", ".join(encodings), **doubts}
-    if not labelled and len({dataset.columns for dataset in files.values()}) == 1:
-        return dataclasses.replace(_joined(folder, files), facts=facts)
-    return dataclasses.replace(_file_per_class(folder, files, names), facts=facts)
+    members = _members(tables, classes, request)
+    table, columns = _joined(folder, members, classes)
+    if request.labels == "ignored" or request.reading.label_column == "":
+        columns = columns._replace(label=None)
+    table = dataclasses.replace(table, facts=facts | table.facts)
+    return Dataset(table, columns, domain_column=find_domain_column(table, request))
 
 
-def _joined(folder: Path, files: dict[Path, Dataset]) -> Table:
-    """Files of one kind as one table, with all their columns and the file's name."""
-    columns = [*dict.fromkeys(name for one in files.values() for name in one.table.columns)]
-    origin, roles = unused_name("file", columns), next(iter(files.values())).columns
-
-    def rows() -> Iterator[Row]:
-        for path, dataset in files.items():
-            name = path.relative_to(folder).as_posix()
-            for place, cells, fault in dataset.table.rows():
-                yield Row(f"{name}:{place}", cells and {origin: name} | cells, fault)
-
-    derived = {name: find for one in files.values() for name, find in one.table.derived.items()}
-    return Table(
-        str(folder), "file per class", [origin, *columns], rows, roles=roles, derived=derived
-    )
+def _documents(classes: dict[Path, str | None], encoding: str | None) -> Iterator[Row]:
+    for path, label in classes.items():
+        text = "".join(read_lines(path, find_encoding(path, encoding)))
+        place = f"{path.parent.name}/{path.name}"
+        yield Row(place, {"file": place, "text": text, "label": label})
 
 
-def _folder_per_class(folder: Path, subfolders: list[Path], encoding: str | None) -> Table:
-    """Each file is one text."""
+def _members(
+    tables: dict[Path, Table], classes: dict[Path, str | None], request: Request
+) -> dict[Path, Dataset]:
+    """Chooses each file's columns, and warns if either a column or its name may be the label."""
 
-    def rows() -> Iterator[Row]:
-        for subfolder in subfolders:
-            for path in _files(folder, subfolder):
-                text = "".join(read_lines(path, find_encoding(path, encoding)))
-                place = f"{subfolder.name}/{path.name}"
-                yield Row(place, {"file": place, "text": text, "label": _label(subfolder.name)})
+    def opened(**changes: Any) -> dict[Path, Dataset]:
+        changed = dataclasses.replace(request, **changes)
+        return {path: with_columns(table, changed) for path, table in tables.items()}
 
-    columns = ["file", "text", "label"]
-    return Table(str(folder), "folder per class", columns, rows, roles=("text", None, "label"))
+    has_file_column = any("file" in table.columns for table in tables.values())
+    if request.reading.label_column == "file" and not has_file_column:
+        reading = dataclasses.replace(request.reading, label_column="")
+        return opened(reading=reading, labels="evident")
+    if request.labels in ("ignored", "evident") or not any(classes.values()):
+        return opened()
+    sure, likely = opened(labels="evident"), opened(labels="likely")
+    unlabelled = [path for path in tables if sure[path].columns.label is None]
+    rivals = [x for path in unlabelled if (x := likely[path].columns.label)]
+    is_class = {str(name).lower() for name in classes.values()} & USUAL_CLASSES
+    by_column = rivals and not is_class and not _share_no_label([likely[x] for x in unlabelled])
+    rivals = rivals or [name for path in unlabelled for name in possible_labels(sure[path])]
+    if rivals:
+        used, other = (repr(rivals[0]), "file") if by_column else ("the file's name", rivals[0])
+        advice = f"If it is not, set {request.setting('label_column')} to {other!r}"
+        _log.warning("%s: assumed that %s is the label. %s.", unlabelled[0], used, advice)
+    return likely if by_column else sure
 
 
-def _file_per_class(
-    folder: Path, files: dict[Path, Dataset], names: Mapping[Path, str | None]
-) -> Table:
-    """A file's name labels its rows, unless it has a label column of its own."""
-    pairs = {dataset.columns.text_pair is not None for dataset in files.values()}
-    if len(pairs) > 1:
+def _share_no_label(members: list[Dataset]) -> bool:
+    """The files of good and of bad reviews, for instance, share no number of stars."""
+    values = [{x.label for x in take(SAMPLE, member.examples(True))} for member in members]
+    return len(members) > 1 and sum(map(len, values)) == len(set().union(*values))
+
+
+def _joined(
+    folder: Path, members: dict[Path, Dataset], classes: dict[Path, str | None]
+) -> tuple[Table, Columns]:
+    """Joins the files with all their columns. A file without a label column has its name."""
+    if len({member.columns.text_pair is None for member in members.values()}) > 1:
         raise InputError(f"Some files in {folder} hold pairs, and some single texts.")
-    pair = "text_pair" if pairs.pop() else None
-    columns = [name for name in ("text", pair, "label") if name]
+    paths = {path.relative_to(folder).as_posix(): path for path in members}
+    tables = [member.table for member in members.values()]
+    columns = [*dict.fromkeys(name for table in tables for name in table.columns)]
+    origin, first = unused_name("file", columns), next(iter(members.values())).columns
+    roles = first._replace(label=first.label or unused_name("label", columns))
 
     def rows() -> Iterator[Row]:
-        for path, dataset in files.items():
-            name, file = names[path], path.relative_to(folder).as_posix()
-            for row in dataset.table.rows():
-                cells = dataset.example(row)._asdict()
-                if dataset.columns.label is None and cells["text"]:
-                    cells["label"] = name
-                yield Row(f"{file}:{row.place}", {key: cells[key] for key in columns}, row.fault)
+        for file, path in paths.items():
+            for place, cells, fault in members[path].table.rows():
+                yield Row(f"{file}:{place}", cells and {origin: file} | cells, fault)
 
-    return Table(str(folder), "file per class", columns, rows, roles=("text", pair, "label"))
+    def value(role: int, cells: dict[str, Any]) -> Any:
+        if (path := paths.get(cells.get(origin, ""))) is None:
+            return None
+        name = members[path].columns[role]
+        return members[path].table.value(cells, name) if name else classes[path]
+
+    derived = {name: find for table in tables for name, find in table.derived.items()}
+    derived |= {name: partial(value, role) for role, name in enumerate(roles) if name}
+    encodings = ", ".join(sorted({table.facts.get("encoding", "utf-8") for table in tables}))
+    facts = {k: v for x in tables for k, v in x.facts.items() if k == "assumed"}
+    facts["encoding"], names = encodings, [origin, *columns]
+    return Table(str(folder), "file per class", names, rows, facts, derived=derived), roles
 
 
 def _files(folder: Path, subfolder: Path) -> Iterator[Path]:
@@ -123,15 +144,15 @@ def _files(folder: Path, subfolder: Path) -> Iterator[Path]:
 
 def _stems(files: list[Path]) -> dict[Path, str | None]:
     stems = {path: Path(path.name.removesuffix(".gz")).stem for path in files}
-    if len(set(stems.values())) < len(stems):  # As in reviews.pos and reviews.neg.
+    if len(set(stems.values())) < len(stems):  # The files may be reviews.pos and reviews.neg.
         stems = {path: path.name.removesuffix(".gz") for path in files}
     return {path: _label(stem) for path, stem in stems.items()}
 
 
 def _label(name: str) -> str | None:
     """Spark calls a class's folder `label=spam`."""
-    is_none = name.lower() in _UNLABELLED or _PART.fullmatch(name) or name.endswith("_PARTITION__")
-    return None if is_none else re.sub(r"^\w+=(?=.)", "", name)
+    is_part = _PART.fullmatch(name) or name.endswith("_PARTITION__")
+    return None if is_part or name.lower() in _UNLABELLED else re.sub(r"^\w+=(?=.)", "", name)
 
 
 def visible_entries(folder: Path) -> list[Path]:

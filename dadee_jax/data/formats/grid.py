@@ -1,141 +1,178 @@
-"""Rows of cells, from delimited text or a sheet: finds the header, or finds that there is none."""
+"""Makes a table of plain rows, from any format that does not name its columns itself."""
 
-import collections
 import itertools
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+import statistics
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from dadee_jax.data.formats.table import Row, cell_text, is_blank
-from dadee_jax.data.names import name_key, word_count
+from more_itertools import chunked
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.formats.table import Block, Row, Table, cell_text, is_blank
+from dadee_jax.data.names import NUMBER_OR_DATE, TEXTS, name_key, word_count
 
 SAMPLE = 200
-_MOST_TITLE_ROWS = 20
+_MOST_TITLE_ROWS, _BLOCK_ROWS = 20, 256
+# Qualtrics, SurveyMonkey and Markdown end a header of several rows with such cells.
+_HEADER_END = re.compile(r'\{"ImportId":.*|Open-Ended Response|:?-{3,}:?')
 
-Record = tuple[int, Sequence[Any]]  # A line number and its cells.
+Record = tuple[int, Sequence[Any]]  # A record is a line number and its cells.
 
 
 class Header(NamedTuple):
     names: list[str]
-    first_line: int  # Of the data.
-    written: list[str] | None  # The header's own cells, if the file has one.
-    titles: list[int]  # The lines above it that hold something.
-    is_guess: bool = False  # Nothing but its looks says that it is a header.
+    written: list[str] | None  # These are the header's own cells, if the file has one.
+    last_line: int  # The data come after this line.
+    facts: dict[str, str]
     may_end_blank: bool = False
 
-    def facts(self) -> dict[str, str]:
-        facts = {"header": f"line {self.first_line - 1}" if self.written else "none"}
-        if self.titles:
-            facts["ignored"] = f"the title on line {', '.join(map(str, self.titles))}"
-        if self.is_guess:
-            facts["assumed"] = f"that {self.written!r:.80} is the header. If it is data, add one"
-        return facts
 
-    def row_maker(self) -> Callable[[int, Sequence[Any]], Row]:
-        names, written = self.names, self.written
-        telling = next((i for i, name in enumerate(written or ()) if name), 0)
+def grid_table(
+    name: str,
+    kind: str,
+    records: Callable[[], Iterable[Record]],
+    expected: frozenset[str],
+    facts: dict[str, str],
+    delimiter: str | None = None,
+) -> Table:
+    """Finds the header. Rows that were split at a `delimiter` may have been split too often."""
+    sample = first_filled(records())
+    if not sample:
+        raise InputError(f"{name} is empty.")
+    header = find_header(sample if delimiter else padded(sample), expected)
+    make_row = partial(_row, header, delimiter)
 
-        def make(line: int, cells: Sequence[Any]) -> Row:
-            padded = [*cells, *[""] * (len(names) - len(cells))]
-            # In a single column, a text can be the very word that heads it.
-            repeats = written and len(names) > 1 and padded[telling] == written[telling]
-            fault = "repeats the header" if repeats and _texts(padded) == written else None
-            return Row(line, dict(zip(names, padded, strict=False)), fault)
+    def body() -> Iterator[Record]:
+        return itertools.dropwhile(lambda record: record[0] <= header.last_line, records())
 
-        return make
+    def blocks() -> Iterator[Block]:
+        for block in chunked(body(), _BLOCK_ROWS):
+            yield Block(_by_column(header, block), partial(map, make_row, block))
+
+    rows, has_header = lambda: map(make_row, body()), header.written is not None
+    fast = blocks if delimiter else None  # Only delimited text is sure to hold nothing but strings.
+    return Table(name, kind, header.names, rows, facts | header.facts, has_header, blocks=fast)
+
+
+def _row(header: Header, delimiter: str | None, record: Record) -> Row:
+    (line, cells), width, fault = record, len(header.names), None
+    if not cells and width > 1:
+        return Row(line, {})
+    # An empty field too many may be the last column's, pushed along by a stray delimiter.
+    if delimiter and len(cells) > width and not is_blank(cells[width - header.may_end_blank :]):
+        if is_ragged_snli(header):
+            cells = [*cells[: width - 1], cells[-1]]
+        else:  # In a single column, the delimiter was part of the text.
+            cells = [*cells[: width - 1], delimiter.join(cells[width - 1 :])]
+            fault = "more fields than columns" if width > 1 else None
+    cells = [*cells[:width], *[""] * (width - len(cells))]
+    # In a single column, a text can be the very word that heads it.
+    if width > 1 and header.written and _texts(cells[:1]) == header.written[:1]:
+        fault = "repeats the header" if _texts(cells) == header.written else fault
+    return Row(line, dict(zip(header.names, cells, strict=True)), fault)
+
+
+def _by_column(header: Header, block: list[Record]) -> dict[str, Sequence[str]] | None:
+    """Returns None if a row has the wrong width or might repeat the header."""
+    rows = [cells for _, cells in block]
+    if {*map(len, rows)} != {len(header.names)}:
+        return None
+    columns = [*zip(*rows, strict=True)]
+    written = zip(header.written or (), columns, strict=False)
+    may_repeat = next((name in column for name, column in written if name), False)
+    return None if may_repeat else dict(zip(header.names, columns, strict=True))
+
+
+def is_ragged_snli(header: Header) -> bool:
+    """Rows with five annotators have four more fields than the header, before the gold label."""
+    return header.names[-2:] == ["label1", "gold_label"]
 
 
 def find_header(sample: list[Record], expected: frozenset[str]) -> Header:
-    """`sample` is the first rows that are not blank, and must not be empty."""
-    rows = [_texts(cells) for _, cells in sample]
-    skipped = _preamble(rows, [line for line, _ in sample], expected)
-    start = skipped + _first_table_row(rows[skipped:], expected)
-    line, titles, first = sample[start][0], [line for line, _ in sample[:start]], rows[start]
-    below = rows[start + 1 :]
-    if not _is_header(first, below, expected):
+    """`sample` holds the first rows that are not blank, and must not be empty."""
+    lines, rows = [line for line, _ in sample], [_texts(cells) for _, cells in sample]
+    start = _first_table_row(rows, expected)
+    end = start + _header_height(rows[start:])
+    first, below, facts = rows[start], rows[end:], {"header": "none"}
+    has_header = _is_header(first, below, expected)
+    if ignored := lines[:start] + (lines[start + 1 : end] if has_header else []):
+        facts["ignored"] = f"the title or extra header on line {', '.join(map(str, ignored))}"
+    if not has_header:
         widths = [len(row) for row in rows]
         width = usual(widths) if widths.count(usual(widths)) > 0.6 * len(rows) else 1
-        return Header(column_names([""] * width), line, None, titles)
+        return Header(column_names([""] * width), None, lines[start] - 1, facts)
     # R writes row numbers without a header cell for them.
     if below and all(len(row) == len(first) + 1 and row[0].isdigit() and row[-1] for row in below):
         first = ["", *first]
-    is_guess = not any(name_key(cell) in expected for cell in first)
+    facts["header"] = f"line {lines[start]}"
+    if end == start + 1 and not any(name_key(cell) in expected for cell in first):
+        facts["assumed"] = f"that {first!r:.80} is the header. If it is data, add one"
     ends_blank = any(len(row) == len(first) and not row[-1] for row in below)
-    return Header(column_names(first), line + 1, first, titles, is_guess, ends_blank)
+    return Header(column_names(first), first, lines[end - 1], facts, ends_blank)
+
+
+def _header_height(rows: list[list[str]]) -> int:
+    """Returns how many rows the header has, if the first row starts one. A survey has several."""
+    for height in (3, 2):
+        if len(rows) > height and len(row := rows[height - 1]) > 1:
+            names = zip(map(name_key, rows[0]), map(name_key, row), strict=False)
+            repeated = [name for name, again in names if name and name == again]
+            columns = zip(row, *rows[height:], strict=False)
+            numeric = [top for top, *rest in columns if all(map(NUMBER_OR_DATE.fullmatch, rest))]
+            # Words on top of columns of numbers are evidence, though one alone may be a typo.
+            evidence = len(numeric) + len(repeated) + any(cell.endswith("?") for cell in row)
+            are_words = numeric and all(x and not NUMBER_OR_DATE.fullmatch(x) for x in numeric)
+            ends = [*filter(_HEADER_END.fullmatch, row)]
+            is_marked = len(ends) > 1 or any(x.strip(":-") for x in ends)
+            if is_marked or (are_words and evidence > 1) or (height == 2 and TEXTS & {*repeated}):
+                return height
+    return 1
 
 
 def column_names(written: Sequence[str]) -> list[str]:
     names: list[str] = []
     for position, name in enumerate(written, 1):
-        is_new = name and name not in names
-        names.append(
-            name if is_new else unused_name(name or f"column_{position}", {*names, *written})
-        )
+        taken = names if name and name not in names else [*names, *written]
+        names.append(unused_name(name or f"column_{position}", taken))
     return names
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    """`name`, or else `name_2`, `name_3`..."""
+    """Returns `name`, or else `name_2`, `name_3`..."""
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
 def usual(widths: Iterable[int]) -> int:
-    counts = collections.Counter(widths)
-    return max(counts, key=lambda width: (counts[width], width))
-
-
-def _preamble(rows: list[list[str]], lines: list[int], expected: frozenset[str]) -> int:
-    """How many rows are keys with values, above a header. A key may be a usual name too."""
-    filled = [sum(map(bool, row)) for row in rows]
-    for i in range(1, min(len(rows) - 1, _MOST_TITLE_ROWS)):
-        are_keys = all(
-            filled[j] == 1 or (filled[j] == 2 and rows[j][0].endswith(":")) for j in range(i)
-        )
-        stands_apart = lines[i] > lines[i - 1] + 1 and max(filled[:i]) <= 2 < filled[i]
-        is_header = any(name_key(x) in expected for x in rows[i]) and not rows[i][0].endswith(":")
-        if (
-            (are_keys or stands_apart)
-            and 2 in filled[:i]
-            and is_header
-            and not _recurs(rows[i], rows[i + 1 :])
-        ):
-            return i
-    return 0
+    return max(statistics.multimode(widths))
 
 
 def _first_table_row(rows: list[list[str]], expected: frozenset[str]) -> int:
-    filled = [sum(map(bool, row)) for row in rows]
-    top = range(min(len(rows), _MOST_TITLE_ROWS))
-    known = {i: sum(name_key(cell) in expected for cell in set(rows[i])) for i in top}
-    for i in top:
-        wider_than_titles = filled[i] > max(filled[:i], default=0) and filled[i] > 1
-        if known[i] > 1 or (known[i] and wider_than_titles and not _recurs(rows[i], rows[i + 1 :])):
-            return i
-    width = usual(filled)
-    if width == 1:  # Only a known name tells a title from a text.
+    """Skips the titles, which are narrower than the header or are keys with their values."""
+    rows = [["title"] if row[0].endswith(":") and not any(row[2:]) else row for row in rows]
+    filled, top = [sum(map(bool, row)) for row in rows], range(min(len(rows), _MOST_TITLE_ROWS))
+    known = [len({*map(name_key, rows[i])} & expected) for i in top]
+    wider = [i for i in top if filled[i] > max([1, *filled[:i]])]
+    named = [i for i in wider if known[i] and not _recurs(rows[i], rows[i + 1 :])]
+    if found := [i for i in top if known[i] > 1] or named[-1:]:
+        return found[0]
+    if (width := usual(filled)) == 1:  # Only a known name tells a title from a text.
         return next((i for i in top[:4] if known[i]), 0)
-    if known[0] and len(rows[0]) == 1 and not _has_classes(rows[1:], width):
-        return 0  # One column, whose texts hold the delimiter.
-    candidates = (i for i in top if filled[i] >= max(2, width - 1))
-    start = next(candidates, 0)
-    return start if _is_header(rows[start], rows[start + 1 :], expected) else 0
-
-
-def _has_classes(rows: list[list[str]], width: int) -> bool:
     full = [row for row in rows if len(row) == width]
-    repetitive = any(len(set(column)) <= len(column) / 2 + 1 for column in zip(*full, strict=True))
-    return len(full) > 0.9 * len(rows) and repetitive
+    has_classes = any(len(set(x)) <= len(x) / 2 + 1 for x in zip(*full, strict=True))
+    if known[0] and len(rows[0]) == 1 and not (has_classes and len(full) > 0.9 * len(rows[1:])):
+        return 0  # There is one column, whose texts hold the delimiter.
+    start = next((i for i in wider if filled[i] >= width - 1), 0)
+    return start if _is_header(rows[start], rows[start + 1 :], expected) else 0
 
 
 def _is_header(first: list[str], below: list[list[str]], expected: frozenset[str]) -> bool:
     cells = [cell for cell in first if cell]
     known = sum(name_key(cell) in expected for cell in cells)
-    if (
-        known > 1
-        or known == len(cells)
-        or (len(cells) > 1 and cells == [*map(str, range(len(cells)))])
-    ):
+    are_positions = len(cells) > 1 and cells == [*map(str, range(len(cells)))]  # pandas has these.
+    if known > 1 or known == len(cells) or are_positions:
         return True
     if _recurs(first, below):
         return False
@@ -145,12 +182,8 @@ def _is_header(first: list[str], below: list[list[str]], expected: frozenset[str
 
 def _recurs(row: list[str], below: list[list[str]]) -> bool:
     """A label comes again in its column. A column's name does not."""
-    return any(
-        mine and mine == theirs
-        for other in below
-        if other != row
-        for mine, theirs in zip(row, other, strict=False)
-    )
+    pairs = (pair for other in below if other != row for pair in zip(row, other, strict=False))
+    return any(mine and mine == theirs for mine, theirs in pairs)
 
 
 def _looks_like_data(cell: str, among_questions: bool) -> bool:
@@ -165,10 +198,10 @@ def _texts(cells: Sequence[Any]) -> list[str]:
 
 
 def first_filled(records: Iterable[Record]) -> list[Record]:
-    sample = []
-    for line, cells in records:
-        if not is_blank(cells):
-            sample.append((line, cells))
-            if len(sample) == SAMPLE:
-                break
-    return sample
+    return list(itertools.islice((x for x in records if not is_blank(x[1])), SAMPLE))
+
+
+def padded(sample: list[Record]) -> list[Record]:
+    """Gives the rows one width, since a sheet's row ends at its last cell that holds something."""
+    width = max(i for _, cells in sample for i, cell in enumerate(cells, 1) if cell_text(cell))
+    return [(line, [*cells, *[None] * width][:width]) for line, cells in sample]

@@ -1,4 +1,4 @@
-"""One example a line: plain, beside its label, or as fastText has it. And Blitzer's `.review`."""
+"""Reads plain lines, lines with a label at one end, fastText files and Blitzer's `.review`."""
 
 import html
 import itertools
@@ -22,23 +22,21 @@ def first_lines(path: Path, encoding: str) -> list[str]:
 
 
 def plain_table(path: Path, encoding: str, setting: str | None = None) -> Table:
-    """With the name of the delimiter's `setting`, it says if the lines seem to hold labels."""
+    """Given the name of the delimiter's `setting`, it warns if the lines seem to hold labels."""
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(read_lines(path, encoding), 1):
             yield Row(number, {"text": line.removesuffix("\n")})
 
-    facts = {"encoding": encoding}
+    table = Table(str(path), "text", ["text"], rows, {"encoding": encoding})
     if setting and (found := _likely_labels(first_lines(path, encoding))):
-        facts["assumed"] = (
-            f"that each line is all text. If {found[1]!r} and the like are labels, set {setting} "
-            f"to {found[0]!r}"
-        )
-    return Table(str(path), "text", ["text"], rows, facts, ("text", None, None))
+        advice = f"If {found[1]!r} and the like are labels, set {setting} to {found[0]!r}"
+        return table.assuming(f"that each line is all text. {advice}")
+    return table
 
 
 def split_table(path: Path, encoding: str, expected: frozenset[str], delimiter: str) -> Table:
-    """Without quotes. A delimiter that texts hold too counts only at the end with the labels."""
+    """Ignores quotes. A delimiter that texts hold too counts only at the end with the labels."""
     sample = [line.strip() for line in first_lines(path, encoding)]
     if not any(delimiter in line for line in sample):
         raise InputError(f"The first lines of {path} do not hold the delimiter {delimiter!r}.")
@@ -46,19 +44,11 @@ def split_table(path: Path, encoding: str, expected: frozenset[str], delimiter: 
     split = (lambda line: line.split(delimiter)) if is_even else _at_labels(sample, delimiter)[0]
 
     def records() -> Iterator[grid.Record]:
-        return enumerate((split(line.strip()) for line in read_lines(path, encoding)), 1)
+        for number, line in enumerate(map(str.strip, read_lines(path, encoding)), 1):
+            yield number, split(line) if line else []
 
-    header = grid.find_header(grid.first_filled(records()), expected)
-
-    def rows() -> Iterator[Row]:
-        make = header.row_maker()
-        for line, cells in itertools.islice(records(), header.first_line - 1, None):
-            row = make(line, cells) if any(cells) else Row(line, {})
-            is_odd = any(cells) and len(cells) != len(header.names)
-            yield row._replace(fault="not as many fields as columns") if is_odd else row
-
-    facts = {"encoding": encoding, "delimiter": repr(delimiter), **header.facts()}
-    return Table(str(path), "csv", header.names, rows, facts, has_header=header.written is not None)
+    facts = {"encoding": encoding, "delimiter": repr(delimiter)}
+    return grid.grid_table(str(path), "csv", records, expected, facts, delimiter)
 
 
 def looks_like_fasttext(lines: list[str]) -> bool:
@@ -73,12 +63,11 @@ def fasttext_table(path: Path, encoding: str) -> Table:
             text = _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
             yield Row(number, {"text": text, "label": labels if labels[1:] else "".join(labels)})
 
-    roles = "text", None, "label"
-    return Table(str(path), "fasttext", ["text", "label"], rows, {"encoding": encoding}, roles)
+    return Table(str(path), "fasttext", ["text", "label"], rows, {"encoding": encoding})
 
 
 def _at_labels(lines: list[str], delimiter: str) -> tuple[Split, set[str]]:
-    """A split at the first or the last delimiter, whichever leaves fewer values at that end."""
+    """Splits at the first or the last delimiter, whichever leaves fewer values at that end."""
     firsts = {line.partition(delimiter)[0].strip() for line in lines}
     lasts = {line.rpartition(delimiter)[2].strip() for line in lines}
     if len(firsts) <= len(lasts):
@@ -87,7 +76,7 @@ def _at_labels(lines: list[str], delimiter: str) -> tuple[Split, set[str]]:
 
 
 def _likely_labels(sample: list[str]) -> tuple[str, str] | None:
-    """A delimiter that is on every line, and one of the few short values beside it."""
+    """Finds a delimiter that is on every line, and one of the few short values beside it."""
     lines = [line.strip() for line in sample]
     for delimiter in (x for x in _SEPARATORS if lines and all(x in line for line in lines)):
         values = _at_labels(lines, delimiter)[1]
@@ -123,4 +112,4 @@ def review_table(path: Path, encoding: str) -> Table:
                 "use here: take the archive with the reviews' text."
             )
 
-    return Table(str(path), "review", ["text"], rows, {"encoding": encoding}, ("text", None, None))
+    return Table(str(path), "review", ["text"], rows, {"encoding": encoding})

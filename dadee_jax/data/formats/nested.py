@@ -1,76 +1,109 @@
-"""Fields inside records: by dotted name, and the labels in annotation tools' exports."""
+"""Names the fields inside records with dots, and reads chats and annotation tools' exports."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from dadee_jax.data.formats.table import Table
 
 _SAMPLE, _DEEPEST, _MOST_FIELDS = 500, 4, 200
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 
 Record = dict[str, Any]
+Answers = Iterator[tuple[str, Any]]  # Each is a question, or a role in a chat, and its answer.
 
 
 def with_nested_fields(table: Table) -> Table:
     records = [row.cells for row in itertools.islice(table.rows(), _SAMPLE) if row.cells]
     paths = dict.fromkeys(path for record in records for path in _paths(record) if len(path) > 1)
-    derived = {
-        name: partial(_at, path)
-        for path in itertools.islice(paths, _MOST_FIELDS)
-        if (name := ".".join(map(str, path))) not in table.columns
-    }
-    facts, columns = {}, set(table.columns)
-    if {"data", "annotations"} <= columns and any(path[0] == "data" for path in paths):
-        controls = sorted({x for row in table.rows() for each in _choices(row.cells) for x in each})
-        derived |= {f"annotations.{x}": partial(_agreed_choices, x) for x in controls}
-        if len(controls) == 1:
-            derived["label"] = derived.pop(f"annotations.{controls[0]}")
-        facts["labels"] = "Label Studio's choices, where the annotations agree"
-    elif "answer" in columns and {"label", "accept"} & columns and _are_verdicts(records):
-        derived["label"] = partial(_accepted)
-        facts["labels"] = "those that Prodigy's annotator accepted"
+    tools = {field: read for field, (sign, read) in _TOOLS.items() if _has(paths, field, sign)}
+    plain = itertools.islice((path for path in paths if path[0] not in tools), _MOST_FIELDS)
+    derived = {".".join(map(str, path)): partial(_at, path) for path in plain}
+    derived, facts = {k: find for k, find in derived.items() if k not in table.columns}, {}
+    for field, read in tools.items():
+        keys = sorted({key for row in table.rows() for key, _ in read(row.cells.get(field))})
+        derived |= {f"{field}.{key}": partial(_answer, field, read, key) for key in keys}
+        if read is _turns and "user" in keys and "text" not in table.columns:
+            derived["text"] = derived.pop(f"{field}.user")
+        elif read is not _turns and keys:
+            facts["labels"] = f"the {field} on which the annotators agree"
+            derived |= {"label": derived[f"{field}.{keys[0]}"]} if len(keys) == 1 else {}
+    verdicts = all(x.get("answer") in ("accept", "reject", "ignore", None) for x in records)
+    if verdicts and "answer" in table.columns and {"label", "accept"} & {*table.columns}:
+        asked = {str(row.cells["label"]) for row in table.rows() if "label" in row.cells}
+        is_binary = len(asked) == 1 and "accept" not in table.columns
+        derived["label"] = partial(_prodigy_label, is_binary)
+        facts["labels"] = "Prodigy's verdicts" if is_binary else "those accepted in Prodigy"
     return dataclasses.replace(table, derived=derived, facts=table.facts | facts)
 
 
 def _paths(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if not isinstance(value, dict):
+    if not (objects := _objects(value)):
         yield above
-    elif len(above) < _DEEPEST:
-        for key, inner in value.items():
-            yield from _paths(inner, (*above, key))
+    for key, inner in (item for x in objects if len(above) < _DEEPEST for item in x.items()):
+        yield from _paths(inner, (*above, key))
+
+
+def _has(paths: dict[tuple[str, ...], None], field: str, key: str) -> bool:
+    return any(path[0] == field and key in path[1:] for path in paths)
 
 
 def _at(path: tuple[str, ...], value: Any) -> Any:
+    """Follows the keys. A list of objects on the way gives a list of values."""
     for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+        found = [x[key] for x in _objects(value) if x.get(key) is not None]
+        value = found[0] if len(found) == 1 else found
     return value
 
 
-def _records(value: Any) -> list[Record]:
-    return [x for x in value if isinstance(x, dict)] if isinstance(value, list) else []
+def _objects(value: Any) -> list[Record]:
+    return [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, dict)]
 
 
-def _choices(task: Record) -> Iterator[dict[str, list[Any]]]:
-    """Of each annotation that was not skipped, by the name of the control."""
-    for annotation in _records(task.get("annotations")):
-        if not annotation.get("was_cancelled"):
-            yield {
-                str(result.get("from_name")): choices
-                for result in _records(annotation.get("result"))
-                if isinstance(choices := _at(("value", "choices"), result), list)
-            }
+def _label_studio(annotations: Any) -> Answers:
+    for annotation in _objects(annotations):
+        for result in [] if annotation.get("was_cancelled") else _objects(annotation.get("result")):
+            for value in _objects(result.get("value")):
+                branches = [" / ".join(map(str, branch)) for branch in value.get("taxonomy") or ()]
+                if answer := value.get("choices") or branches or value.get("rating"):
+                    yield str(result.get("from_name")), answer
 
 
-def _agreed_choices(control: str, task: Record) -> list[Any] | None:
-    given = [each[control] for each in _choices(task) if each.get(control)]
+def _argilla(responses: Any) -> Answers:
+    for question, answers in (item for x in _objects(responses) for item in x.items()):
+        for answer in _objects(answers):
+            if answer.get("status") not in ("discarded", "draft"):
+                yield question, answer.get("value")
+
+
+def _turns(chat: Any) -> Answers:
+    for turn in _objects(chat):
+        if role := _ROLES.get(str(turn.get("role", turn.get("from")))):
+            content = turn.get("content", turn.get("value"))
+            yield role, _at(("text",), content) if _objects(content) else content
+
+
+# A tool's field is recognised by a key inside it.
+_TOOLS = {
+    "annotations": ("result", _label_studio),
+    "responses": ("user_id", _argilla),
+    "messages": ("role", _turns),
+    "conversations": ("from", _turns),
+}
+
+
+def _answer(field: str, read: Callable[[Any], Answers], key: str, record: Record) -> Any:
+    """Returns all of a role's turns, or the answer on which the annotators agree."""
+    given = [answer for name, answer in read(record.get(field)) if name == key]
+    if read is _turns:
+        return given
     return given[0] if given and all(x == given[0] for x in given) else None
 
 
-def _are_verdicts(records: list[Record]) -> bool:
-    return all(x.get("answer") in ("accept", "reject", "ignore", None) for x in records)
-
-
-def _accepted(task: Record) -> Any:
+def _prodigy_label(is_binary: bool, task: Record) -> Any:
+    """If every task asks about the same label, the classes are `accept` and `reject`."""
+    if is_binary:
+        return None if task.get("answer") == "ignore" else task.get("answer")
     return task.get("accept", task.get("label")) if task.get("answer") == "accept" else None

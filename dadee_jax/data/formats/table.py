@@ -1,4 +1,4 @@
-"""What every format is read into: named columns, and rows that can be read again."""
+"""Every format is read into a table: named columns, and rows that can be read again."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,13 +11,13 @@ MAX_FIELD_CHARACTERS = 10_000_000
 
 
 class Row(NamedTuple):
-    place: int | str  # A line number, or a file and line.
-    cells: dict[str, Any]  # Empty for a line between records, which is no record itself.
-    fault: str | None = None  # Why its cells cannot be trusted.
+    place: int | str  # This is a line number, or a file and a line.
+    cells: dict[str, Any]  # A blank line between records has none.
+    fault: str | None = None  # This says why its cells cannot be trusted.
 
 
 class Block(NamedTuple):
-    """Some rows, which can be taken by column if all are regular. That is several times as fast."""
+    """A block of rows can be read by column if all are regular, which is several times as fast."""
 
     columns: Mapping[str, Sequence[str]] | None
     rows: Callable[[], Iterator[Row]]
@@ -29,11 +29,10 @@ class Table:
     format: str
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
-    facts: dict[str, str] = dataclasses.field(default_factory=dict)  # For `dadee inspect`.
-    # The text, pair and label columns, where the format itself settles them.
-    roles: tuple[str, str | None, str | None] | None = None
+    facts: dict[str, str] = dataclasses.field(default_factory=dict)  # `dadee inspect` shows them.
     has_header: bool = True
-    # Values that are worked out from a row's cells, such as a nested field. These names win.
+    class_columns: Sequence[str] = ()  # The file's metadata says that these hold classes.
+    # These values, such as nested fields, are computed from a row. They hide columns of their name.
     derived: Mapping[str, Callable[[dict[str, Any]], Any]] = dataclasses.field(default_factory=dict)
     blocks: Callable[[], Iterator[Block]] | None = None
 
@@ -43,7 +42,7 @@ class Table:
 
     @property
     def other_encoding(self) -> str | None:
-        """Its encoding, unless that is UTF-8."""
+        """Returns its encoding, unless that is UTF-8."""
         encoding = self.facts.get("encoding", "utf-8")
         return None if encoding in ("utf-8", "utf-8-sig") else encoding
 
@@ -52,9 +51,14 @@ class Table:
         value = self.derived[name](cells) if name in self.derived else cells.get(name)
         return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
+    def assuming(self, assumption: str) -> "Table":
+        """Returns the table with one more guess that the user is warned of."""
+        assumed = ". Also assumed ".join(filter(None, [self.facts.get("assumed"), assumption]))
+        return dataclasses.replace(self, facts=self.facts | {"assumed": assumed})
+
 
 def cell_text(value: Any) -> str:
-    """A cell as text. Only a real null is empty: "NA" and "null" are words."""
+    """Returns a cell as text. Only a real null is empty: "NA" and "null" are words."""
     if isinstance(value, str):
         return valid_unicode(value)
     if value is None or (isinstance(value, float) and value != value):
@@ -64,6 +68,15 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
     return str(value)
+
+
+def class_name(names: Sequence[str], index: Any) -> Any:
+    """Returns the name of a class that is stored as a number. A negative number is no label."""
+    if isinstance(index, list):
+        return [class_name(names, item) for item in index]
+    if not isinstance(index, int) or index >= len(names):
+        return index
+    return names[index] if index >= 0 else None
 
 
 def is_blank(cells: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Prepared TensorFlow Datasets, read without TensorFlow."""
+"""Reads prepared TensorFlow Datasets without TensorFlow."""
 
 import contextlib
 import importlib
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.data.formats.table import Row, Table, cell_text
+from dadee_jax.data.formats.table import Row, Table, cell_text, class_name
 
 # GLUE's test splits have no labels, so validation comes first.
 _SPLITS = {"held out": ("validation", "validation_matched", "test")}
@@ -29,7 +29,7 @@ def tfds_table(spec: str, data_dir: Path, purpose: str) -> Table:
 
 
 def find_prepared(name: str, data_dir: Path) -> Path | None:
-    """The newest prepared version, from our own folder or else from where TFDS keeps its own."""
+    """Finds the newest prepared version, in our own folder or else where TFDS keeps its own."""
     base, _, version = name.partition(":")
     for root in (data_dir / "tfds", Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))):
         found = [
@@ -63,10 +63,9 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
     features = {name: feature for name, feature in info.features.items() if feature.shape == ()}
     classes = {k: f.names for k, f in features.items() if isinstance(f, tfds.features.ClassLabel)}
 
-    def cell(name: str, value: Any) -> str | None:
-        if name not in classes:
-            return cell_text(value.item() if hasattr(value, "item") else value)
-        return None if value < 0 else classes[name][value] if classes[name] else str(value)
+    def cell(name: str, value: Any) -> str:
+        plain = value.item() if hasattr(value, "item") else value
+        return cell_text(class_name(classes[name], plain) if name in classes else plain)
 
     def rows() -> Iterator[Row]:
         with _explained(f"Cannot read the TFDS data set in {folder}"):
@@ -77,11 +76,11 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
             if number != (stated := info.splits[split].num_examples):
                 raise ValueError(f"it states {stated:,} examples and holds {number:,}")
 
-    return Table(f"{folder}@{split}", "tfds", list(features), rows)
+    return Table(f"{folder}@{split}", "tfds", list(features), rows, class_columns=list(classes))
 
 
 def offline_tfds() -> Any:
-    """TFDS, kept from looking anything up in Google's buckets."""
+    """Imports TFDS, and keeps it from looking anything up in Google's buckets."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -104,7 +103,7 @@ def _records(paths: list[Any]) -> Iterator[bytes]:
 
 
 def _tfrecords(path: Path) -> Iterator[bytes]:
-    """TFDS's default format, whose own reader is TensorFlow: length, checksum, data, checksum."""
+    """Reads TFDS's default format, in which a record is length, checksum, data, checksum."""
     with path.open("rb") as file:
         while header := file.read(12):
             (length,) = struct.unpack("<Q4x", header)
