@@ -68,7 +68,10 @@ def test_only_what_annotators_accepted_and_agree_on_is_a_label(tmp_path):
         task("g h", annotation("x")),
     ]
     assert [y for _, y in read(write(tmp_path / "a.json", json.dumps(tasks)))] == [None, None, "x"]
-    verdicts = [{"text": "a", "label": "x", "answer": x} for x in ("reject", "ignore", "accept")]
+    verdicts = [
+        {"text": "a", "label": y, "answer": x}
+        for x, y in zip(("reject", "ignore", "accept"), "yyx", strict=True)
+    ]
     assert [y for _, y in read(write(tmp_path / "b.json", json.dumps(verdicts)))] == [
         None,
         None,
@@ -156,10 +159,8 @@ def test_a_tables_own_labels_beat_its_name_unless_the_name_is_a_class(tmp_path, 
             write_csv(tmp_path / folder / f"{name}.csv", rows, ("text", "topic"))
     assert read(tmp_path / "months") == ROWS and "label_column to 'file'" in caplog.text
     assert {y for _, y in read(tmp_path / "months", label_column="file")} == {"jan", "feb"}
-    assert {y for _, y in read(tmp_path / "classes")} == {
-        "neg",
-        "pos",
-    } and "If 'topic' is" in caplog.text
+    assert {y for _, y in read(tmp_path / "classes")} == {"neg", "pos"}
+    assert "label_column to 'topic'" in caplog.text
 
 
 def test_sparks_folders(tmp_path):

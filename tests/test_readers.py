@@ -134,7 +134,7 @@ def test_sheets(tmp_path):
     [
         ("cp1250", "Słaba jakość, odsyłam", "zła"),
         ("cp1251", "Очень хороший товар", "да"),
-        ("cp1252", "È già rotto, però così è", "male"),
+        ("cp1252", "Größe passt nicht, schön wär’s", "mäßig"),
         ("cp1254", "Hiç beğenmedim, ışığı bozuk", "kötü"),
         ("shift_jis", "とても良い商品でした", "良"),
         ("gbk", "这个产品非常好用", "好"),
@@ -145,16 +145,23 @@ def test_other_encodings_need_no_flag_and_are_named(tmp_path, caplog, encoding, 
     path = write_csv(tmp_path / "a.csv", [(text, label)], encoding=encoding)
     with caplog.at_level("INFO", "dadee_jax"):
         found = read_inventory(Settings(), str(path), Request())
-    assert [*found.select([0])] == [(text, None, label)] and ", in " in caplog.text
+    assert [*found.select([0])] == [(text, None, label)] and "seems to be in" in caplog.text
     assert read(path, encoding="latin-1")[0][0] == text.encode(encoding).decode("latin-1").strip()
     with pytest.raises(InputError, match="not valid utf-8"):
         read(path, encoding="utf-8")
 
 
-@pytest.mark.parametrize("first", ["It is fine", "It’s “très” bien"])
-def test_a_late_accent_of_another_encoding(tmp_path, first):
-    path = write(tmp_path / "a.txt", f"{first}\n".encode() * 60_000 + b"A caf\xe9 for \xa320")
-    assert set(read(path)) == {(first, None), ("A café for £20", None)}
+def test_a_late_accent_of_another_encoding(tmp_path):
+    path = write(tmp_path / "a.txt", b"It is fine\n" * 100_000 + b"A caf\xe9 for \xa320")
+    assert set(read(path)) == {("It is fine", None), ("A café for £20", None)}
+
+
+@pytest.mark.parametrize(("utf8", "western"), [(1, 1), (100_000, 1), (1, 20)])
+def test_mixed_encodings_are_refused(tmp_path, utf8, western):
+    line = "It’s “très” bien\n"
+    path = write(tmp_path / "a.txt", line.encode() * utf8 + line.encode("cp1252") * western)
+    with pytest.raises(InputError, match=f"mixes encodings: line 1 is UTF-8, and line {utf8 + 1} "):
+        read(path)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from dadee_jax.data import names
 from dadee_jax.data.dataset import Columns, Dataset
 from dadee_jax.data.formats.table import Row, Table, cell_text, is_blank
 from dadee_jax.data.labels import tidy_label
-from dadee_jax.data.names import could_be_texts, is_bookkeeping, last_word, name_key
+from dadee_jax.data.names import could_be_texts, is_bookkeeping, is_number, last_word, name_key
 from dadee_jax.settings import Reading
 
 _SAMPLE = 500
@@ -93,23 +93,24 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[Table, 
     for first, second in ((familiar, name_key(like.text_pair or "")), *names.TEXT_PAIRS):
         if second and first in by_key and second in by_key:
             return table, by_key[first], by_key[second]
-    content = [x for x in _content(sample) if name_key(x) not in names.LABELS]
+    worded = [x for x, values in sample.items() if not values or not all(map(is_number, values))]
+    content = [x for x in _content(sample) if x in worded and name_key(x) not in names.LABELS]
     texts = [name for name in content if could_be_texts(sample[name])]
     # The names of nested fields count only where no outer column could be the text.
-    pool = _outer(table, sample) if _outer(table, texts) else list(sample)
+    pool = [x for x in (_outer(table, sample) if _outer(table, texts) else sample) if x in worded]
     usual = names.TEXTS | names.TEXT_LISTS
-    by_name = [_called([x for x in pool if x in content or not sample[x]], {familiar})]
-    by_name.append([name for name in pool if name_key(name) == "text" or len(table.names) == 1])
+    by_name = [_called(pool, {familiar})]
+    by_name.append([x for x in sample if name_key(x) == "text" or len(table.names) == 1])
     for fit in ([x for x in pool if x in texts], [x for x in pool if not sample[x] or not texts]):
         by_name += [_called(fit, usual), [name for name in fit if last_word(name) in usual]]
     named = next(filter(None, by_name), [])
-    worded = [x for x in content if name_key(x) not in names.KNOWN and not _are_numbers(sample[x])]
-    found = named or texts or worded
+    found = named or texts or [name for name in content if name_key(name) not in names.KNOWN]
     if len(found) == len(texts) == 2 and not table.has_header:
         return table, found[0], found[1]
     if len(found) != 1:
         raise _ask(table, request, "text", list(sample) or table.names)
-    return table if named else _by_elimination(table, request, "text", found[0]), found[0], None
+    is_sure = named and (len(texts) < 2 or _called(named, usual | {familiar}))
+    return table if is_sure else _doubting(table, request, "text", found[0]), found[0], None
 
 
 def _find_label(table: Table, sample: Sample, request: Request) -> tuple[Table, str | None]:
@@ -130,13 +131,12 @@ def _find_label(table: Table, sample: Sample, request: Request) -> tuple[Table, 
     # If labels are required, later checks say what is wrong with values that are no classes.
     is_only = is_open and len(content) == 1
     if is_only and (request.labels == "required" or _could_be_classes(sample[content[0]])):
-        return _by_elimination(table, request, "label", content[0]), content[0]
+        return _doubting(table, request, "label", content[0]), content[0]
     return table, None
 
 
-def _by_elimination(table: Table, request: Request, role: str, column: str) -> Table:
-    advice = f"If it is not, set {request.setting(f'{role}_column')}"
-    doubt = f"that {column!r} is the {role}, as no other column can be. {advice}"
+def _doubting(table: Table, request: Request, role: str, column: str) -> Table:
+    doubt = f"that {column!r} is the {role}. If it is not, set {request.setting(f'{role}_column')}"
     return table.assuming(doubt) if table.has_header else table
 
 
@@ -199,15 +199,11 @@ def _content(sample: Sample) -> list[str]:
     for name, values in sample.items():
         is_spill = re.fullmatch(r"column_\d+", name) and len(values) <= most / 3
         are_ids = len(set(values)) == len(values) > 2
-        is_serial = _are_numbers(values) and (are_ids or any(map(_DATE.fullmatch, values)))
+        is_serial = all(map(is_number, values)) and (are_ids or any(map(_DATE.fullmatch, values)))
         are_splits = {*map(str.lower, values)} <= names.SPLITS
         if values and not (is_spill or is_serial or are_splits or is_bookkeeping(name)):
             content.append(name)
     return content
-
-
-def _are_numbers(values: list[str]) -> bool:
-    return all(map(names.NUMBER_OR_DATE.fullmatch, values))
 
 
 def _could_be_classes(values: list[str]) -> bool:

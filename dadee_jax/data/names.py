@@ -24,21 +24,21 @@ LIKELY_LABELS = frozenset(
     {"sentiment", "category", "polarity", "intent", "topic", "target", "rating", "stars", "quality"}
     | {"tag"}
 )
-USUAL_CLASSES = frozenset({"pos", "neg", "positive", "negative", "neutral", "spam", "ham"})
+USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "good", "bad", "spam", "ham"}
 SPLITS = frozenset({"train", "training", "dev", "val", "valid", "validation", "eval", "test"})
 KNOWN = TEXTS | LABELS | LIKELY_LABELS | {name for pair in TEXT_PAIRS for name in pair}
 
-# R and pandas write a missing number as NA or nan.
-NUMBER_OR_DATE = re.compile(r"[-+$€£]?\d[\d\s.,:/TZ+%-]*([AP]M|UTC)?|N/?A|nan|null|none", re.I)
+# A date counts as a number, and so does what R and pandas write for a missing one.
+is_number = re.compile(r"(?i)[-+$€£]?\d[\d\s.,:/TZ+%-]*([AP]M|UTC)?|N/?A|nan|null|none").fullmatch
 # Such a column says who made or handled a row, and when, or holds a model's output.
 _BOOKKEEPING = re.compile(
     r"(total|num|n|predicted|pred|unnamed|index level) .*|(.* )?("
     r"id|ids|idx|index|uuid|guid|key|hash|no|nr|number|row|count|length|version|url|link|file|path"
     r"|filename|upload|date|time|timestamp|datetime|year|month|day|created|updated|modified|at|by"
     r"|annotator|rater|coder|labeler|labeller|reviewer|worker|author|user|username|email|assignee"
-    r"|agent|owner|customer|origin|site"
+    r"|agent|owner|customer|origin|site|domain|drafts"
     r"|status|state|progress|finished|duration|split|fold|set|subset|partition|batch|source|dataset"
-    r"|lang|language|locale|confidence|weight|agreement|predictions?|suggestions?|domain"
+    r"|lang|language|locale|confidence|weight|agreement|predictions?|suggestions?"
     r")( name| \d+)?"
 )
 

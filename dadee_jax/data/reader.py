@@ -18,7 +18,7 @@ from dadee_jax.settings import Format
 
 _log = logging.getLogger(__name__)
 _SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet", "yml": "yaml"}
-_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"%PDF": "pdf", b"ARRO": "arrow"}
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"%PDF": "pdf"}
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 # The first lines show these formats, whatever the file is called.
 _STARTS = {
@@ -111,7 +111,7 @@ def _sniff(first: list[str], expected: frozenset[str]) -> str:
     start = "".join(line[:200].removesuffix("\n") + "\n" for line in first)
     if kind := next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start)), None):
         return kind
-    if lines.looks_like_fasttext(first):
+    if sum(bool(lines.FASTTEXT_LABEL.search(line)) for line in first) > len(first) / 2:
         return "fasttext"
     return "tsv" if first and delimited.looks_delimited(first[:50], expected) else "text"
 

@@ -68,16 +68,13 @@ def xlsx_table(path: Path, sheet: str | None, expected: frozenset[str], setting:
             raise InputError(f"{path} has no sheet {sheet!r}, only {', '.join(book.sheetnames)}.")
         shown = [page.title for page in book.worksheets if page.sheet_state == "visible"]
         samples = {x: grid.first_filled(_cells(book[x])) for x in ([sheet] if sheet else shown)}
-    chosen = max(samples, key=lambda name: len(samples[name]), default="")
     filled = {name: grid.padded(rows) for name, rows in samples.items() if rows}
     if not filled:
         raise InputError(f"{path} is empty.")
     headers = {name: grid.find_header(rows, expected).names for name, rows in filled.items()}
-    likely = [name for name in filled if {*map(name_key, headers[name])} & expected]
+    chosen, *rivals = [x for x in filled if {*map(name_key, headers[x])} & expected] or filled
     # A codebook has usual column names too, but fewer rows than the data.
-    if len(likely) == 1 and len(filled[likely[0]]) == len(filled[chosen]):
-        chosen = likely[0]
-    elif len(filled) > 1:
+    if rivals or len(filled[chosen]) < max(map(len, filled.values())):
         raise InputError(f"{path} has the sheets {', '.join(filled)}. Name one with {setting}.")
     records = partial(_records, path, chosen)
     return grid.grid_table(str(path), "xlsx", records, expected, {"sheet": chosen})

@@ -64,12 +64,16 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 def find_encoding(path: Path, stated: str | None) -> str:
     """Returns the stated encoding, else UTF-8 if the whole file is that, else chardet's answer."""
-    other = _first_block_not_in_utf8(path)
-    if stated is not None:
-        return stated
-    if other is None:
-        with open_bytes(path) as file:
-            return "utf-8-sig" if file.read(3) == codecs.BOM_UTF8 else "utf-8"
+    decoder, other, has_mark = codecs.getincrementaldecoder("utf-8")(), None, False
+    for block in blocks(path):  # Reading to the end also checks the limit on unpacking.
+        has_mark |= block.startswith(codecs.BOM_UTF8)
+        try:  # UTF-16 without a byte order mark would pass as UTF-8 with nulls.
+            if other is None and "\0" in decoder.decode(block, final=len(block) < _BLOCK):
+                other = block
+        except UnicodeError:
+            other = block
+    if stated is not None or other is None:
+        return stated or ("utf-8-sig" if has_mark else "utf-8")
     import chardet  # The import is slow, and most files do not need it.
 
     name = chardet.detect(other, max_bytes=len(other), include_encodings=_ENCODINGS)["encoding"]
@@ -91,18 +95,6 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
             raise InputError(f"Unknown encoding {encoding!r}.") from None
         except UnicodeError as error:
             raise InputError(f"{path} is not valid {encoding}. {_ADVICE}") from error
-
-
-def _first_block_not_in_utf8(path: Path) -> bytes | None:
-    """Reads to the end, which also checks the limit on unpacking."""
-    decoder, found = codecs.getincrementaldecoder("utf-8")(), None
-    for block in blocks(path):
-        try:
-            if found is None and "\0" in decoder.decode(block, final=len(block) < _BLOCK):
-                found = block  # UTF-16 without a byte order mark passes as UTF-8 with nulls.
-        except UnicodeError:
-            found = block
-    return found
 
 
 def _check_one_encoding(path: Path) -> None:

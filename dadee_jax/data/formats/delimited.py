@@ -1,17 +1,18 @@
 """Reads CSV and TSV, and works out the delimiter and the quoting from the file."""
 
+import collections
 import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import read_lines
-from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS, Table, is_blank, too_long
+from dadee_jax.data.formats.table import MAX_FIELD_CHARACTERS, Table, too_long
 from dadee_jax.data.names import name_key
 
 _DELIMITERS = ",;\t|"
@@ -40,10 +41,13 @@ class _Parser(NamedTuple):
     def lines(self) -> Iterator[str]:
         return itertools.islice(read_lines(self.path, self.encoding), self.skipped_lines, None)
 
+    def reader(self) -> Any:
+        options: Any = _QUOTINGS[self.quoting] | {"skipinitialspace": self.skips_spaces}
+        return csv.reader(self.lines(), delimiter=self.delimiter, **options)
+
     def records(self) -> Iterator[grid.Record]:
-        options = _QUOTINGS[self.quoting] | {"skipinitialspace": self.skips_spaces}
-        reader = csv.reader(self.lines(), delimiter=self.delimiter, **options)
-        line = first = self.skipped_lines + 1
+        reader, first = self.reader(), self.skipped_lines + 1
+        line = first
         try:
             for cells in reader:
                 yield line, cells
@@ -66,9 +70,7 @@ def delimited_table(
     delimiters = stated or (sep_line[1] if sep_line else usual + _DELIMITERS.replace(usual, ""))
     trials = (_sample(file._replace(delimiter=delimiter)) for delimiter in delimiters)
     parser, sample = max(trials, key=lambda trial: _merit(trial[1], expected))
-    if not sample:
-        raise InputError(f"{path} is empty.")
-    parser, is_guess = _find_quoting(parser, grid.find_header(sample, expected))
+    parser, is_guess = _find_quoting(parser, sample, expected) if sample else (parser, False)
     kind = "tsv" if parser.delimiter == "\t" else "csv"
     facts = {"encoding": encoding, "delimiter": repr(parser.delimiter), "quoting": parser.quoting}
     table = grid.grid_table(str(path), kind, parser.records, expected, facts, parser.delimiter)
@@ -78,36 +80,26 @@ def delimited_table(
 
 def is_quoted_table(lines: list[str], delimiter: str) -> bool:
     """CSV's rules apply if the delimiter is a usual one, or gives rows of one width."""
-    is_plain = len(delimiter) == 1 and delimiter != " "
-    return is_plain and (delimiter in _DELIMITERS or _regularity(_split(lines, delimiter)) == 1)
+    if len(delimiter) > 1 or delimiter == " ":
+        return False
+    rows = list(csv.reader(lines, delimiter=delimiter))
+    return delimiter in _DELIMITERS or grid.usual_width(rows)[1] == 1
 
 
 def looks_delimited(lines: list[str], expected: frozenset[str]) -> bool:
     """A file without a telling name is a table if its header, its tabs or its quotes show it."""
     for delimiter in _DELIMITERS:
-        rows = _split(lines, delimiter)
+        rows = list(csv.reader(lines, delimiter=delimiter))
         known = [len({*map(name_key, row)} & expected) for row in rows[:5]]
         is_header = known[0] and len(rows[0]) > 1 and f"{delimiter} " not in lines[0]
-        if max(known) > 1 or (is_header and _regularity(rows) > 0.8):
+        if max(known) > 1 or (is_header and grid.usual_width(rows)[1] > 0.8):
             return True
     with contextlib.suppress(csv.Error):  # Excel's "Unicode text" quotes a cell of several lines.
         if any("\n" in "".join(row) for row in csv.reader(lines, delimiter="\t", strict=True)):
             return True
-    has_tabs = len(lines) > 1 and any("\t" in line.strip() for line in lines)
-    are_regular = _regularity([line.split("\t") for line in lines]) > 0
-    return (has_tabs and are_regular) or bool(_SEP_LINE.fullmatch(lines[0]))
-
-
-def _split(lines: list[str], delimiter: str) -> list[list[str]]:
-    cut = (line[: MAX_FIELD_CHARACTERS // grid.SAMPLE] for line in lines)
-    return list(csv.reader(cut, delimiter=delimiter))
-
-
-def _regularity(rows: Sequence[Sequence[str]]) -> float:
-    """Returns the fraction of rows with the usual width, if most do and it is not one column."""
-    widths = [len(row) for row in rows] or [1]
-    fraction = widths.count(width := grid.usual(widths)) / len(widths)
-    return fraction if width > 1 and fraction > 0.6 else 0
+    width, _ = grid.usual_width([line.split("\t") for line in lines])
+    has_tabs = width > 1 and len(lines) > 1 and any("\t" in line.strip() for line in lines)
+    return has_tabs or bool(_SEP_LINE.fullmatch(lines[0]))
 
 
 def _sample(parser: _Parser) -> tuple[_Parser, list[grid.Record]]:
@@ -130,20 +122,23 @@ def _sample(parser: _Parser) -> tuple[_Parser, list[grid.Record]]:
 def _merit(sample: list[grid.Record], expected: frozenset[str]) -> tuple[bool, float]:
     """Texts hold commas by chance, so a delimiter needs a known header or regular rows to win."""
     has_header = any(len({*map(name_key, cells)} & expected) > 1 for _, cells in sample[:20])
-    return has_header, _regularity([cells for _, cells in sample])
+    return has_header, grid.usual_width([cells for _, cells in sample])[1]
 
 
-def _find_quoting(first: _Parser, header: grid.Header) -> tuple[_Parser, bool]:
+def _find_quoting(
+    first: _Parser, sample: list[grid.Record], expected: frozenset[str]
+) -> tuple[_Parser, bool]:
     """Returns the parser that fits the whole file best, and whether another nearly fits too."""
-    width, is_tab = len(header.names), first.delimiter == "\t"
+    header, is_tab = grid.find_header(sample, expected), first.delimiter == "\t"
+    width, start = len(header.names), next((x for x, _ in sample if x > header.last_line), 1)
     first = first._replace(skips_spaces=first.skips_spaces and width > 1)
     order = ["standard", "none", "backslash"] if is_tab or width == 1 else list(_QUOTINGS)
     misfits: dict[_Parser, float] = {}
     for quoting in dict.fromkeys([first.quoting, *order]):
         parser = first._replace(quoting=quoting)
-        with contextlib.suppress(InputError):
-            wrong, joins_rows = _misfits(parser, header)
-            if not wrong and not joins_rows:
+        with contextlib.suppress(csv.Error):
+            wrong, joins_rows = _misfits(parser._replace(skipped_lines=start - 1), width)
+            if (not wrong or width == 1 or grid.is_ragged_snli(header)) and not joins_rows:
                 return parser, min(misfits.values(), default=1) < 1
             # An unusual quoting is believed only if every row fits it.
             is_usual = quoting in (first.quoting, "standard", "backslash")
@@ -153,13 +148,10 @@ def _find_quoting(first: _Parser, header: grid.Header) -> tuple[_Parser, bool]:
     return min(misfits, key=misfits.__getitem__, default=first), False
 
 
-def _misfits(parser: _Parser, header: grid.Header) -> tuple[int, bool]:
+def _misfits(parser: _Parser, width: int) -> tuple[int, bool]:
     """Counts the rows of the wrong width, and says whether a quote may have swallowed a row."""
-    width, wrong, joins_rows = len(header.names), 0, False
-    may_join = parser.delimiter == "\t" or parser.quoting == "loose"
-    for line, cells in parser.records():
-        if len(cells) != width and line > header.last_line:
-            wrong += not is_blank(cells)
-        if may_join and "\n" in (text := "".join(cells)):
-            joins_rows |= parser.delimiter in text
-    return 0 if width == 1 or grid.is_ragged_snli(header) else wrong, joins_rows
+    widths = collections.Counter(map(len, reader := parser.reader()))
+    is_unsure = parser.delimiter == "\t" or parser.quoting == "loose"
+    texts = map("".join, parser.reader() if is_unsure and reader.line_num > widths.total() else ())
+    joins_rows = any("\n" in text and parser.delimiter in text for text in texts)
+    return widths.total() - widths[width] - widths[0], joins_rows

@@ -8,13 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from more_itertools import take
-
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request, find_domain_column, possible_labels, with_columns
 from dadee_jax.data.dataset import Columns, Dataset
 from dadee_jax.data.formats.decoding import find_encoding, read_lines
-from dadee_jax.data.formats.grid import SAMPLE, unused_name
+from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.names import SPLITS, USUAL_CLASSES
 
@@ -40,8 +38,13 @@ def open_folder(folder: Path, request: Request, open_file: Callable[[Path], Tabl
     unused = sorted({*folder.iterdir()} - {*(subfolders or entries)})
     ignored = ", ".join(path.name for path in unused if not _CLUTTER.fullmatch(path.name))
     facts = {"ignored": ignored} if ignored else {}
-    classes = {path: _label(sub.name) for sub in subfolders for path in _files(folder, sub)}
-    classes = classes if subfolders else _stems(entries)
+    inside = {path: _label(sub.name) for sub in subfolders for path in visible_entries(sub)}
+    if deeper := next(filter(Path.is_dir, inside), None):
+        raise InputError(
+            f"{folder} should hold a folder of files for each class, but {deeper} is a folder "
+            f"too. Did you mean {deeper.parent}?"
+        )
+    classes = inside if subfolders else _stems(entries)
     if {name.lower() for name in classes.values() if name} <= SPLITS:
         classes = dict.fromkeys(classes)
     if subfolders and not any(_TABLE.fullmatch(path.name) for path in classes):
@@ -85,20 +88,13 @@ def _members(
     sure, likely = opened(labels="evident"), opened(labels="likely")
     unlabelled = [path for path in tables if sure[path].columns.label is None]
     rivals = [x for path in unlabelled if (x := likely[path].columns.label)]
-    is_class = {str(name).lower() for name in classes.values()} & USUAL_CLASSES
-    by_column = rivals and not is_class and not _share_no_label([likely[x] for x in unlabelled])
+    by_column = rivals and not {str(name).lower() for name in classes.values()} & USUAL_CLASSES
     rivals = rivals or [name for path in unlabelled for name in possible_labels(sure[path])]
     if rivals:
         used, other = (repr(rivals[0]), "file") if by_column else ("the file's name", rivals[0])
         advice = f"If it is not, set {request.setting('label_column')} to {other!r}"
         _log.warning("%s: assumed that %s is the label. %s.", unlabelled[0], used, advice)
     return likely if by_column else sure
-
-
-def _share_no_label(members: list[Dataset]) -> bool:
-    """The files of good and of bad reviews, for instance, share no number of stars."""
-    values = [{x.label for x in take(SAMPLE, member.examples(True))} for member in members]
-    return len(members) > 1 and sum(map(len, values)) == len(set().union(*values))
 
 
 def _joined(
@@ -119,8 +115,7 @@ def _joined(
                 yield Row(f"{file}:{place}", cells and {origin: file} | cells, fault)
 
     def value(role: int, cells: dict[str, Any]) -> Any:
-        if (path := paths.get(cells.get(origin, ""))) is None:
-            return None
+        path = paths[cells[origin]]
         name = members[path].columns[role]
         return members[path].table.value(cells, name) if name else classes[path]
 
@@ -130,16 +125,6 @@ def _joined(
     facts = {k: v for x in tables for k, v in x.facts.items() if k == "assumed"}
     facts["encoding"], names = encodings, [origin, *columns]
     return Table(str(folder), "file per class", names, rows, facts, derived=derived), roles
-
-
-def _files(folder: Path, subfolder: Path) -> Iterator[Path]:
-    for path in visible_entries(subfolder):
-        if path.is_dir():
-            raise InputError(
-                f"{folder} should hold a folder of files for each class, but {path} is a folder "
-                f"too. Did you mean {subfolder}?"
-            )
-        yield path
 
 
 def _stems(files: list[Path]) -> dict[Path, str | None]:
@@ -156,9 +141,5 @@ def _label(name: str) -> str | None:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if not _CLUTTER.fullmatch(path.name)
-        and not (_PAPERWORK.fullmatch(path.name) and path.is_file())
-    )
+    entries = sorted(path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name))
+    return [path for path in entries if not (_PAPERWORK.fullmatch(path.name) and path.is_file())]

@@ -11,12 +11,12 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.table import Block, Row, Table, cell_text, is_blank
-from dadee_jax.data.names import NUMBER_OR_DATE, TEXTS, name_key, word_count
+from dadee_jax.data.names import TEXTS, is_number, name_key, word_count
 
 SAMPLE = 200
 _MOST_TITLE_ROWS, _BLOCK_ROWS = 20, 256
-# Qualtrics, SurveyMonkey and Markdown end a header of several rows with such cells.
-_HEADER_END = re.compile(r'\{"ImportId":.*|Open-Ended Response|:?-{3,}:?')
+# Qualtrics, SurveyMonkey and Markdown end a header of several rows with such a row.
+_HEADER_END = re.compile(r'\{"ImportId":|Open-Ended Response|^[-:]{6,}$')
 
 Record = tuple[int, Sequence[Any]]  # A record is a line number and its cells.
 
@@ -100,9 +100,7 @@ def find_header(sample: list[Record], expected: frozenset[str]) -> Header:
     if ignored := lines[:start] + (lines[start + 1 : end] if has_header else []):
         facts["ignored"] = f"the title or extra header on line {', '.join(map(str, ignored))}"
     if not has_header:
-        widths = [len(row) for row in rows]
-        width = usual(widths) if widths.count(usual(widths)) > 0.6 * len(rows) else 1
-        return Header(column_names([""] * width), None, lines[start] - 1, facts)
+        return Header(column_names([""] * usual_width(rows)[0]), None, lines[start] - 1, facts)
     # R writes row numbers without a header cell for them.
     if below and all(len(row) == len(first) + 1 and row[0].isdigit() and row[-1] for row in below):
         first = ["", *first]
@@ -118,15 +116,14 @@ def _header_height(rows: list[list[str]]) -> int:
     for height in (3, 2):
         if len(rows) > height and len(row := rows[height - 1]) > 1:
             names = zip(map(name_key, rows[0]), map(name_key, row), strict=False)
-            repeated = [name for name, again in names if name and name == again]
-            columns = zip(row, *rows[height:], strict=False)
-            numeric = [top for top, *rest in columns if all(map(NUMBER_OR_DATE.fullmatch, rest))]
+            repeated = {name for name, again in names if name and name == again}
+            columns = [(x[1:height], x[height:]) for x in zip(*rows, strict=False)]
+            numeric = [top for top, rest in columns if rest[1:] and all(map(is_number, rest))]
             # Words on top of columns of numbers are evidence, though one alone may be a typo.
+            are_words = numeric and all(x and not is_number(x) for top in numeric for x in top)
             evidence = len(numeric) + len(repeated) + any(cell.endswith("?") for cell in row)
-            are_words = numeric and all(x and not NUMBER_OR_DATE.fullmatch(x) for x in numeric)
-            ends = [*filter(_HEADER_END.fullmatch, row)]
-            is_marked = len(ends) > 1 or any(x.strip(":-") for x in ends)
-            if is_marked or (are_words and evidence > 1) or (height == 2 and TEXTS & {*repeated}):
+            is_marked = _HEADER_END.search("".join(row))
+            if is_marked or (are_words and evidence > 1) or (height == 2 and TEXTS & repeated):
                 return height
     return 1
 
@@ -145,8 +142,11 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
-def usual(widths: Iterable[int]) -> int:
-    return max(statistics.multimode(widths))
+def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, float]:
+    """Returns the width that most rows have and their fraction, or else one column and 0."""
+    widths = [len(row) for row in rows] or [1]
+    fraction = widths.count(width := statistics.mode(widths)) / len(widths)
+    return (width, fraction) if width > 1 and fraction > 0.6 else (1, 0)
 
 
 def _first_table_row(rows: list[list[str]], expected: frozenset[str]) -> int:
@@ -158,7 +158,9 @@ def _first_table_row(rows: list[list[str]], expected: frozenset[str]) -> int:
     named = [i for i in wider if known[i] and not _recurs(rows[i], rows[i + 1 :])]
     if found := [i for i in top if known[i] > 1] or named[-1:]:
         return found[0]
-    if (width := usual(filled)) == 1:  # Only a known name tells a title from a text.
+    if (
+        width := max(statistics.multimode(filled))
+    ) == 1:  # Only a known name tells a title from a text.
         return next((i for i in top[:4] if known[i]), 0)
     full = [row for row in rows if len(row) == width]
     has_classes = any(len(set(x)) <= len(x) / 2 + 1 for x in zip(*full, strict=True))

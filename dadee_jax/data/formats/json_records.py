@@ -13,7 +13,7 @@ from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.names import SPLITS, could_be_texts, name_key
 
 _decode = json.JSONDecoder(strict=False).decode  # It allows a raw tab or line break in a string.
-_BLANK_LINE = object()
+_BLANK_LINE: list[Any] = []  # It is told from an empty JSON list by its identity.
 
 Items = Callable[[], Iterable[tuple[int, Any]]]  # It yields each JSON value with its place.
 
@@ -61,9 +61,9 @@ def _row(place: int, record: Any) -> Row:
 
 def _lists(path: Path, items: Items) -> Iterator[grid.Record]:
     for place, cells in items():
-        if cells is not _BLANK_LINE and not isinstance(cells, list):
+        if not isinstance(cells, list):
             raise InputError(f"{path}: record {place} is not a JSON list, as the first one is.")
-        yield place, [] if cells is _BLANK_LINE else cells
+        yield place, cells
 
 
 def _records(path: Path, encoding: str, expected: frozenset[str]) -> list[Any]:

@@ -11,14 +11,13 @@ from dadee_jax.data.formats import grid
 from dadee_jax.data.formats.decoding import read_lines
 from dadee_jax.data.formats.table import Row, Table
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _SEPARATORS = ("|||", "::", "\t", "@", "|", ";", "#", "^", "~", ",", " ", ":")
-
-Split = Callable[[str], list[str]]
 
 
 def first_lines(path: Path, encoding: str) -> list[str]:
-    return list(itertools.islice(filter(str.strip, read_lines(path, encoding)), grid.SAMPLE))
+    lines = itertools.islice(filter(str.strip, read_lines(path, encoding)), grid.SAMPLE)
+    return [line[:40_000] for line in lines]  # Together they stay below the limit on a field.
 
 
 def plain_table(path: Path, encoding: str, setting: str | None = None) -> Table:
@@ -51,22 +50,18 @@ def split_table(path: Path, encoding: str, expected: frozenset[str], delimiter: 
     return grid.grid_table(str(path), "csv", records, expected, facts, delimiter)
 
 
-def looks_like_fasttext(lines: list[str]) -> bool:
-    return sum(bool(_FASTTEXT_LABEL.search(line)) for line in lines) > len(lines) / 2
-
-
 def fasttext_table(path: Path, encoding: str) -> Table:
     def rows() -> Iterator[Row]:
         for number, line in enumerate(read_lines(path, encoding), 1):
-            labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
+            labels = [label.rstrip(",") for label in FASTTEXT_LABEL.findall(line)]
             # The best-known sets have a comma after the label.
-            text = _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
+            text = FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
             yield Row(number, {"text": text, "label": labels if labels[1:] else "".join(labels)})
 
     return Table(str(path), "fasttext", ["text", "label"], rows, {"encoding": encoding})
 
 
-def _at_labels(lines: list[str], delimiter: str) -> tuple[Split, set[str]]:
+def _at_labels(lines: list[str], delimiter: str) -> tuple[Callable[[str], list[str]], set[str]]:
     """Splits at the first or the last delimiter, whichever leaves fewer values at that end."""
     firsts = {line.partition(delimiter)[0].strip() for line in lines}
     lasts = {line.rpartition(delimiter)[2].strip() for line in lines}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -18,25 +18,24 @@ Answers = Iterator[tuple[str, Any]]  # Each is a question, or a role in a chat, 
 def with_nested_fields(table: Table) -> Table:
     records = [row.cells for row in itertools.islice(table.rows(), _SAMPLE) if row.cells]
     paths = dict.fromkeys(path for record in records for path in _paths(record) if len(path) > 1)
-    tools = {field: read for field, (sign, read) in _TOOLS.items() if _has(paths, field, sign)}
-    plain = itertools.islice((path for path in paths if path[0] not in tools), _MOST_FIELDS)
-    derived = {".".join(map(str, path)): partial(_at, path) for path in plain}
-    derived, facts = {k: find for k, find in derived.items() if k not in table.columns}, {}
-    for field, read in tools.items():
-        keys = sorted({key for row in table.rows() for key, _ in read(row.cells.get(field))})
-        derived |= {f"{field}.{key}": partial(_answer, field, read, key) for key in keys}
-        if read is _turns and "user" in keys and "text" not in table.columns:
-            derived["text"] = derived.pop(f"{field}.user")
-        elif read is not _turns and keys:
-            facts["labels"] = f"the {field} on which the annotators agree"
-            derived |= {"label": derived[f"{field}.{keys[0]}"]} if len(keys) == 1 else {}
+    dotted = {".".join(map(str, path)): path for path in itertools.islice(paths, _MOST_FIELDS)}
+    derived = {x: partial(_at, path) for x, path in dotted.items() if x not in table.columns}
+    for field in (name for name in _TOOLS if name in table.columns):
+        read = _TOOLS[field]
+        found = {(k, x is not None) for row in table.rows() for k, x in read(row.cells.get(field))}
+        if found:  # The tool's answers take the place of its inner fields.
+            answers = {f"{field}.{k}": partial(_answer, field, k) for k, x in sorted(found) if x}
+            derived = {k: x for k, x in derived.items() if not k.startswith(f"{field}.")} | answers
+            if read is _turns and f"{field}.user" in answers and "text" not in table.columns:
+                derived["text"] = answers[f"{field}.user"]
+            elif read is not _turns and len(answers) == 1:
+                derived["label"] = answers.popitem()[1]
     verdicts = all(x.get("answer") in ("accept", "reject", "ignore", None) for x in records)
     if verdicts and "answer" in table.columns and {"label", "accept"} & {*table.columns}:
         asked = {str(row.cells["label"]) for row in table.rows() if "label" in row.cells}
         is_binary = len(asked) == 1 and "accept" not in table.columns
         derived["label"] = partial(_prodigy_label, is_binary)
-        facts["labels"] = "Prodigy's verdicts" if is_binary else "those accepted in Prodigy"
-    return dataclasses.replace(table, derived=derived, facts=table.facts | facts)
+    return dataclasses.replace(table, derived=derived)
 
 
 def _paths(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -44,10 +43,6 @@ def _paths(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]
         yield above
     for key, inner in (item for x in objects if len(above) < _DEEPEST for item in x.items()):
         yield from _paths(inner, (*above, key))
-
-
-def _has(paths: dict[tuple[str, ...], None], field: str, key: str) -> bool:
-    return any(path[0] == field and key in path[1:] for path in paths)
 
 
 def _at(path: tuple[str, ...], value: Any) -> Any:
@@ -67,15 +62,15 @@ def _label_studio(annotations: Any) -> Answers:
         for result in [] if annotation.get("was_cancelled") else _objects(annotation.get("result")):
             for value in _objects(result.get("value")):
                 branches = [" / ".join(map(str, branch)) for branch in value.get("taxonomy") or ()]
-                if answer := value.get("choices") or branches or value.get("rating"):
-                    yield str(result.get("from_name")), answer
+                answer = value.get("choices") or branches or value.get("rating")
+                yield str(result.get("from_name")), answer
 
 
 def _argilla(responses: Any) -> Answers:
     for question, answers in (item for x in _objects(responses) for item in x.items()):
         for answer in _objects(answers):
-            if answer.get("status") not in ("discarded", "draft"):
-                yield question, answer.get("value")
+            if answer.get("status") not in ("discarded", "draft") and "value" in answer:
+                yield question, answer["value"]
 
 
 def _turns(chat: Any) -> Answers:
@@ -85,19 +80,18 @@ def _turns(chat: Any) -> Answers:
             yield role, _at(("text",), content) if _objects(content) else content
 
 
-# A tool's field is recognised by a key inside it.
 _TOOLS = {
-    "annotations": ("result", _label_studio),
-    "responses": ("user_id", _argilla),
-    "messages": ("role", _turns),
-    "conversations": ("from", _turns),
+    "annotations": _label_studio,
+    "responses": _argilla,
+    "messages": _turns,
+    "conversations": _turns,
 }
 
 
-def _answer(field: str, read: Callable[[Any], Answers], key: str, record: Record) -> Any:
+def _answer(field: str, key: str, record: Record) -> Any:
     """Returns all of a role's turns, or the answer on which the annotators agree."""
-    given = [answer for name, answer in read(record.get(field)) if name == key]
-    if read is _turns:
+    given = [answer for name, answer in _TOOLS[field](record.get(field)) if name == key]
+    if _TOOLS[field] is _turns:
         return given
     return given[0] if given and all(x == given[0] for x in given) else None
 

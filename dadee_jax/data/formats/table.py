@@ -48,7 +48,7 @@ class Table:
 
     def value(self, cells: dict[str, Any], name: str) -> Any:
         """A list of one value is that value."""
-        value = self.derived[name](cells) if name in self.derived else cells.get(name)
+        value = self.derived[name](cells) if cells and name in self.derived else cells.get(name)
         return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
     def assuming(self, assumption: str) -> "Table":
