@@ -114,6 +114,12 @@ def test_an_empty_text_column_is_named(tmp_path, name, more):
         read(write_csv(tmp_path / "a.csv", rows, ("id", "date", name, "label", *more)))
 
 
+def test_classes_are_not_taken_for_missing_texts(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [("", y) for _, y in ROWS], ("Anliegen", "Team"))
+    with pytest.raises(InputError, match=r"which column .* holds the text"):
+        read(path)
+
+
 def test_a_text_column_may_start_late(tmp_path):
     assert read(write_csv(tmp_path / "a.csv", [("", "bikes")] * 600 + ROWS)) == ROWS
 

@@ -23,6 +23,13 @@ GRIDS = {
     ],
     "unknown names": [("Bewertung", "Urteil"), *ROWS],
     "unknown names under a title": [("Umfrage 2024",), ("Bewertung", "Urteil"), *ROWS],
+    "unknown names under keys": [
+        ("Umfrage",),
+        ("Topic", "All"),
+        (),
+        ("Bewertung", "Urteil"),
+        *ROWS,
+    ],
     "no header": ROWS,
     "empty last column": [(*row, "") for row in (HEADER, *ROWS)],
     "joined files": [HEADER, *ROWS[:3], HEADER, *ROWS[3:]],
@@ -139,6 +146,7 @@ def test_any_bytes_give_rows_or_a_message(tmp_path_factory, kind, content):
             'label\ttext\nx\t"Never closed\ny\tends so"\n',
             [('"Never closed', "x"), ('ends so"', "y")],
         ),
+        ("a.tsv", 'text\tlabel\n"a \\"b\\" c"\tx\n', [('a "b" c', "x")]),
         ("a.tsv", 'text\tlabel\n"Wow" he said\tx\n', [('"Wow" he said', "x")]),
         (
             "a.tsv",

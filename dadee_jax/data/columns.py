@@ -94,7 +94,7 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[Table, 
         if second and first in by_key and second in by_key:
             return table, by_key[first], by_key[second]
     worded = [x for x, values in sample.items() if not values or not all(map(is_number, values))]
-    content = [x for x in _content(sample) if x in worded and name_key(x) not in names.LABELS]
+    content = [x for x in _content(sample) if x in worded and name_key(x) not in names.ANY_LABELS]
     texts = [name for name in content if could_be_texts(sample[name])]
     # The names of nested fields count only where no outer column could be the text.
     pool = [x for x in (_outer(table, sample) if _outer(table, texts) else sample) if x in worded]
@@ -104,8 +104,10 @@ def _find_texts(table: Table, sample: Sample, request: Request) -> tuple[Table, 
     for fit in ([x for x in pool if x in texts], [x for x in pool if not sample[x] or not texts]):
         by_name += [_called(fit, usual), [name for name in fit if last_word(name) in usual]]
     named = next(filter(None, by_name), [])
-    found = named or texts or [name for name in content if name_key(name) not in names.KNOWN]
-    if len(found) == len(texts) == 2 and not table.has_header:
+    varied = [name for name in content if len(set(sample[name])) > len(sample[name]) / 2]
+    found = named or texts or [name for name in varied if name_key(name) not in names.KNOWN]
+    prose = [name for name in texts if max(map(names.word_count, sample[name])) > 2]
+    if len(found) == len(prose) == 2 and not table.has_header:
         return table, found[0], found[1]
     if len(found) != 1:
         raise _ask(table, request, "text", list(sample) or table.names)
@@ -125,7 +127,7 @@ def _find_label(table: Table, sample: Sample, request: Request) -> tuple[Table, 
         # An object such as `labels: {id, name}` has its label under "name" or "value".
         objects = {re.sub(r"\.(name|value)$", "", x): x for x in sample if not is_bookkeeping(x)}
         by_name.append([name for name in table.class_columns if name in sample])
-        by_name.append([objects[x] for x in _called(objects, names.LABELS | names.LIKELY_LABELS)])
+        by_name.append([objects[x] for x in _called(objects, names.ANY_LABELS)])
     if found := next(filter(None, by_name), []):
         return table, found[0] if len(found) == 1 else None
     # If labels are required, later checks say what is wrong with values that are no classes.
@@ -156,7 +158,8 @@ def _one_hot_label(table: Table, sample: Sample, content: list[str]) -> tuple[Ta
     if not inside and (max(counts) > 1 or counts.count(1) < 0.8 * len(counts)):
         return None
     name = inside[0].rpartition(".")[0] if inside else "/".join(sorted(flags))
-    return dataclasses.replace(table, derived={**table.derived, name: classes}), name
+    derived = {**table.derived, name: classes}
+    return dataclasses.replace(table, derived=derived, blocks=None), name
 
 
 def _with_a_row_for_each(table: Table, column: str) -> Table:

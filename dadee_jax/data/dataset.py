@@ -86,12 +86,6 @@ class Dataset:
             return self.domain
         return tidy_label(cell_text(self._cell(row, self.domain_column))) or None
 
-    def domains(self, need_labels: bool) -> Iterator[str | None]:
-        """Yields the domain of each of the `examples`."""
-        rows = self.table.rows()
-        usable = (x for x in rows if not _why_unusable(x, self.example(x), need_labels))
-        return map(self.domain_of, usable)
-
     def example(self, row: Row) -> Example:
         text, pair, label = (name and self._cell(row, name) for name in self.columns)
         text, pair = _tidy_text(text), None if self.columns.text_pair is None else _tidy_text(pair)
@@ -106,8 +100,7 @@ class Dataset:
     def batches(self, need_labels: bool, skipped: Skipped) -> Iterator[Batch]:
         blocks = self.table.blocks() if self.table.blocks else [Block(None, self.table.rows)]
         for block in blocks:
-            is_plain = block.columns and not self.table.derived
-            if is_plain and (batch := self._if_complete(block.columns or {}, need_labels)):
+            if block.columns and (batch := self._if_complete(block.columns, need_labels)):
                 yield batch
             else:
                 for examples in chunked(self._usable(block.rows(), need_labels, skipped), _BATCH):
@@ -230,8 +223,7 @@ def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
         spool.add(batch)
         labels.add(batch.labels)
         hashes += text_digests(batch.texts, batch.pairs)
-        both = zip(batch.texts, batch.pairs, strict=True)
-        digest.update("".join([f"{a}\0{b or ''}\0" for a, b in both]).encode())
+        digest.update(_fingerprinted(batch).encode())
     if not hashes:
         reasons = "; ".join(skipped.lines()) or "it is empty"
         raise InputError(f"{dataset.table.name} has no usable rows: {reasons}.")
@@ -240,12 +232,20 @@ def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
     return Inventory(dataset, numbers, *labels.result(), fingerprint, skipped, spool, *domains)
 
 
+def _fingerprinted(batch: Batch) -> str:
+    """Each text and each second text ends with a null, even where there is no second text."""
+    if batch.pairs[0] is None:
+        return "\0\0".join([*batch.texts, ""])
+    return "".join(map("{}\0{}\0".format, batch.texts, batch.pairs))
+
+
 def _domains(dataset: Dataset, need_labels: bool, rows: int) -> tuple[np.ndarray, list[str]]:
     if dataset.domain_column is None:
         names = [dataset.domain] if dataset.domain else []
         return np.broadcast_to(np.int32(len(names) - 1), rows), names
-    codes = _Codes()
-    for values in chunked(dataset.domains(need_labels), _BATCH):
+    codes, all_rows = _Codes(), dataset.table.rows()
+    usable = (x for x in all_rows if not _why_unusable(x, dataset.example(x), need_labels))
+    for values in chunked(map(dataset.domain_of, usable), _BATCH):
         codes.add(values)
     return codes.result()
 

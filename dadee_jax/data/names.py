@@ -26,7 +26,8 @@ LIKELY_LABELS = frozenset(
 )
 USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "good", "bad", "spam", "ham"}
 SPLITS = frozenset({"train", "training", "dev", "val", "valid", "validation", "eval", "test"})
-KNOWN = TEXTS | LABELS | LIKELY_LABELS | {name for pair in TEXT_PAIRS for name in pair}
+ANY_LABELS = LABELS | LIKELY_LABELS
+KNOWN = TEXTS | ANY_LABELS | {name for pair in TEXT_PAIRS for name in pair}
 
 # A date counts as a number, and so does what R and pandas write for a missing one.
 is_number = re.compile(r"(?i)[-+$€£]?\d[\d\s.,:/TZ+%-]*([AP]M|UTC)?|N/?A|nan|null|none").fullmatch

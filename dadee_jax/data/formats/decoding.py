@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import logging
 import zlib
 from collections.abc import Iterator
@@ -87,10 +88,16 @@ def find_encoding(path: Path, stated: str | None) -> str:
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """Yields lines that end in "\\n", whichever line end the file uses."""
+    return itertools.chain.from_iterable(_groups_of_lines(path, encoding))
+
+
+def _groups_of_lines(path: Path, encoding: str) -> Iterator[list[str]]:
     with open_bytes(path) as file:
         try:
-            for line in io.TextIOWrapper(file, encoding):
-                yield line.removeprefix("\ufeff")  # Joined files have this mark at each seam.
+            stream = io.TextIOWrapper(file, encoding)
+            while lines := stream.readlines(2**14):
+                has_mark = "\ufeff" in "".join(lines)  # Joined files have one at each seam.
+                yield [line.removeprefix("\ufeff") for line in lines] if has_mark else lines
         except LookupError:
             raise InputError(f"Unknown encoding {encoding!r}.") from None
         except UnicodeError as error:

@@ -132,13 +132,13 @@ def _find_quoting(
     header, is_tab = grid.find_header(sample, expected), first.delimiter == "\t"
     width, start = len(header.names), next((x for x, _ in sample if x > header.last_line), 1)
     first = first._replace(skips_spaces=first.skips_spaces and width > 1)
-    order = ["standard", "none", "backslash"] if is_tab or width == 1 else list(_QUOTINGS)
+    order = ["standard", "backslash", "none"] if is_tab or width == 1 else list(_QUOTINGS)
     misfits: dict[_Parser, float] = {}
     for quoting in dict.fromkeys([first.quoting, *order]):
         parser = first._replace(quoting=quoting)
         with contextlib.suppress(csv.Error):
             wrong, joins_rows = _misfits(parser._replace(skipped_lines=start - 1), width)
-            if (not wrong or width == 1 or grid.is_ragged_snli(header)) and not joins_rows:
+            if (not wrong or width == 1 or header.is_snli()) and not joins_rows:
                 return parser, min(misfits.values(), default=1) < 1
             # An unusual quoting is believed only if every row fits it.
             is_usual = quoting in (first.quoting, "standard", "backslash")

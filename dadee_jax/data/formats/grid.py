@@ -28,6 +28,10 @@ class Header(NamedTuple):
     facts: dict[str, str]
     may_end_blank: bool = False
 
+    def is_snli(self) -> bool:
+        """SNLI's rows with five annotators have four more fields, before the gold label."""
+        return self.names[-2:] == ["label1", "gold_label"]
+
 
 def grid_table(
     name: str,
@@ -62,14 +66,15 @@ def _row(header: Header, delimiter: str | None, record: Record) -> Row:
         return Row(line, {})
     # An empty field too many may be the last column's, pushed along by a stray delimiter.
     if delimiter and len(cells) > width and not is_blank(cells[width - header.may_end_blank :]):
-        if is_ragged_snli(header):
+        if header.is_snli():
             cells = [*cells[: width - 1], cells[-1]]
         else:  # In a single column, the delimiter was part of the text.
             cells = [*cells[: width - 1], delimiter.join(cells[width - 1 :])]
             fault = "more fields than columns" if width > 1 else None
-    cells = [*cells[:width], *[""] * (width - len(cells))]
+    if len(cells) != width:
+        cells = [*cells[:width], *[""] * (width - len(cells))]
     # In a single column, a text can be the very word that heads it.
-    if width > 1 and header.written and _texts(cells[:1]) == header.written[:1]:
+    if width > 1 and header.written and (cells[0] or "") == header.written[0]:
         fault = "repeats the header" if _texts(cells) == header.written else fault
     return Row(line, dict(zip(header.names, cells, strict=True)), fault)
 
@@ -85,15 +90,10 @@ def _by_column(header: Header, block: list[Record]) -> dict[str, Sequence[str]] 
     return None if may_repeat else dict(zip(header.names, columns, strict=True))
 
 
-def is_ragged_snli(header: Header) -> bool:
-    """Rows with five annotators have four more fields than the header, before the gold label."""
-    return header.names[-2:] == ["label1", "gold_label"]
-
-
 def find_header(sample: list[Record], expected: frozenset[str]) -> Header:
     """`sample` holds the first rows that are not blank, and must not be empty."""
     lines, rows = [line for line, _ in sample], [_texts(cells) for _, cells in sample]
-    start = _first_table_row(rows, expected)
+    start = _title_block(rows, lines, expected) or _first_table_row(rows, expected)
     end = start + _header_height(rows[start:])
     first, below, facts = rows[start], rows[end:], {"header": "none"}
     has_header = _is_header(first, below, expected)
@@ -147,6 +147,14 @@ def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, float]:
     widths = [len(row) for row in rows] or [1]
     fraction = widths.count(width := statistics.mode(widths)) / len(widths)
     return (width, fraction) if width > 1 and fraction > 0.6 else (1, 0)
+
+
+def _title_block(rows: list[list[str]], lines: list[int], expected: frozenset[str]) -> int:
+    """Counts the rows of a title with keys and values under it, which an empty line ends."""
+    end = next((i for i in range(1, len(rows)) if lines[i] > lines[i - 1] + 1), 0)
+    are_keys = not any(any(row[2:]) or word_count(" ".join(row)) > 4 for row in rows[1:end])
+    is_title = 1 < end < _MOST_TITLE_ROWS and not any(rows[0][1:]) and any(rows[end][1:])
+    return end if is_title and are_keys and _is_header(rows[end], rows[end + 1 :], expected) else 0
 
 
 def _first_table_row(rows: list[list[str]], expected: frozenset[str]) -> int:

@@ -1,5 +1,6 @@
 """Reads JSON Lines, and JSON as a list of records or in any of pandas' layouts."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -33,15 +34,11 @@ def json_table(path: Path, encoding: str, expected: frozenset[str], promises_lin
     if isinstance(next((x for _, x in items() if x is not _BLANK_LINE), None), list):
         return grid.grid_table(str(path), kind, partial(_lists, path, items), expected, facts)
 
-    def rows() -> Iterator[Row]:
-        return (_row(*item) for item in items())
-
-    columns: dict[str, Any] = {}
-    for row in rows():  # A key may first appear in the last record.
-        columns.update(row.cells)
+    # A key may first appear in the last record.
+    columns = [*dict.fromkeys(name for item in items() for name in _row(*item).cells)]
     if not columns:
         raise InputError(f"{path} holds no JSON records.")
-    return Table(str(path), kind, list(columns), rows, facts)
+    return Table(str(path), kind, columns, lambda: itertools.starmap(_row, items()), facts)
 
 
 def _parsed(line: str) -> Any:

@@ -74,9 +74,9 @@ def class_name(names: Sequence[str], index: Any) -> Any:
     """Returns the name of a class that is stored as a number. A negative number is no label."""
     if isinstance(index, list):
         return [class_name(names, item) for item in index]
-    if not isinstance(index, int) or index >= len(names):
-        return index
-    return names[index] if index >= 0 else None
+    if isinstance(index, int) and index < len(names):
+        return names[index] if index >= 0 else None
+    return index
 
 
 def is_blank(cells: Any) -> bool:

@@ -13,8 +13,7 @@ from typing import Any
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.formats.table import Row, Table, cell_text, class_name
 
-# GLUE's test splits have no labels, so validation comes first.
-_SPLITS = {"held out": ("validation", "validation_matched", "test")}
+_HELD_OUT = ("validation", "validation_matched", "test")  # GLUE's test splits have no labels.
 
 
 def tfds_table(spec: str, data_dir: Path, purpose: str) -> Table:
@@ -32,14 +31,9 @@ def find_prepared(name: str, data_dir: Path) -> Path | None:
     """Finds the newest prepared version, in our own folder or else where TFDS keeps its own."""
     base, _, version = name.partition(":")
     for root in (data_dir / "tfds", Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))):
-        found = [
-            info.parent
-            for configs in ("", "*/")
-            for info in (root.expanduser() / base).glob(
-                f"{configs}{version or '*'}/dataset_info.json"
-            )
-            if re.fullmatch(r"\d+(\.\d+)*", info.parent.name)
-        ]
+        patterns = (f"{config}{version or '*'}/dataset_info.json" for config in ("", "*/"))
+        infos = (info for x in patterns for info in (root.expanduser() / base).glob(x))
+        found = [info.parent for info in infos if re.fullmatch(r"\d+(\.\d+)*", info.parent.name)]
         if len(configs := sorted({folder.parent.name for folder in found})) > 1:
             raise InputError(f"Say which of tfds:{base}/{{{','.join(configs)}}} you mean.")
         if found:
@@ -51,9 +45,8 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
     tfds = offline_tfds()
     with _explained(f"Cannot read the TFDS data set in {folder}"):
         info = tfds.builder_from_directory(folder).info
-    split = split or next(
-        (name for name in _SPLITS.get(purpose, ()) if name in info.splits), purpose
-    )
+    held_out = [name for name in _HELD_OUT if name in info.splits and purpose == "held out"]
+    split = split or next(iter(held_out), purpose)
     if split not in info.splits:
         raise InputError(
             f"{folder} has no split {split!r}. Add @ and one of: {', '.join(info.splits)}."
