@@ -1,4 +1,4 @@
-"""Prepared TensorFlow Datasets, read without TensorFlow."""
+"""Reads prepared TensorFlow Datasets without TensorFlow."""
 
 import contextlib
 import importlib
@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.data.formats.table import Row, Table, cell_text
+from dadee_jax.data.formats.table import Row, Table, cell_text, class_name
 
-# GLUE's test splits have no labels, so validation comes first.
-_SPLITS = {"held out": ("validation", "validation_matched", "test")}
+_HELD_OUT = ("validation", "validation_matched", "test")  # GLUE's test splits have no labels.
 
 
 def tfds_table(spec: str, data_dir: Path, purpose: str) -> Table:
@@ -29,17 +28,12 @@ def tfds_table(spec: str, data_dir: Path, purpose: str) -> Table:
 
 
 def find_prepared(name: str, data_dir: Path) -> Path | None:
-    """The newest prepared version, from our own folder or else from where TFDS keeps its own."""
+    """Finds the newest prepared version, in our own folder or else where TFDS keeps its own."""
     base, _, version = name.partition(":")
     for root in (data_dir / "tfds", Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))):
-        found = [
-            info.parent
-            for configs in ("", "*/")
-            for info in (root.expanduser() / base).glob(
-                f"{configs}{version or '*'}/dataset_info.json"
-            )
-            if re.fullmatch(r"\d+(\.\d+)*", info.parent.name)
-        ]
+        patterns = (f"{config}{version or '*'}/dataset_info.json" for config in ("", "*/"))
+        infos = (info for x in patterns for info in (root.expanduser() / base).glob(x))
+        found = [info.parent for info in infos if re.fullmatch(r"\d+(\.\d+)*", info.parent.name)]
         if len(configs := sorted({folder.parent.name for folder in found})) > 1:
             raise InputError(f"Say which of tfds:{base}/{{{','.join(configs)}}} you mean.")
         if found:
@@ -51,9 +45,8 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
     tfds = offline_tfds()
     with _explained(f"Cannot read the TFDS data set in {folder}"):
         info = tfds.builder_from_directory(folder).info
-    split = split or next(
-        (name for name in _SPLITS.get(purpose, ()) if name in info.splits), purpose
-    )
+    held_out = [name for name in _HELD_OUT if name in info.splits and purpose == "held out"]
+    split = split or next(iter(held_out), purpose)
     if split not in info.splits:
         raise InputError(
             f"{folder} has no split {split!r}. Add @ and one of: {', '.join(info.splits)}."
@@ -63,10 +56,9 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
     features = {name: feature for name, feature in info.features.items() if feature.shape == ()}
     classes = {k: f.names for k, f in features.items() if isinstance(f, tfds.features.ClassLabel)}
 
-    def cell(name: str, value: Any) -> str | None:
-        if name not in classes:
-            return cell_text(value.item() if hasattr(value, "item") else value)
-        return None if value < 0 else classes[name][value] if classes[name] else str(value)
+    def cell(name: str, value: Any) -> str:
+        plain = value.item() if hasattr(value, "item") else value
+        return cell_text(class_name(classes[name], plain) if name in classes else plain)
 
     def rows() -> Iterator[Row]:
         with _explained(f"Cannot read the TFDS data set in {folder}"):
@@ -77,11 +69,11 @@ def prepared_table(folder: Path, split: str, purpose: str) -> Table:
             if number != (stated := info.splits[split].num_examples):
                 raise ValueError(f"it states {stated:,} examples and holds {number:,}")
 
-    return Table(f"{folder}@{split}", "tfds", list(features), rows)
+    return Table(f"{folder}@{split}", "tfds", list(features), rows, class_columns=list(classes))
 
 
 def offline_tfds() -> Any:
-    """TFDS, kept from looking anything up in Google's buckets."""
+    """Imports TFDS, and keeps it from looking anything up in Google's buckets."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -104,7 +96,7 @@ def _records(paths: list[Any]) -> Iterator[bytes]:
 
 
 def _tfrecords(path: Path) -> Iterator[bytes]:
-    """TFDS's default format, whose own reader is TensorFlow: length, checksum, data, checksum."""
+    """Reads TFDS's default format, in which a record is length, checksum, data, checksum."""
     with path.open("rb") as file:
         while header := file.read(12):
             (length,) = struct.unpack("<Q4x", header)
