@@ -1,19 +1,24 @@
-"""The same training, as a scikit-learn estimator."""
+"""Offers the same training as a scikit-learn estimator."""
 
-from collections.abc import Mapping
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Mapping, Sized
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from dadee_jax.api import load
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.config import load_config, override
+from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.examples import Text
 from dadee_jax.data.labels import label_key, tidy_label
-from dadee_jax.data.parts import table_in_memory
+from dadee_jax.data.parts import short_digest, table_in_memory
 from dadee_jax.exits.predictor import Predictor, checked_texts
 from dadee_jax.fitting.fit import fit
 from dadee_jax.fitting.inputs import corpus_for
@@ -21,6 +26,11 @@ from dadee_jax.fitting.results import results_of
 from dadee_jax.fitting.run import run_classification
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Settings, validate
+
+_SLICED = (
+    "X_target is as long as X. Cross-validation slices such an input, so a fold may adapt on only "
+    "a part of it. To keep it whole and silence this, pass a function: X_target=lambda: texts."
+)
 
 
 class DomainClassifier(ClassifierMixin, BaseEstimator):
@@ -33,13 +43,17 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         method: As the config key.
         class_shares: What is known of the target, as a dict from labels to shares.
         seed: Fixes the splits and everything else that is drawn.
-        workdir: Keeps the run and its report there. By default nothing stays but cached features.
-        config: Any other config keys, as in `{"model.max_length": 128}`.
+        workdir: Keeps each different fit's run and report in a folder of its own there. By default
+            nothing stays but cached features.
+        config: Any other config keys, as in `{"model.max_length": 128}`. A grid can name one as
+            `config__model.max_length`.
 
     Attributes:
         classes_: The labels, sorted and of their own type.
         results_: What results.json holds.
         model_: The model, as `dadee_jax.load` gives it.
+        run_folder_: The run's folder in `workdir`, or None.
+        feature_names_in_: The columns of `X`, if it had names. Later inputs must have the same.
 
     Example:
         >>> classifier = DomainClassifier().fit(reviews, stars, X_target=tickets)
@@ -58,6 +72,20 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         self.model, self.method, self.class_shares = model, method, class_shares
         self.seed, self.workdir, self.config = seed, workdir, config
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Also takes one config key as `config__KEY`."""
+        keys = [key for key in params if key.startswith("config__")]
+        changes = {key.removeprefix("config__"): params.pop(key) for key in keys}
+        super().set_params(**params)
+        if changes:
+            self.config = {**(self.config or {}), **changes}
+        return self
+
     def fit(
         self,
         X: Any,
@@ -66,22 +94,31 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         y_target: Any = None,
         domains: Any = None,
         target_domains: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Trains and adapts.
 
         Args:
             X: The source's texts, or pairs of texts, in a list, an array or pandas columns.
             y: Their labels.
-            X_target: Texts of the domain to adapt to.
+            X_target: Texts of the domain to adapt to. Like the target's other inputs, it may be a
+                function that returns them, which cross-validation never slices.
             y_target: Labels for some of those, and None or NaN for the rest.
             domains: The name of each source text's domain, for one model of many domains.
             target_domains: The same for `X_target`. Texts without are one domain, "target".
+            sample_weight: How much each source text counts beside the others. 0 leaves it out.
 
         Raises:
             InputError: If an input is of the wrong kind or length, or too small to learn from.
         """
         source, labels = _texts(X), _labels(y, "y")
-        target = [] if X_target is None else _texts(X_target)
+        self._remember_columns(X)
+        if isinstance(X_target, Sized) and len(X_target) == len(source):
+            warnings.warn(_SLICED, stacklevel=2)
+        X_target, y_target, target_domains = (
+            x() if callable(x) else x for x in (X_target, y_target, target_domains)
+        )
+        target = [] if X_target is None else self._texts_like_x(X_target, "X_target")
         known = [None] * len(target) if y_target is None else _labels(y_target, "y_target")
         places = [None if x is None else _labels(x, "domains") for x in (domains, target_domains)]
         for name, texts, given in (
@@ -92,6 +129,9 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError(f"{name} has {len(given):,} labels for {len(texts):,} texts.")
         if None in labels:
             raise InputError(f"y has no label at position {labels.index(None)}.")
+        weights = _weights(sample_weight, len(source))
+        columns: Any = source, labels, places[0]
+        source, labels, places[0] = (x and [*itertools.compress(x, weights)] for x in columns)
         classes = _classes(labels, known)
         names = dict(zip(classes.tolist(), _names(classes), strict=True))
         tables = {
@@ -99,7 +139,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             "target.path": table_in_memory("X_target", target, None, places[1]),
         }
         if rows := [row for row, label in enumerate(known) if label is not None]:
-            columns: Any = target, [*map(names.get, known)], places[1]
+            columns = target, [*map(names.get, known)], places[1]
             few = (x and [x[row] for row in rows] for x in columns)
             tables["target.labelled_path"] = table_in_memory("y_target", *few)
         paths = {key: x.table.name for key, x in tables.items() if target or key == "source.path"}
@@ -108,12 +148,16 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         corpus = corpus_for(settings := self._settings(paths, names), [*tables.values()])
         if lost := set(names.values()) - set(corpus.label_names):
             raise InputError(f"The class {min(lost)} has only empty texts.")
+        if sample_weight is not None:
+            corpus = _weighted(corpus, source, weights[weights > 0])
         if self.workdir is None:
-            fitted = fit(settings, corpus)
+            fitted, self.run_folder_ = fit(settings, corpus), None
             self.results_, self.model_ = results_of(fitted), Predictor.of(fitted.model())
-        else:
-            self.results_ = run_classification(settings, corpus, RunFolder(self.workdir))
-            self.model_ = load(self.workdir)
+        else:  # Clones share `workdir`, and may run at the same time.
+            name = short_digest(repr((settings, corpus.fingerprints())).encode())
+            self.run_folder_ = storage.resolve(self.workdir) / name
+            self.results_ = run_classification(settings, corpus, RunFolder(self.run_folder_))
+            self.model_ = load(self.run_folder_)
         self._columns = [self.model_.label_names.index(name) for name in names.values()]
         self.classes_ = classes
         return self
@@ -124,13 +168,31 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         A model of many domains routes the texts that `domains` does not name.
         """
         check_is_fitted(self, "classes_")
-        found = self.model_.predict(_texts(X), domain=domains)
+        found = self.model_.predict(self._texts_like_x(X, "X"), domain=domains)
         return found.probabilities[:, self._columns].astype(np.float64)
 
     def predict(self, X: Any, domains: Any = None) -> np.ndarray:
         """One of `classes_` for each text."""
         answers = self.predict_proba(X, domains).argmax(1)
         return self.classes_[answers]
+
+    def _remember_columns(self, X: Any) -> None:
+        for name in ("feature_names_in_", "n_features_in_"):
+            vars(self).pop(name, None)
+        if getattr(X, "ndim", 1) == 2:
+            self.n_features_in_ = X.shape[1]
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array(X.columns, object)
+
+    def _texts_like_x(self, given: Any, name: str) -> list[Text]:
+        """Columns count by their position, so other names or another order are refused."""
+        names, known = [*getattr(given, "columns", ())], [*getattr(self, "feature_names_in_", ())]
+        if names and known and names != known:
+            raise InputError(
+                f"{name} has the columns {names}, but the classifier is fitted on {known}. "
+                "Give it the same names in the same order."
+            )
+        return _texts(given)
 
     def _settings(self, paths: dict[str, str], names: dict[Any, str]) -> Settings:
         config = load_config("auto")
@@ -162,16 +224,36 @@ def _texts(given: Any) -> list[Text]:
 
 def _labels(given: Any, name: str) -> list[Any]:
     """With None for every kind of missing value."""
-    if (values := np.asarray(given, object)).ndim != 1:
-        raise InputError(f"{name} must be a sequence with one label a text.")
+    if (values := np.asarray(given, object)).shape[1:] == (1,):
+        values = column_or_1d(values, warn=True)
+    if values.ndim != 1:
+        raise InputError(f"{name} should be a 1d array, with one label a text.")
     plain = (x.item() if isinstance(x, np.generic) else x for x in values)
     # NaN is not equal to itself, and pandas' NA gives no truth value at all.
     return [x if (x == x) is True and x != "" else None for x in plain]
 
 
+def _weights(given: Any, count: int) -> np.ndarray:
+    weights = np.ones(count) if given is None else np.asarray(given, float)
+    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"sample_weight must be {count:,} numbers, none of them negative.")
+    if count and not weights.any():
+        raise InputError("Every sample_weight is zero.")
+    return weights
+
+
+def _weighted(corpus: Corpus, texts: list[Text], weights: np.ndarray) -> Corpus:
+    """The corpus's rows count only the texts that are not blank."""
+    is_read = [all(map(str.strip, [x] if isinstance(x, str) else x)) for x in texts]
+    trained = weights[is_read][corpus.source_train.rows]
+    return dataclasses.replace(corpus, sample_weights=(trained / trained.mean()).astype("f4"))
+
+
 def _classes(labels: list[Any], known: list[Any]) -> np.ndarray:
     # The source's spelling comes first, since pandas turns 1 into 1.0 beside a missing value.
     distinct = dict.fromkeys([*labels, *(x for x in known if x is not None)])
+    if any(isinstance(x, float) and not x.is_integer() for x in distinct):
+        raise InputError("The labels are continuous numbers, and a classifier needs classes.")
     try:
         return np.array(sorted(distinct))
     except TypeError as error:

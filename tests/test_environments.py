@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+import dadee_jax
 from tests.helpers import ROOT, notebook_code
+from tests.test_server import call, serving
 
 pytestmark = pytest.mark.environments
 
@@ -41,6 +43,19 @@ def test_the_notebook_runs_from_top_to_bottom_on_colabs_versions(tmp_path):
     out = output_of(python, "-c", code, cwd=tmp_path)
     assert out.count("The model and report.html are in") == 2 and "Orbax restored" in out
     assert re.findall(r"(\w+tive) +\d\.\d\d +layer", out)[:2] == ["positive", "negative"]
+
+
+def test_the_containers_installs_serve_an_export(quantized, tmp_path, monkeypatch):
+    output_of(sys.executable, "-m", "venv", tmp_path)
+    python, recipe = tmp_path / "bin/python", (ROOT / "docs/deploying.md").read_text()
+    for step in re.findall("^RUN (.*)", recipe.replace("\\\n", ""), re.MULTILINE):
+        output_of(python, "-m", *step.replace("/source", str(ROOT)).split())
+    installed = output_of(python, "-m", "pip", "freeze")
+    assert not re.search(r"^(jax|flax|transformers|scikit-learn)==", installed, re.MULTILINE)
+    monkeypatch.chdir(tmp_path)
+    with serving(quantized, python=python, PYTHONPATH="") as (_, url):
+        best = call(url, "/predict", {"inputs": "it is not"}).json()[0]
+    assert best["label"] == dadee_jax.load(quantized).predict("it is not").labels[0]
 
 
 def test_the_core_passes_at_the_lowest_versions_allowed(tmp_path):

@@ -37,8 +37,8 @@ LONG = "not " * 20 + "and " * 20
 
 
 @contextlib.contextmanager
-def serving(path, *flags, **variables):
-    command = [sys.executable, "-m", "dadee_jax.cli", "serve", str(path), *flags]
+def serving(path, *flags, python=sys.executable, **variables):
+    command = [python, "-m", "dadee_jax.cli", "serve", str(path), *flags]
     environment = os.environ | {"PORT": "0"} | variables
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:

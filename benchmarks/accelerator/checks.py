@@ -30,6 +30,7 @@ from dadee_jax.training.updates import Learner
 
 Figures = dict[str, Any]
 _BATCH, _STEPS, _SINGLES = 16, 9, 64
+_DOMAIN_TEXTS = 2000  # Each of the paper's Amazon domains has so many.
 # Of a feature, whose spread is 1. TF32 or bfloat16 products would break the first.
 _LARGEST_ERROR = {"float32": 1e-3, "bfloat16": 0.5}
 
@@ -43,7 +44,7 @@ def seconds_of(work: Callable[[], Any]) -> float:
 class Checks:
     NAMES = (
         *("agreement", "source_step", "adaptation_step", "discriminator_step", "hierarchy_step"),
-        *("frozen_pass", "early_exit"),
+        *("frozen_pass", "early_exit", "dadee_train", "dadee_pair"),
     )
 
     def __init__(self, folder: Path, size: random_models.Size, gflops: float) -> None:
@@ -145,6 +146,37 @@ class Checks:
             figures[mode] = {"texts": count, **found, **gains}
         spread = np.bincount(exits, minlength=model.num_layers + 1)[1:].tolist()
         return {"warmup_seconds": round(warmup, 1), "exits_per_layer": spread, **figures}
+
+    def dadee_train(self) -> Figures:
+        """Times what `dadee train` runs, from its two files to its report."""
+        return self._whole_run("auto")
+
+    def dadee_pair(self) -> Figures:
+        """Times DAdEE on one pair of domains, at the paper's settings."""
+        return self._whole_run("custom:paper")
+
+    def _whole_run(self, spec: str) -> Figures:
+        count, compiling = min(_DOMAIN_TEXTS, len(self._texts) // 2), []
+        files = [self._folder / f"{side}.csv" for side in ("source", "target")]
+        for file, texts in zip(files, (self._texts, self._texts[::-1]), strict=True):
+            rows = (f"{text},{'ab'[number % 2]}\n" for number, text in enumerate(texts[:count]))
+            file.write_text("text,label\n" + "".join(rows))
+        config = dadee_jax.load_config(spec)
+        config.source.path, config.target.path = map(str, files)
+        config.model.name, config.model.max_length = self._export, self._size.tokens
+
+        def listen(event: str, seconds: float, **_: Any) -> None:
+            if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
+                compiling.append(seconds)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        seconds = seconds_of(lambda: dadee_jax.run(config, self._folder / config.method))
+        return {
+            "texts_a_domain": count,
+            "seconds": round(seconds, 1),
+            "compile_seconds": round(sum(compiling), 1),
+            "seconds_after_compiling": round(seconds - sum(compiling), 1),
+        }
 
     def _training(self, stage: str, texts_a_step: int) -> Figures:
         texts = self._texts[:320]

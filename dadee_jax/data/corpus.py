@@ -48,6 +48,7 @@ class Corpus:
     class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
     few_labels: FewLabels | None = None
     domain_names: list[str] = dataclasses.field(default_factory=list)
+    sample_weights: np.ndarray | None = None  # The estimator's, for `source_train`, with mean 1.
 
     def parts(self) -> dict[str, Part]:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Part)}
@@ -85,9 +86,10 @@ class Corpus:
             return short_digest(part.inventory.text_fingerprint.encode() + known + more.encode())
 
         source, target, few = self.source_train, self.target_train, self.few_labels
+        weights = "" if self.sample_weights is None else short_digest(self.sample_weights.tobytes())
         return {
             **({"domains": self._domain_fingerprint()} if self.domain_names else {}),
-            "source": of(source, source.inventory.labels, "\0".join(self.label_names)),
+            "source": of(source, source.inventory.labels, "\0".join(self.label_names) + weights),
             "target": target.inventory.text_fingerprint if len(target.rows) else "",
             "test": of(self.target_test, self.test_labels),
             **({"labelled": of(few.part, few.labels)} if few else {}),

@@ -179,6 +179,7 @@ class Fit:
             class_priors=corpus.class_priors,
             paths=self.config.paths,
             mask_id=self.backbone.special_id("mask_token"),
+            sample_weights=corpus.sample_weights,
         )
 
     def _run(self, stage: str, make: Callable[[], Work]) -> None:

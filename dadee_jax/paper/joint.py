@@ -15,9 +15,9 @@ from dadee_jax.data.packing import Packed
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.paper.losses import Outputs, predicted_shares
 from dadee_jax.paper.source import (
-    class_weights,
     keeping_best,
     source_loss,
+    source_weights,
     trained_exits,
     validation_scores,
 )
@@ -122,7 +122,7 @@ def joint_task(context: Context, model: Params, objective: Objective, steps: Ste
         pack = context.both_domains(steps)
     else:
         pack = context.batcher(steps, [source.tokens], lambda n: sources.epoch_batch(n)[:1])
-    by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
+    by_text = source_weights(context, classifier.num_classes)
     if objective.rate_factor is None:
         objective = dataclasses.replace(objective, rate_factor=context.rate_factor(steps))
     update = devices.jit_update(partial(joint_step, classifier, objective))
@@ -146,7 +146,7 @@ def joint_task(context: Context, model: Params, objective: Objective, steps: Ste
             state = state | {"notes": devices.put_state(new)}
         indices, evenly = sources.epoch_batch(number)
         labels = source.labels[indices]
-        per_text = labels, evenly * by_class[labels], targets.endless_batch(number)
+        per_text = labels, evenly * by_text[indices], targets.endless_batch(number)
         progress = np.full(steps.micro_batches, number / total, np.float32)
         batches = JointBatch._make(
             [pack(number), *(micro_batched(x, steps) for x in per_text), progress]

@@ -134,13 +134,20 @@ def class_weights(labels: np.ndarray, num_classes: int, mode: str) -> np.ndarray
     return (len(labels) / (num_classes * counts)).astype(np.float32)
 
 
+def source_weights(context: Context, num_classes: int) -> np.ndarray:
+    """Returns each source text's weight: its class's, times any of its own."""
+    labels, own = context.source.labels, context.sample_weights
+    by_class = class_weights(labels, num_classes, context.settings.train.class_weights)
+    return by_class[labels] if own is None else by_class[labels] * own
+
+
 def source_task(context: Context, pretrained: Callable[[], Params]) -> Task:
     classifier, devices, source = context.classifier, context.devices, context.source
     train, size = context.settings.train, len(source)
     optimizer = source_optimizer(train, context.rate_factor(train))
     shuffle = Shuffle(size, train.batch_size, (context.settings.seed, SOURCE_STAGE_ORDER))
     pack = context.batcher(train, [source.tokens], lambda step: shuffle.epoch_batch(step)[:1])
-    by_class = class_weights(source.labels, classifier.num_classes, train.class_weights)
+    by_text = source_weights(context, classifier.num_classes)
     update = devices.jit_update(partial(source_step, classifier, optimizer))
 
     def start() -> Learner:
@@ -150,7 +157,7 @@ def source_task(context: Context, pretrained: Callable[[], Params]) -> Task:
     def step(learner: Learner, number: int) -> tuple[Learner, Metrics]:
         indices, weights = shuffle.epoch_batch(number)
         labels = source.labels[indices]
-        per_text = (micro_batched(x, train) for x in (labels, weights * by_class[labels]))
+        per_text = (micro_batched(x, train) for x in (labels, weights * by_text[indices]))
         batches = SourceBatch._make([pack(number), *per_text])
         return update(
             learner, *devices.put_batch((batches, context.seed(SOURCE_STAGE_DROPOUT, number)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from dadee_jax.paper.source import class_weights
+from dadee_jax.paper.source import source_weights
 from dadee_jax.teachers.few_labels import best_source_weight, mixed
 from dadee_jax.teachers.logistic import Examples, Heads, fit_heads, path_scales
 from dadee_jax.training.context import Context
@@ -40,8 +40,7 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
         known = np.full(len(texts), -1) if texts.labels is None else texts.labels
         return Examples(views(texts), known, np.ones(len(texts)), texts.domains)
 
-    by_class = class_weights(labels, labels.max() + 1, context.settings.train.class_weights)
-    source = examples(context.source).weighted(by_class[labels])
+    source = examples(context.source).weighted(source_weights(context, labels.max() + 1))
     fit = partial(fit_heads, classes=classes, penalty=_penalty(source, classes))
     own_share, heads, scale = _unadapted(source, examples(context.validation), context.paths, fit)
     facts = {"own_share": own_share} if len(context.paths) > 1 else {}
@@ -51,7 +50,7 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
         adapted, more = _adapted(heads, source, target, context, fit)
         # Pseudo-labels make a head more confident, and give it no more reason to be.
         before, after = (
-            x(target.inputs, target.domains)[:, : len(by_class)] for x in (heads, adapted)
+            x(target.inputs, target.domains)[:, : labels.max() + 1] for x in (heads, adapted)
         )
         heads, scale, facts = (
             adapted,

@@ -40,6 +40,7 @@ class Context:
     class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
     paths: np.ndarray = dataclasses.field(default_factory=lambda: paths_of(None, []))
     mask_id: int | None = None
+    sample_weights: np.ndarray | None = None  # These are for the source's texts.
 
     def full_pass(self, params: Params, texts: Texts) -> ExitOutputs:
         return full_pass(self.classifier, params, texts.tokens, self.devices)
