@@ -163,8 +163,9 @@ const [file, cases] = process.argv.slice(1);
 ort.InferenceSession.create(file, { logSeverityLevel: 3 }).then(async (session) => {
   for (const { ids, threshold, domain } of JSON.parse(cases)) {
     const feeds = { input_ids: new ort.Tensor("int64", ids.map(BigInt), [ids.length]) };
-    if (threshold >= 0) feeds.threshold = new ort.Tensor("float32", [threshold], []);
-    if (domain >= 0) feeds.domain = new ort.Tensor("int64", [BigInt(domain)], []);
+    feeds.threshold = new ort.Tensor("float32", [threshold], []);
+    feeds.domain = new ort.Tensor("int64", [BigInt(domain)], []);
+    for (const name in feeds) if (!session.inputNames.includes(name)) delete feeds[name];
     const { exit_layer, chosen_domain, probabilities } = await session.run(feeds);
     const outputs = [exit_layer, chosen_domain, probabilities];
     console.log(JSON.stringify(outputs.flatMap((x) => Array.from(x.data, Number))));
@@ -188,9 +189,15 @@ def test_onnxruntime_node_gives_the_same_answers(tmp_path):
         given = None if threshold < 0 else threshold, None if domain < 0 else model.domains[domain]
         (x,) = model.predict(TEXTS[row], *given)
         expected.append([x.exit_layer, model.domains.index(x.domain), *x.probabilities])
-    command = "node", "-e", _IN_NODE, out / "model.onnx", json.dumps(cases)
-    lines = subprocess.check_output(command, cwd=tmp_path).splitlines()
-    np.testing.assert_allclose([*map(json.loads, lines)], expected, atol=1e-4)
+    graph = (whole := onnx.load(out / "model.onnx")).graph
+    for tensor in [x for x in graph.initializer if x.name in ("threshold", "domain")]:
+        graph.initializer.remove(tensor)
+    onnx.save(whole, out / "fed.onnx")
+    # Node feeds no input that has a default, so only the second file can take every case.
+    for file, step in (("model.onnx", 4), ("fed.onnx", 1)):
+        command = "node", "-e", _IN_NODE, out / file, json.dumps(cases[::step])
+        lines = subprocess.check_output(command, cwd=tmp_path).splitlines()
+        np.testing.assert_allclose([*map(json.loads, lines)], expected[::step], atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["pabee", "udapter", "iatn"])
