@@ -178,7 +178,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
 
     def _remember_columns(self, X: Any) -> None:
         for name in ("feature_names_in_", "n_features_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if getattr(X, "ndim", 1) == 2:
             self.n_features_in_ = X.shape[1]
         if hasattr(X, "columns"):

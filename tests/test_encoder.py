@@ -60,7 +60,9 @@ def test_every_layer_matches_pytorch(family, kind):
 def test_base_models_match_pytorch(family, kind):
     ours = our_layers(make.BASE_MODELS[family], make.INPUTS[kind])
     stored = np.load(REFERENCE / f"base-{family}.npz")[kind]
-    np.testing.assert_allclose(ours[..., :: make.STORED_STRIDE], stored, atol=1e-4, rtol=0)
+    # ModernBERT's large states magnify rounding, and it rotates in float32 whatever its type.
+    narrow_limit, wide_limit = (1e-3, 1e-5) if family == "modernbert" else (1e-4, 1e-9)
+    np.testing.assert_allclose(ours[..., :: make.STORED_STRIDE], stored, atol=narrow_limit, rtol=0)
     pytest.importorskip("torch", reason="The stored units match. All 768 need the peers extra.")
 
     def theirs(**options):
@@ -83,10 +85,9 @@ def test_base_models_match_pytorch(family, kind):
         "float64:",
         double.max(),
     )
-    # PyTorch rotates in float32, whatever the model's type.
-    assert double.max() < (1e-4 if family == "modernbert" else 1e-9)
+    assert double.max() < wide_limit
     # A token can magnify rounding until PyTorch's two attention kernels differ by more than this.
-    assert single[own < 1e-4].max() < 1e-4 and (own >= 1e-4).sum() <= 1
+    assert single[own < 1e-4].max() < narrow_limit and (own >= 1e-4).sum() <= 1
 
 
 @pytest.mark.parametrize(

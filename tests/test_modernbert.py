@@ -1,11 +1,18 @@
 """Whole runs on ModernBERT. test_encoder.py compares its layers with PyTorch's."""
 
+import jax
 import numpy as np
 import pytest
 
 import dadee_jax
+from dadee_jax.data.packing import Layout
+from dadee_jax.data.tokens import uncut
+from dadee_jax.models import pretrained
+from dadee_jax.models.classifier import Classifier
+from dadee_jax.models.conventions import usual_pooling
 from tests.helpers import REFERENCE, dadee, probe_config, tiny_config
 from tests.reference import make
+from tests.test_encoder import packed
 
 CHANGES = {"model.name": REFERENCE / "tiny-modernbert", "model.pooling": "first"}
 WITHOUT_ONNX = ("pabee", "udapter", "iatn")
@@ -36,6 +43,21 @@ def test_every_method_trains_it_and_its_export_answers_alike(corpus, tmp_path, m
     assert dadee("export", run, export, *flags) == 0
     ours, theirs = (dadee_jax.load(x).predict(make.RUN_TEXTS, False) for x in (run, export))
     np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+
+
+@pytest.mark.pretrained
+def test_granite_matches_pytorch_beyond_its_local_window():
+    pytest.importorskip("torch")
+    name, texts = "ibm-granite/granite-embedding-small-english-r2", [" ".join(make.SINGLES * 8)]
+    a = pretrained.load_architecture(name)
+    tokens = uncut(pretrained.load_tokenizer(name, a)[0]).encode(texts)
+    classifier = Classifier(a, 2, usual_pooling(name))
+    ours = jax.jit(classifier.features)(
+        pretrained.load_encoder(name, a), packed(tokens, Layout(256, 1))
+    )
+    theirs = make.torch_layers(name, texts, dtype="float32")[1][:, :, 0].detach()
+    assert tokens.lengths[0] > a.local_window
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.pretrained

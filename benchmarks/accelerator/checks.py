@@ -165,9 +165,9 @@ class Checks:
         config.source.path, config.target.path = map(str, files)
         config.model.name, config.model.max_length = self._export, self._size.tokens
 
-        def listen(event: str, seconds: float, **_: Any) -> None:
+        def listen(event: str, duration_secs: float, **_: Any) -> None:
             if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
-                compiling.append(seconds)
+                compiling.append(duration_secs)
 
         jax.monitoring.register_event_duration_secs_listener(listen)
         seconds = seconds_of(lambda: dadee_jax.run(config, self._folder / config.method))

@@ -23,7 +23,7 @@ from dadee_jax.run_folder.configs import Architecture, ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 
 THRESHOLD, LEAVING = 0.9, 0.25  # At each exit, that share of the texts still there is so sure.
-_SPECIAL = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+_SPECIAL = {f"{x}_token": f"[{x.upper()}]" for x in ("pad", "unk", "cls", "sep", "mask")}
 
 
 class Size(NamedTuple):
@@ -45,7 +45,7 @@ BASE, SMALL = Size(12, 768, 30_522, 128, 8192, 800), Size(3, 64, 500, 32, 320, 3
 
 def random_texts(size: Size) -> list[str]:
     """Like reviews, half of them are cut at the limit, and the rest have any length."""
-    draw, words = np.random.default_rng(0), np.arange(4, size.words)
+    draw, words = np.random.default_rng(0), np.arange(len(_SPECIAL), size.words)
     lengths = draw.integers(4, 2 * size.tokens, size.texts).clip(max=size.tokens)
     return [" ".join(f"w{x}" for x in draw.choice(words, n)) for n in lengths.tolist()]
 
@@ -103,7 +103,7 @@ def _spread(exits: Params, logits: np.ndarray) -> Params:
 
 
 def _tokenizer(size: Size) -> Tokenizer:
-    words = [*_SPECIAL.values(), *(f"w{number}" for number in range(4, size.words))]
+    words = [*_SPECIAL.values(), *(f"w{number}" for number in range(len(_SPECIAL), size.words))]
     tokenizer = Tokenizer(models.WordPiece({x: i for i, x in enumerate(words)}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
