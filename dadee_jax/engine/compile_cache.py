@@ -21,5 +21,6 @@ def enable_compile_cache() -> None:
     jax.config.update("jax_compilation_cache_max_size", _MAX_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     # On several GPUs, cuDNN's attention would put an address of this process in the key.
-    jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
+    if (switch := "jax_remove_custom_partitioning_ptr_from_cache_key") in chosen:
+        jax.config.update(switch, True)
     compilation_cache.reset_cache()  # JAX reads these settings once, at its first compilation.

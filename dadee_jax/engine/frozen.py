@@ -19,7 +19,7 @@ from dadee_jax.models.classifier import Classifier, Params
 
 _WINDOW = 512  # So many texts lie between two writes to the cache, and an interruption loses them.
 _NARROWEST, _TOKENS_A_SLOT = 64, 8
-_FIRST_FIELDS = 15
+_FIRST_FIELDS = 15  # So many of `Architecture`'s fields are in every key of the cache.
 _FETCHED_TOGETHER = 32
 
 
@@ -41,7 +41,7 @@ class FrozenEncoder:
         """Some texts' indices and their features, until every text has had its turn."""
         if len(tokens) == 0:
             return
-        # An accelerator encodes a text in less time than a disk takes to store its features.
+        # An accelerator would wait while the host hashed the weights and wrote to the disk.
         devices, cache = self.devices, FeatureCache(by_default=self.devices.is_cpu)
         identity, weights = self._identity if cache.is_on else b"", devices.put_state(self.weights)
         # Few layouts exist, so that the parts of a run share one compiled program.
