@@ -169,7 +169,7 @@ def _parser() -> Parser:
     add(
         "-o", "--output", "--workdir", required=True, help="the run's folder; running again resumes"
     )
-    add("--model", help="a hub name or a folder (default: intfloat/e5-small-v2)")
+    add("--model", help="a hub name or a folder (default: one that reads the texts' languages)")
     add("--method", help="default: probe")
     add("--test", metavar="FILE", help="labelled target texts, for the final score alone")
     add("--labels", metavar="FILE", help="labelled target texts to learn from")

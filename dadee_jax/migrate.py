@@ -49,8 +49,9 @@ def model(stored: Json) -> Json:
 
 def results(stored: Json) -> Json:
     """A classifier's results.json, with the fields that later versions added."""
-    added = {"early_exits": True, "first_exit": 1, "test_domain": "target"}
-    return added | {"calibration": None, "source": None} | stored
+    added: Json = {"early_exits": True, "first_exit": 1, "test_domain": "target"}
+    added |= {"calibration": None, "source": None, "sampled": {}, "stated_class_shares": None}
+    return added | stored
 
 
 def cell(stored: Json) -> Json:

@@ -24,6 +24,8 @@ from dadee_jax.exits.rules import (
 from dadee_jax.settings import ExitSettings, validate
 from tests.helpers import REFERENCE, read, tiny_config, toy_rows, write_csv
 
+NEW = sorted({*toy_rows(80, "for on my with but was", 5)})
+
 
 @pytest.fixture(scope="module")
 def pool():
@@ -67,15 +69,13 @@ def test_a_budget_takes_the_strictest_threshold_that_meets_it(pool, speedup):
     assert all(6 / answers_under(ExitPolicy.of(t), pool)[1].mean() < speedup for t in stricter)
 
 
-@pytest.mark.parametrize("kept", [0, 0.5, 0.9])
+@pytest.mark.parametrize("kept", [0, 0.5, 0.8])
 def test_a_reserve_takes_the_strictest_threshold_that_keeps_that_much_of_the_saving(pool, kept):
     def saved(confidence):
         return 6 - answers_under(ExitPolicy.of(confidence), pool)[1].mean()
 
-    loosest, chosen = (
-        calibrate(pool, "abc", ExitSettings(tolerance=0.05, saving_kept=x))[0].item()
-        for x in (1, kept)
-    )
+    loosest = CANDIDATES[within_tolerance(Trials.of(pool, np.c_[[*CANDIDATES]], 1).changed, 0.05)]
+    chosen = calibrate(pool, "abc", ExitSettings(tolerance=0.05, saving_kept=kept))[0].item()
     assert chosen > loosest and saved(chosen) >= kept * saved(loosest)
     stricter = [t for t in CANDIDATES if t > chosen][-1:]
     assert all(saved(t) < kept * saved(loosest) for t in stricter)
@@ -126,8 +126,8 @@ def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
     rules = [ExitPolicy.of(calibrate(boastful[rows], "abc", wanted)[0][:, None]) for rows in sets]
     full = boastful[:, -1].argmax(-1)
     rates = np.array([np.mean(answers_under(x, boastful)[0] != full) for x in rules])
-    assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.01
-    agreeing = np.tile(np.float32([0.9, 0.1]), (78, 3, 1))
+    assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.003
+    agreeing = np.tile(np.float32([0.999, 0.001]), (78, 3, 1))
     found = [calibrate(agreeing[:n], "ab", wanted)[1] for n in (77, 78)]
     assert [(x["texts_needed"], x["speedup"]) for x in found] == [(78, 1), (78, 3)]
 
@@ -143,26 +143,42 @@ def test_thresholds_for_each_exit_in_a_run_and_an_export(corpus, finished, tmp_p
     assert dadee_jax.load(tmp_path / "run").exit_rule == ExitPolicy.of(
         np.c_[[*rule["confidences"], 1]]
     )
-    file = write_csv(tmp_path / "new.csv", new := list(toy_rows(80, "for on my with but was", 5)))
+    file = write_csv(tmp_path / "new.csv", NEW)
     flags = [str(file), "--speedup", "2", "--per-layer", "-o", str(out := tmp_path / "out")]
     assert cli.main(["calibrate", str(finished), *flags]) == 0 == cli.main(["info", str(out)])
-    layers = dadee_jax.load(out).predict(text for text, _ in new).exit_layers
+    layers = dadee_jax.load(out).predict(text for text, _ in NEW).exit_layers
     record = json.loads((out / "calibration.json").read_text())
     assert record["speedup"] == pytest.approx(3 / layers.mean())
     onnx = ["export", str(out), str(tmp_path / "onnx"), "--format=onnx", "--dtype=float32"]
     assert cli.main(onnx) == 0
-    in_onnx = dadee_jax.load(tmp_path / "onnx").predict(text for text, _ in new).exit_layers
+    in_onnx = dadee_jax.load(tmp_path / "onnx").predict(text for text, _ in NEW).exit_layers
     assert np.mean(in_onnx == layers) > 0.97
 
 
-def test_a_rare_class_shows_in_its_own_row():
-    probabilities = np.tile(np.float32([0.9, 0.1, 0]), (400, 2, 1))
-    probabilities[:4, 1] = 0.1, 0.9, 0
-    rule, record = calibrate(
-        probabilities, ["common", "rare", "never"], ExitSettings(tolerance=0.05)
-    )
-    assert rule < 1 and record["disagreement"] == 0.01
-    assert [row["disagreement"] for row in record["by_class"].values()] == [0, 1, None]
+@pytest.mark.parametrize("rare", [1, 4, 100])
+def test_a_rare_class_is_not_sacrificed_to_the_others(rare):
+    """The first exit loses every rare answer, which all classes together would tolerate."""
+    probabilities = np.tile(np.float32([0.9, 0.1, 0]), (4000, 2, 1))
+    probabilities[:rare, 1], probabilities[2000:, 0] = (0.1, 0.9, 0), (0.9999, 0.0001, 0)
+    names = ["common", "rare", "never"]
+    _, record = calibrate(probabilities, names, ExitSettings(tolerance=0.05))
+    assert [row["disagreement"] for row in record["by_class"].values()] == [0, 0, None]
+    assert record["speedup"] == pytest.approx(2 / 1.5)
+    assert record["rare_classes"] == names[1 + (rare >= 59) :]
+
+
+@pytest.mark.parametrize("texts", [1000, 6000])
+def test_a_class_of_two_in_a_hundred_keeps_the_tolerance_on_other_texts(texts):
+    """Each exit gives the true chance of the last one's answer, from less of the evidence."""
+    draw = np.random.default_rng(0)
+    total = np.cumsum(draw.normal(size=(60_000, 6)) * [2, 1, 0.7, 0.5, 0.3, 0.1], 1) - 5
+    chance = stats.norm.cdf(total / [1.36, 0.92, 0.59, 0.32, 0.1, 0.01])
+    pool = np.stack([1 - chance, chance], -1).astype("f4")
+    rare, wanted = pool[pool[:, -1, 1] > 0.5], ExitSettings(tolerance=0.05)
+    assert 0.015 < len(rare) / len(pool) < 0.025
+    found = [calibrate(draw.choice(pool, texts), "ab", wanted) for _ in range(40)]
+    lost = [np.mean(answers_under(ExitPolicy.of(x.item()), rare)[0] != 1) for x, _ in found]
+    assert np.sum(np.array(lost) > 0.05) <= 4 and min(x["speedup"] for _, x in found) > 2
 
 
 def test_a_run_calibrates_on_texts_that_nothing_else_saw(corpus, finished, tmp_path, caplog):
@@ -186,12 +202,11 @@ def test_a_run_calibrates_on_texts_that_nothing_else_saw(corpus, finished, tmp_p
 
 
 def test_calibrate_leaves_out_trained_texts_and_writes_a_model(corpus, finished, tmp_path, capsys):
-    new = list(toy_rows(80, "for on my with but was", 5))
-    file = write_csv(tmp_path / "new.csv", new + read(corpus / "source.csv"))
+    file = write_csv(tmp_path / "new.csv", NEW + NEW[:1] * 1000 + read(corpus / "source.csv"))
     out = tmp_path / "out"
     assert cli.main(["calibrate", str(finished), str(file), "-o", str(out), "--speedup", "2"]) == 0
     assert "Left out 68 texts" in capsys.readouterr().err
-    record, texts = json.loads((out / "calibration.json").read_text()), [x for x, _ in new]
+    record, texts = json.loads((out / "calibration.json").read_text()), [x for x, _ in NEW]
     early, full = dadee_jax.load(out).predict(texts), dadee_jax.load(finished).predict(texts, False)
     assert (
         record["speedup"] == pytest.approx(3 / early.exit_layers.mean()) and record["speedup"] >= 2

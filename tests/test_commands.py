@@ -43,8 +43,10 @@ def test_inspect_rows(capsys, tmp_path):
 def test_json_lines_keep_every_row_and_column(file, tmp_path):
     assert main(["predict", RUN, file, "-o", str(tmp_path / "out.jsonl.gz")]) == 0
     rows = map(json.loads, gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()).splitlines())
-    answers = dadee_jax.load(RUN).predict([text for _, text, _ in ROWS])
-    for row, given, answer in zip(rows, ROWS, answers, strict=True):
+    answers = dadee_jax.load(RUN).predict([text for _, text, _ in ROWS[:2]])
+    *rows, blank = rows
+    assert [*blank.values()] == [*ROWS[2], None, None, None]
+    for row, given, answer in zip(rows, ROWS[:2], answers, strict=True):
         assert list(row) == [
             "id",
             "text",
@@ -66,7 +68,7 @@ def test_csv_cells_cannot_run(file, tmp_path):
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as out:
         rows = list(csv.reader(out))
     assert [row[:3] for row in rows[1:]] == [[*ROWS[0]], ["-5", "'=and(it)", "'@me"], [*ROWS[2]]]
-    assert [row[-1] for row in rows] == ["exit_layer", "3", "3", "3"]
+    assert [row[-1] for row in rows] == ["exit_layer", "3", "3", ""]
 
 
 @pytest.mark.parametrize(("encoding", "start"), [("utf-8", "text"), ("cp1252", "\ufefftext")])
@@ -88,7 +90,7 @@ def test_a_formula_after_a_semicolon_is_defused():
 @pytest.mark.parametrize(
     ("content", "texts", "answered"),
     [
-        (b"it is\n\nnot", ["it is", "", "not"], [True, True, True]),
+        (b"it is\n\nnot", ["it is", "", "not"], [True, False, True]),
         (b'{"text": "it"}\n\n{"te\n{"text": "a"}\n', ["it", None, "a"], [True, False, True]),
     ],
 )

@@ -107,8 +107,8 @@ def test_a_resumed_run_keeps_the_step_before_the_model_was_ruined(
 
         return dataclasses.replace(task, step=step)
 
-    def save_and_stop(self, checkpoints):
-        save(self, checkpoints)
+    def save_and_stop(self):
+        save(self)
         raise KeyboardInterrupt
 
     method = dataclasses.replace(dadee.METHOD, adaptation_task=ruined_at_step_4)

@@ -42,11 +42,12 @@ def model(pooling):
 
 @pytest.mark.parametrize("pooling", ["first", "mean"])
 @given(
-    texts=st.lists(st.lists(st.sampled_from(WORDS), max_size=40).map(" ".join), max_size=60),
+    texts=st.lists(
+        st.lists(st.sampled_from(WORDS), min_size=1, max_size=40).map(" ".join), max_size=60
+    ),
     threshold=st.floats(0, 1),
 )
 @example(texts=[], threshold=0.5)
-@example(texts=[""], threshold=0.5)
 @example(texts=TEXTS + [f"{text} {LONGEST}" for text in TEXTS], threshold=0.8)
 def test_bulk_single_and_full_pass_agree(pooling, texts, threshold):
     predictor, all_exits = model(pooling)
@@ -157,11 +158,6 @@ def test_a_rule_that_looks_back_plugs_in():
 def test_what_is_not_text_is_refused(texts, message):
     with pytest.raises(InputError, match=message):
         model("mean")[0].predict(texts)
-
-
-def test_pairs_for_a_model_of_single_texts_get_a_warning():
-    with pytest.warns(UserWarning, match="trained on single texts"):
-        model("mean")[0].predict([("it", "a")])
 
 
 @pytest.mark.parametrize("rule", [1.5, -1, float("nan"), "0.9", GrewBy])

@@ -3,6 +3,7 @@
 import copy
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -131,7 +132,8 @@ def test_without_labels_a_run_says_that_accuracy_is_unknown(corpus, tmp_path, ca
     out, page = capsys.readouterr().out, (tmp_path / "run/report.html").read_text()
     for said in ("accuracy is unknown", "held-out source texts", "answers on the target are"):
         assert said in out and said in page
-    assert "agreement" not in out and f"dadee suggest {tmp_path / 'run'} " in out
+    assert not re.search(r"(?m)not far|distance|^unadapted| - ", out)
+    assert " agreement" not in out and f"dadee suggest {tmp_path / 'run'} " in out
 
 
 @pytest.mark.parametrize(
@@ -139,6 +141,7 @@ def test_without_labels_a_run_says_that_accuracy_is_unknown(corpus, tmp_path, ca
     [
         ({}, (0.9, 0.1), None),
         ({}, (0.02, 0.98), "Nearly all answers are 'positive'"),
+        ({"class_shares": {"negative": 0.03, "positive": 0.97}}, (0.02, 0.98), None),
         ({"macro_f1": 0.55}, (0.5, 0.5), "near chance"),
         ({"doubt_on_target": 0.15}, (0.5, 0.5), "shift from source to target is large"),
         ({"doubt": 0.001, "doubt_on_target": 0.01}, (0.5, 0.5), None),
@@ -150,6 +153,12 @@ def test_warnings(probed, source, shares, warning):
     results["target"]["early_exit"]["predicted_shares"] = dict(zip(NAMES, shares, strict=True))
     found = [x for x in format_summary(results).splitlines() if x.startswith("Warning")]
     assert [warning in line for line in found] == ([True] if warning else [])
+
+
+def test_the_shares_that_the_user_gave_are_no_collapse(probed):
+    results, shares = copy.deepcopy(stored(probed)), {"negative": 0.02, "positive": 0.98}
+    results["target"]["early_exit"]["predicted_shares"] = shares
+    assert "Nearly all" not in format_summary(results | {"stated_class_shares": shares})
 
 
 def test_predict_adds_probabilities_and_withholds_unsure_labels(probed, corpus, tmp_path):

@@ -1,5 +1,6 @@
 """ONNX exports, against the JAX engine on the same weights."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -25,7 +26,7 @@ from tests.reference import make
 from tests.test_labels import dadee, evaluated
 from tests.test_run import stored
 
-TEXTS = [x for x, _ in toy_rows(60, "the it for on my with", 4)] + ["", "cable", "it is not " * 9]
+TEXTS = [x for x, _ in toy_rows(60, "the it for on my with", 4)] + ["cable", "it is not " * 9]
 
 
 def nodes(graph):
@@ -111,7 +112,36 @@ def test_the_cards_code_needs_only_onnxruntime_and_tokenizers(quantized):
     assert found == [[x.label, pytest.approx(x.confidence, abs=1e-4), x.exit_layer] for x in ours]
 
 
-def test_int8_withdraws_the_guarantee_until_it_is_calibrated(quantized, tmp_path, capsys):
+def test_int8_is_calibrated_on_itself(probed, quantized, corpus):
+    record, model = stored(quantized, "calibration.json"), dadee_jax.load(quantized)
+    assert record["tolerance"] == 0.3 and record["texts"] == stored(probed)["calibration"]["texts"]
+    assert "at most 30%" in (quantized / "README.md").read_text()
+    texts = [x for x, _ in toy_rows(400, "the it for on my with", 7)]
+    early, full = model.predict(texts), model.predict(texts, False)
+    assert early.exit_layers.mean() < 3
+    for name in model.label_names:
+        assert np.mean(np.array(early.labels)[np.equal(full.labels, name)] != name) < 0.3
+
+
+def test_a_quantised_model_that_disagrees_with_itself_loses_its_early_exits(
+    probed, tmp_path, monkeypatch
+):
+    def ruined(model, dtype):
+        exits = model.params["exits"]
+        last = exits["layers_2"] | {"kernel": 99 * np.sin(np.arange(32, dtype="f4")).reshape(16, 2)}
+        params = model.params | {"exits": exits | {"layers_2": last}}
+        return to_onnx(dataclasses.replace(model, params=params), dtype)
+
+    monkeypatch.setattr("dadee_jax.commands.quantize_run.to_onnx", ruined)
+    assert dadee("export", probed, tmp_path, "--format", "onnx") == 0
+    assert stored(probed)["calibration"]["speedup"] > 2
+    assert stored(tmp_path, "calibration.json")["speedup"] < 1.2
+
+
+def test_without_its_files_int8_has_no_guarantee_until_it_is_calibrated(tmp_path, capsys):
+    run, quantized = REFERENCE / "run-v3-probe.zip", tmp_path / "int8"
+    assert dadee("export", run, quantized, "--format", "onnx") == 0
+    assert "Train it again before you share it" in capsys.readouterr().err
     assert not (quantized / "calibration.json").exists()
     assert "no guarantee" in (quantized / "README.md").read_text()
     file, new = write_csv(tmp_path / "new.csv", toy_rows(200, "was but so", 3)), tmp_path / "new"

@@ -22,6 +22,7 @@ from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.heads import NgramExit, feature_logits
 from dadee_jax.exits.ngrams import Vocabulary
+from dadee_jax.exits.rules import ExitPolicy, answers_under
 from dadee_jax.settings import ExitSettings, Settings, TrainSettings
 from dadee_jax.students.ridge import ridge_student
 from dadee_jax.teachers import linear
@@ -153,24 +154,30 @@ def test_left_out_predictions_are_scikit_learns():
     np.testing.assert_allclose(head(x + 5), model.fit(x, y, weights).predict(x), atol=1e-4)
 
 
-@given(
-    st.lists(
-        st.lists(st.sampled_from([0, 1, 2, 250_001]), min_size=3, max_size=3),
-        min_size=4,
-        max_size=9,
-    )
-)
-def test_ngram_vectors_are_scikit_learns_and_survive_a_checkpoint(ids):
-    known = [*ids[1:], ids[1]]
+@given(st.integers(0, 999))
+def test_ngram_vectors_are_scikit_learns_and_survive_a_checkpoint(seed):
+    ids = np.random.default_rng(seed).choice([0, 1, 2, 3, 250_001], (30, 6))
+    vocabulary = Vocabulary.from_arrays(Vocabulary.of(table(ids[1:])).arrays())
     theirs = TfidfVectorizer(
-        analyzer=lambda x: [*((i,) for i in x), *itertools.pairwise(x)], binary=True, min_df=2
+        analyzer=lambda x: [*((-1, i) for i in x), *itertools.pairwise(x)],
+        binary=True,
+        lowercase=False,
+        vocabulary=[*map(tuple, vocabulary.arrays()["tokens"].tolist())],
     )
-    expected = theirs.fit(known).transform(ids)
-    vocabulary = Vocabulary.from_arrays(Vocabulary.of(table(np.array(known))).arrays())
-    ours = vocabulary.vectors(table(np.array(ids)))
-    np.testing.assert_allclose(
-        (ours @ ours.T).toarray(), (expected @ expected.T).toarray(), atol=1e-6
-    )
+    expected = theirs.fit(ids[1:].tolist()).transform(ids.tolist()).toarray()
+    assert len(vocabulary.keys) > 10
+    np.testing.assert_allclose(vocabulary.vectors(table(ids)).toarray(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("copies", [2, 5])
+def test_no_phrase_of_near_duplicate_texts_can_be_chained_from_the_ngrams(copies):
+    """Its pairs of tokens would occur in the same texts, and so have equal weights."""
+    draw = np.random.default_rng(0)
+    ids, secret = draw.integers(40, size=(600, 12)), draw.permutation(np.arange(100, 200))[:8]
+    ids[:copies, 2:10] = secret
+    listed = Vocabulary.of(table(ids)).arrays()["tokens"]
+    links = dict(listed[np.isin(listed, secret).all(1)].tolist())
+    assert len(listed) > 1000 and len(links) <= 2 and not links.keys() & set(links.values())
 
 
 def learnt(world, teacher, test):
@@ -193,6 +200,29 @@ def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_i
     # Exit 0 is judged by fits on three quarters of the texts, so it errs on the modest side.
     overconfidence = softmax(sharpness[:, None] * logits, -1).max(-1).mean(0)[:-1] - agreement
     assert -0.08 < overconfidence[0] < 0.02 and np.abs(overconfidence[1:]).max() < 0.03
+
+
+def test_every_exit_ranks_and_rates_texts_as_the_last_does():
+    shares = [0.8, 0.2]
+    world, test = context(shares, domain(shares, True)), domain(shares, True, 3000)
+    chances = softmax(learnt(world, linear.linear_teacher(world), test)[0], -1)
+    layers = answers_under(ExitPolicy.of(0.9), chances, 0)[1]
+    early = chances[np.arange(len(layers)), layers]
+    assert layers.mean() < 2 and abs(early.max(1).mean() - chances[:, -1].max(1).mean()) < 0.03
+    assert np.abs(chances[:, :, 1].mean(0) - chances[:, -1, 1].mean()).max() < 0.03
+
+
+def test_target_labels_calibrate_the_confidences():
+    """A quarter of the target's labels are reversed, so the source's confidence is far too high."""
+
+    def noisy(count):
+        texts, draw = domain([0.5, 0.5], True, count), np.random.default_rng(count)
+        return dataclasses.replace(texts, labels=texts.labels ^ (draw.random(count) < 0.25))
+
+    test = noisy(2000)
+    teacher, answers = with_few_labels(noisy(200), test, 2)
+    confidence = softmax(teacher.soft_labels(test), 1).max(1).mean()
+    assert confidence == pytest.approx(np.mean(answers == test.labels), abs=0.06)
 
 
 def test_the_student_learns_from_any_teacher_and_averages_out_its_noise():
@@ -225,11 +255,24 @@ def test_a_full_cache_drops_its_oldest_and_stays_within_its_limit(tmp_path, monk
     assert sum(x.stat().st_size for x in (tmp_path / "dadee_jax/features").iterdir()) <= 2**20
 
 
-def test_a_damaged_cache_only_warns(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda x: x.replace(b"first" * 400, b"first" * 399 + b"fXXXX"),
+        lambda x: x[: len(x) // 2],
+        lambda x: b"no database" * 99,
+    ],
+    ids=["four bytes", "truncated", "overwritten"],
+)
+def test_a_damaged_cache_gives_nothing_wrong_and_mends(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    FeatureCache().put({b"a": b"b"})
-    (tmp_path / "dadee_jax/features/cache.db").write_text("no database" * 99)
-    assert FeatureCache().get([b"a"]) == {} and "Going on without" in caplog.text
+    FeatureCache().put(values := {b"a": b"first" * 400})
+    file = tmp_path / "dadee_jax/features/cache.db"
+    file.write_bytes(damage(file.read_bytes()))
+    cache = FeatureCache()
+    assert cache.get(values) == {}
+    cache.put(values)
+    assert FeatureCache().get(values) == values
 
 
 NAMES, COUNTS = ["Spam", "a, b", "1"], np.array([10, 10, 30])

@@ -75,7 +75,7 @@ def test_the_loop_gives_what_the_run_read_off_its_features(corpus, probed):
 
 
 def test_every_exit_of_the_loop_is_that_of_the_full_pass(corpus, probed):
-    texts = [text for text, _ in read(corpus / "target.csv")] + ["", "cable"]
+    texts = [text for text, _ in read(corpus / "target.csv")] + ["it", "cable"]
     saved, model = read_saved(RunFolder(probed), (), None), dadee_jax.load(probed)
     tokens = saved.text_tokenizer.encode(texts)
     assert saved.text_tokenizer.backend.decode(tokens[-1].tolist()) == "a cable"
@@ -156,9 +156,8 @@ def test_target_labels_change_nothing_but_the_scores(corpus, probed, tmp_path):
     flip = {"negative": "positive", "positive": "negative"}
     flipped = write_csv(tmp_path / "t.csv", [(x, flip[y]) for x, y in read(corpus / "target.csv")])
     results = dadee_jax.run(probe_config(corpus, {"target.path": flipped}), tmp_path / "run")
-    assert same(weights(probed), weights(tmp_path / "run")) and not same(
-        weights(probed), weights(probed, "source")
-    )
+    assert same(weights(probed), weights(tmp_path / "run"))
+    assert not same(weights(probed)["exits"], weights(probed, "source")["exits"])
     assert [
         results[key] == stored(probed)[key] for key in ("exit_rule", "calibration", "target")
     ] == [True, True, False]
@@ -226,7 +225,7 @@ def test_text_that_the_tokenizer_cannot_read_is_refused_before_training(
 
 
 def test_an_export_and_a_new_calibration_keep_exit_zero(corpus, probed, tmp_path):
-    texts = write_csv(tmp_path / "new.csv", toy_rows(80, "was but so", 3))
+    texts = write_csv(tmp_path / "new.csv", sorted({*toy_rows(80, "was but so", 3)}))
     assert main(["export", str(probed), str(tmp_path / "out")]) == 0
     assert (
         main(

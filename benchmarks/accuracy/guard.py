@@ -72,7 +72,7 @@ def main() -> None:
     def right(checkpoint: str) -> np.ndarray:
         model = dadee_jax.load(run / "checkpoints" / checkpoint)
         assert isinstance(model, Predictor)
-        return np.equal(model.predict(texts, exit=False).labels, labels)
+        return np.array(model.predict(texts, exit=False).labels) == labels
 
     last, kept = adaptation["steps"], adaptation["chosen_step"]
     by_step = {0: right("source"), last: right(f"adapt/progress/{last}")}

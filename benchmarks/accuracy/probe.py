@@ -48,6 +48,7 @@ def by_folds(
     keys: dict[str, Any], source: Rows, target: Rows, earlier: Fit | None = None, folds: int = FOLDS
 ) -> tuple[dict[str, Any], Fit]:
     """The scores on the first `folds` fifths of the target, and the last fit."""
+    target = target.take(np.sort(np.unique(target.hashes, return_index=True)[1]))  # As a run does.
     fold_of, parts = (FOLDS * splits.draws(target.hashes, 0, "test")).astype(int), []
     for fold in range(folds):
         rest, test = target.take(fold_of != fold), target.take(fold_of == fold)
@@ -131,7 +132,7 @@ def main() -> None:
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     keys = {"model.name": flags.model} if flags.model else {}
-    report: dict[str, Any] = {"backbone": flags.model, "seed": 0}
+    report: dict[str, Any] = {"backbone": flags.model or "auto", "seed": 0}
     for setting, name, scores in measure(
         keys, flags.pairs, flags.skews, flags.jobs, flags.data_dir
     ):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import dadee_jax
+from benchmarks.accuracy.fits import job_files
 from benchmarks.accuracy.labels import PAIRS
 from benchmarks.common import pool_examples, write_json
 from dadee_jax.commands.export_run import export
@@ -34,6 +35,7 @@ def measure(source: str, target: str, data_dir: str, run: Path) -> dict[str, Any
     ours = {"accuracy": right.mean(), "speedup": layer_speedup(out.exit_layers, model.num_layers)}
     return {
         "texts": len(texts),
+        "full_depth": round(results["target"]["final_layer"]["accuracy"], 4),
         "run": theirs,
         "int8": {key: round(float(x), 4) for key, x in ours.items()},
         "warnings": warnings_of(results),
@@ -50,7 +52,7 @@ def main() -> None:
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags, report = parser.parse_args(), {}
     tasks = {pair: [f"sentiment:{x}" for x in pair.split(":")] for pair in flags.pairs}
-    tasks |= {job.name: [str(job / f"{x}.csv") for x in ("source", "target")] for job in flags.jobs}
+    tasks |= {job.name: [*map(str, job_files(job))] for job in flags.jobs}
     for name, (source, target) in tasks.items():
         report[name] = measure(source, target, flags.data_dir, flags.runs / name.replace(":", "-"))
         print(name, report[name], flush=True)

@@ -3,9 +3,12 @@
 import functools
 import logging
 import sys
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 class _LogLines(tqdm):
@@ -26,3 +29,12 @@ def progress_bar(name: str, total: int | None, unit: str, done: int = 0) -> Any:
     return kind(
         desc=name, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=quiet
     )
+
+
+def tracked(items: Collection[T], name: str, unit: str) -> Iterator[T]:
+    """Yields the items under a bar, which goes away at the end."""
+    with progress_bar(name, len(items), unit) as bar:
+        bar.leave = False
+        for item in items:
+            yield item
+            bar.update()

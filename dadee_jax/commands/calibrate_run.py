@@ -9,9 +9,8 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.tables import draw_table
 from dadee_jax.commands.export_run import empty_destination, write_export
-from dadee_jax.commands.inputs import InputFile, all_rows
+from dadee_jax.commands.inputs import InputFile, all_rows, once_each
 from dadee_jax.data import splits
-from dadee_jax.data.dataset import Inventory
 from dadee_jax.data.parts import Part, listed
 from dadee_jax.exits.calibration import calibrate_policy, check_exit_settings, texts_to_calibrate
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, rule_to_json
@@ -29,10 +28,10 @@ def calibrate_run(
     """Returns what to tell the user."""
     out = empty_destination(output)
     with opened(run) as (folder, inside):
-        texts = all_rows(file.open(folder)).inventory
+        part = once_each(all_rows(file.open(folder)))
         saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
-        unseen = _unseen(folder, texts)
+        unseen, texts = _unseen(folder, part), part.inventory
     config, needed = saved.model_config, texts_to_calibrate(aim)
     check_exit_settings(aim, config, "--")
     limit = aim.max_calibration_examples
@@ -51,18 +50,19 @@ def calibrate_run(
     return f"{draw_table(calibration_table(record))}\n\n{calibration_verdict(record)}\n\n{saved_as}"
 
 
-def _unseen(folder: RunFolder, texts: Inventory) -> np.ndarray:
+def _unseen(folder: RunFolder, part: Part) -> np.ndarray:
     """The rows that took no part in training. On the others, the exits agree too well."""
+    texts = part.inventory
     if (hashes := folder.read_hashes(folder.seen_texts)) is None:
         _log.warning(
             "This model does not record which texts it trained on. The result holds only if "
             "%s has none of them.",
             texts.name,
         )
-        return np.arange(len(texts))
-    seen = np.isin(texts.hashes, hashes)
+        return part.rows
+    seen = np.isin(part.hashes, hashes)
     if seen.all():
         raise InputError(f"The model trained on every text of {texts.name}. Give it new ones.")
     if seen.any():
         _log.warning("Left out %d texts of %s that the model trained on.", seen.sum(), texts.name)
-    return np.flatnonzero(~seen)
+    return part.rows[~seen]

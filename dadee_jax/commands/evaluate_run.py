@@ -7,7 +7,7 @@ import numpy as np
 
 from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
-from dadee_jax.commands.inputs import InputFile, all_rows
+from dadee_jax.commands.inputs import InputFile, all_rows, once_each
 from dadee_jax.data.parts import Part, in_source_classes
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion
@@ -26,7 +26,8 @@ def evaluate_run(
 ) -> dict[str, Any]:
     with opened(run) as (folder, inside):
         whole, config = all_rows(file.open(folder, "required"), True), folder.read_model_config()
-        test, seen = _without_learnt_labels(folder, whole), folder.read_hashes(folder.seen_texts)
+        test = _without_learnt_labels(folder, once_each(whole))
+        seen = folder.read_hashes(folder.seen_texts)
         labels = in_source_classes(test, names := config.label_names)
         assert labels is not None
         saved = read_classifier(folder, inside, stage)

@@ -13,6 +13,7 @@ import jax
 from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
+from dadee_jax.commands.quantize_run import quantized, read_again
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.engine.model import JaxModel
@@ -27,6 +28,10 @@ from dadee_jax.run_folder.tensors import tensor_bytes
 
 _log = logging.getLogger(__name__)
 _UNFINISHED = ".unfinished-export"  # Lists the files that an export is writing.
+_OLDER_NGRAMS = (
+    "An earlier release chose this model's n-grams, from which phrases of near-duplicate training "
+    "texts can be recovered. Train it again before you share it."
+)
 
 
 def export(
@@ -42,13 +47,18 @@ def export(
         is_adapted = saved.stage == "adapt" and not inside
         results = folder.read_results() if is_adapted and folder.results.exists() else None
         calibration = folder.read_calibration() if results or folder.calibration.exists() else None
+        again = read_again(folder) if onnx_dtype == "int8" and results else None
+        if saved.model_config.frozen and folder.read_manifest()["format_version"] < 4:
+            _log.warning(_OLDER_NGRAMS)
     if not isinstance(saved, JaxModel):
         raise InputError(f"{folder.path} is an ONNX export already. Export from its run.")
-    if onnx_dtype:
+    if again:
+        saved, calibration = quantized(saved, *again)
+    elif onnx_dtype:
         saved = to_onnx(saved, onnx_dtype)
-    if onnx_dtype == "int8" and calibration:
-        _log.warning(WITHDRAWN)
-        calibration = None
+        if onnx_dtype == "int8" and calibration:
+            _log.warning("The run's files are gone or changed. %s", WITHDRAWN)
+            calibration = None
     write_export(out, saved, tokenizer_config, results, calibration)
 
 

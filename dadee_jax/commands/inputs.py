@@ -59,3 +59,11 @@ def all_rows(dataset: Dataset, need_labels: bool = False) -> Part:
     inventory = take_inventory(dataset, need_labels)
     inventory.skipped.warn(inventory.name)
     return Part(inventory, np.arange(len(inventory)))
+
+
+def once_each(part: Part) -> Part:
+    """Copies of a text are no more evidence than the text."""
+    distinct = part.distinct()
+    if repeats := len(part.rows) - len(distinct.rows):
+        _log.info("Left out %s repeats of texts in %s.", f"{repeats:,}", part.inventory.name)
+    return distinct

@@ -75,27 +75,23 @@ def _records(table: Table) -> Iterator[Row]:
 def _answered(
     model: Predictor, dataset: Dataset, added: list[str], job: Job, total: int
 ) -> Iterator[dict[str, Any]]:
-    unreadable, empty = Skipped(), 0
+    unanswered = Skipped()
     with progress_bar("predicting", total, "row") as bar:
         for rows in chunked(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
-            empty += sum(not example.text for example in examples)
             domains = [dataset.domain_of(row) for row in rows if not row.fault]
             answers = iter(model.predict([x.texts for x in examples], job.exit, domains))
             for row in rows:
+                answer = None if row.fault else next(answers)
                 values: tuple[Any, ...] = (None,) * len(added)
-                if row.fault:
-                    unreadable.add(row.fault, row.place)
+                if answer is None or answer.label is None:
+                    unanswered.add(row.fault or "no text", row.place)
                 else:
-                    values = _cells(next(answers), job)
+                    values = _cells(answer, job)
                 yield row.cells | dict(zip(added, values, strict=True))
             bar.update(len(rows))
-    for line in unreadable.lines():
+    for line in unanswered.lines():
         _log.warning("Written without a prediction: %s.", line)
-    if empty:
-        _log.warning(
-            "%s rows have no text. They got the model's answer to an empty one.", f"{empty:,}"
-        )
 
 
 def _cells(answer: Prediction, job: Job) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import functools
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
 _FEWEST = 3
+MOST_CLASSES, MOST_DOMAINS, MOST_HEADS = 1000, 500, 5000  # The last is their product.
 _IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
 
 
@@ -48,6 +50,9 @@ class Corpus:
     class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
     few_labels: FewLabels | None = None
     domain_names: list[str] = dataclasses.field(default_factory=list)
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
+    # For each file of which a sample is used: its "texts", those "used", and the limiting "key".
+    sampled: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     def parts(self) -> dict[str, Part]:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Part)}
@@ -68,7 +73,7 @@ class Corpus:
     @property
     def tests_on_source(self) -> bool:
         """Whether source validation stands in for a test set, as there is no target file."""
-        return self.target_test is self.source_validation
+        return self.target_test.inventory is self.source_validation.inventory
 
     @property
     def has_pairs(self) -> bool:
@@ -78,26 +83,6 @@ class Corpus:
     def seen_test_texts(self) -> int:
         trained_on = np.concatenate([self.source_train.hashes, self.target_train.hashes])
         return int(np.isin(self.target_test.hashes, trained_on).sum())
-
-    def fingerprints(self) -> dict[str, str]:
-        def of(part: Part, labels: np.ndarray | None, more: str = "") -> str:
-            known = b"" if labels is None else labels.tobytes()
-            return short_digest(part.inventory.text_fingerprint.encode() + known + more.encode())
-
-        source, target, few = self.source_train, self.target_train, self.few_labels
-        return {
-            **({"domains": self._domain_fingerprint()} if self.domain_names else {}),
-            "source": of(source, source.inventory.labels, "\0".join(self.label_names)),
-            "target": target.inventory.text_fingerprint if len(target.rows) else "",
-            "test": of(self.target_test, self.test_labels),
-            **({"labelled": of(few.part, few.labels)} if few else {}),
-        }
-
-    def _domain_fingerprint(self) -> str:
-        """The tree comes before every stage, and depends on the target's texts too."""
-        names, parts = self.domain_names, self.parts().values()
-        facts = b"".join(x.domains_in(names).tobytes() for x in parts)
-        return short_digest(facts + self.target_train.hashes.tobytes() + repr(names).encode())
 
 
 def read_corpus(
@@ -117,6 +102,7 @@ def read_corpus(
     check_classes(labelled)
     known = labelled.hashes, labelled.labels
     train, validation = splits.stratified_split(*known, source.validation_share, seed)
+    offered = {"source": len(train)}
     train = splits.stratified_sample(train, *known, source.max_examples, seed)
     validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
     if len(train) < len(labelled.label_names):
@@ -133,6 +119,7 @@ def read_corpus(
         target_train, calibration = split_calibration(
             settings, target_train, in_source, texts_needed, takes_steps
         )
+    offered["target"] = len(target_train.rows)
     target_train = within_limit(settings, target_train, len(train), takes_steps)
     if target.class_shares is not None:
         counts = np.bincount(labelled.labels, minlength=len(names)).clip(1)
@@ -152,12 +139,51 @@ def read_corpus(
         corpus = dataclasses.replace(corpus, domain_names=_domain_names(corpus, settings))
     for part in corpus.parts().values():
         _check_same_kind(labelled, part.inventory)
+    used = {"source": len(train), "target": len(target_train.rows)}
+    sampled = {
+        side: {"texts": offered[side], "used": used[side], "key": f"{side}.max_examples"}
+        for side in used
+        if used[side] < offered[side]
+    }
+    corpus = dataclasses.replace(corpus, fingerprints=_fingerprints(corpus), sampled=sampled)
+    corpus = _without_repeats(corpus, takes_steps)
     if seen := corpus.seen_test_texts:
         _log.warning(
             "%d of the %d test texts also occur in the training data, which flatters their scores.",
-            *(seen, len(target_test.rows)),
+            *(seen, len(corpus.target_test.rows)),
         )
     return corpus
+
+
+def _fingerprints(corpus: Corpus) -> dict[str, str]:
+    def of(part: Part, labels: np.ndarray | None, more: str = "") -> str:
+        known = b"" if labels is None else labels.tobytes()
+        return short_digest(part.inventory.text_fingerprint.encode() + known + more.encode())
+
+    source, target, few = corpus.source_train, corpus.target_train, corpus.few_labels
+    found = {
+        "source": of(source, source.inventory.labels, "\0".join(corpus.label_names)),
+        "target": target.inventory.text_fingerprint if len(target.rows) else "",
+        "test": of(corpus.target_test, corpus.test_labels),
+        **({"labelled": of(few.part, few.labels)} if few else {}),
+    }
+    if names := corpus.domain_names:  # The tree precedes every stage, and reads the target too.
+        facts = b"".join(x.domains_in(names).tobytes() for x in corpus.parts().values())
+        found["domains"] = short_digest(facts + target.hashes.tobytes() + repr(names).encode())
+    return found
+
+
+def _without_repeats(corpus: Corpus, takes_steps: bool) -> Corpus:
+    """A text counts once as evidence. The paper's methods draw their batches from all copies."""
+    test, calibration = corpus.target_test.distinct(), corpus.target_calibration
+    is_kept, labels = np.isin(corpus.target_test.rows, test.rows), corpus.test_labels
+    return dataclasses.replace(
+        corpus,
+        target_train=corpus.target_train if takes_steps else corpus.target_train.distinct(),
+        target_calibration=calibration and calibration.distinct(),
+        target_test=test,
+        test_labels=None if labels is None else labels[is_kept],
+    )
 
 
 def check_classes(source: Inventory) -> None:
@@ -174,6 +200,10 @@ def check_classes(source: Inventory) -> None:
             f"The label column {column!r} of {source.name} has {len(names):,} different values in "
             f"{len(source):,} rows, so it looks like free text or an id. "
             "Name the right one with source.label_column."
+        )
+    if len(names) > MOST_CLASSES:
+        raise InputError(
+            f"{source.name} has {len(names):,} classes, and the limit is {MOST_CLASSES:,}."
         )
     _, firsts = np.unique(source.hashes, return_index=True)
     distinct = np.bincount(source.labels[firsts], minlength=len(names))
@@ -205,6 +235,11 @@ def _domain_names(corpus: Corpus, settings: Settings) -> list[str]:
     names = [*spellings(Counter(name for x in files for name in x.domain_names)).values()]
     if len(names) == 1:
         raise InputError(f"The only domain is {names[0]!r}, so leave out the domain column.")
+    if len(names) > MOST_DOMAINS or len(names) * len(corpus.label_names) > MOST_HEADS:
+        raise InputError(
+            f"There are {len(names):,} domains of {len(corpus.label_names):,} classes. The limits "
+            f"are {MOST_DOMAINS:,} domains, and {MOST_HEADS:,} for domains times classes."
+        )
     corpus.target_test.domains_in(names)
     counts = np.bincount(np.r_[*(x.domains_in(names) for x in trained)], minlength=len(names))
     if small := [name for name, count in zip(names, counts, strict=True) if count < _FEWEST]:

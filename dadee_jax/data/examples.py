@@ -1,8 +1,10 @@
 """Every reader yields examples."""
 
+import re
 from typing import NamedTuple
 
 Text = str | tuple[str, str]
+_BLANK = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")
 
 
 class Example(NamedTuple):
@@ -20,3 +22,9 @@ def valid_unicode(text: str) -> str:
     if text.isascii():
         return str(text)
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def is_blank_text(text: Text) -> bool:
+    """Whether it, or either part of a pair, holds nothing but spaces and invisible marks."""
+    parts = [text] if isinstance(text, str) else text
+    return any(_BLANK.fullmatch(part) for part in parts)

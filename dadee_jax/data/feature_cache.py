@@ -2,8 +2,10 @@
 
 import logging
 import os
+import shutil
 import sqlite3
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Collection
 from typing import Any
 
 import diskcache
@@ -20,7 +22,8 @@ Entries = dict[bytes, bytes]
 class FeatureCache:
     """A cache that cannot be used makes a run slower, and never stops it.
 
-    Keys and values are bytes, which diskcache stores without pickling.
+    Keys and values are bytes, which diskcache stores without pickling. A value that fails its
+    checksum counts as missing, so it is computed and stored again.
     """
 
     def __init__(self) -> None:
@@ -28,25 +31,36 @@ class FeatureCache:
             raise InputError(f"{_SETTING} must be a whole number, not {megabytes!r}.")
         self._limit = int(megabytes) * 2**20
 
-    def get(self, keys: Iterable[bytes]) -> Entries:
-        return self._use(lambda cache: {key: x for key in keys if (x := cache.get(key))})
+    def get(self, keys: Collection[bytes]) -> Entries:
+        found = self._use(lambda cache: {key: cache.get(key, b"") for key in keys})
+        return {key: x[4:] for key, x in found.items() if x[:4] == _checksum(key, x[4:])}
 
     def put(self, values: Entries) -> None:
         def write(cache: diskcache.Cache) -> None:
             with cache.transact():
-                for item in values.items():
-                    cache.set(*item)
+                for key, value in values.items():
+                    cache.set(key, _checksum(key, value) + value)
             cache.cull()  # Only now does the cache know its size.
 
         self._use(write)
 
-    def _use(self, work: Callable[[diskcache.Cache], Any]) -> Any:
+    def _use(self, work: Callable[[diskcache.Cache], Any], repairs: bool = True) -> Any:
+        if self._limit == 0:
+            return {}
         try:
-            if self._limit:
-                options = {"size_limit": self._limit, "cull_limit": 0}
-                with diskcache.Cache(cache_folder("features"), **options) as cache:
-                    return work(cache)
+            folder = cache_folder("features")
+            with diskcache.Cache(folder, size_limit=self._limit, cull_limit=0) as cache:
+                return work(cache)
         except (OSError, RuntimeError, sqlite3.Error, diskcache.Timeout) as error:
+            # SQLite raises this very class for damage, and subclasses of it for other faults.
+            if repairs and type(error) is sqlite3.DatabaseError:
+                _log.warning("The feature cache is damaged, and starts anew: %s.", error)
+                shutil.rmtree(folder, ignore_errors=True)
+                return self._use(work, repairs=False)
             _log.warning("Going on without ~/.cache/dadee_jax/features: %s.", error)
             self._limit = 0
-        return {}
+            return {}
+
+
+def _checksum(key: bytes, value: bytes) -> bytes:
+    return zlib.crc32(value, zlib.crc32(key)).to_bytes(4)

@@ -95,7 +95,7 @@ def split_calibration(
     parts = splits.hash_split(target.hashes, share, limit, settings.seed, "exit")
     train, held_out = (target._replace(rows=target.rows[rows]) for rows in parts)
     held_out = held_out.without(in_source)
-    if len(train.rows) and len(held_out.rows) >= (1 if takes_steps else texts_needed):
+    if len(train.rows) and len(held_out.distinct().rows) >= (1 if takes_steps else texts_needed):
         return train, held_out
     if not takes_steps:
         return target, None

@@ -40,7 +40,7 @@ def frozen_pass(
     encoder: FrozenEncoder, params: Params, tokens: Tokens, max_features: int = 0
 ) -> ExitOutputs:
     """The same from cached features, for a model whose encoder never trained."""
-    heads = to_host({part: x for part, x in params.items() if part != "encoder"})
+    heads = to_host({part: params[part] for part in ("ngrams", "exits", "carry")})
     ngrams = NgramExit(heads["ngrams"])
 
     def batches() -> Iterator[Any]:

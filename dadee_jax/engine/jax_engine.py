@@ -162,5 +162,5 @@ def _for_inference(params: Params, dtype: str) -> Params:
     def cast(path: Any, x: Any) -> Any:
         return x.astype(dtype) if path[-1].key == "kernel" and x.dtype != dtype else x
 
-    on_device = {part: x for part, x in params.items() if part != "ngrams"}
+    on_device = {part: x for part, x in params.items() if part in ("exits", "carry")}
     return {**on_device, "encoder": jax.tree.map_with_path(cast, params["encoder"])}

@@ -12,34 +12,44 @@ from dadee_jax.data.tokens import Tokens
 from dadee_jax.evaluation.scores import layer_speedup
 from dadee_jax.exits.by_layer import layer_candidates
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import ExitPolicy, for_texts, sharpened
+from dadee_jax.exits.rules import ExitPolicy, for_texts
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.settings import ExitSettings
 from dadee_jax.tree.related import nearest_rows
 
 RISK = 0.05  # The chance of drawing texts on which a tolerance seems to hold, though it does not.
 # From the strictest to the loosest. The guarantee needs this list to be fixed before any data.
-CANDIDATES = (1.0, 0.9999, 0.9995, 0.999, 0.998, 0.995, *(n / 100 for n in range(99, -1, -1)))
+CANDIDATES = (
+    1.0,
+    *(round(1 - float(f"{10 ** (-n / 16):.2g}"), 6) for n in range(80, 16, -1)),
+    *(n / 100 for n in range(90, -1, -1)),
+)
 _SHAPING_EVERY = 4  # One text in so many shapes the thresholds of the exits.
+_FEWEST_COUNTED = 5  # Classes that are rarer, or never the answer, are protected as so many texts.
 _WITH_BORROWED = 400  # A domain with too few texts borrows related domains' up to this many.
 
 
 class Trials(NamedTuple):
-    """What each candidate does to each text. All but the last are [candidates, texts]."""
+    """What each candidate does to each text. The first two are [candidates, texts]."""
 
     layers: np.ndarray
     changed: np.ndarray  # Where early exit answers otherwise than the last layer.
     classes: np.ndarray  # [texts]: the last layer's answers.
+    # [candidates, classes]: how many of each class's answers the exits themselves expect to change.
+    expected: np.ndarray
 
     @classmethod
     def of(cls, probabilities: np.ndarray, candidates: np.ndarray, first_exit: int) -> "Trials":
         """`candidates` is [candidates, exits or 1], and `probabilities` a full pass."""
         confidences, answers = probabilities.max(-1), probabilities.argmax(-1)
         bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
-        confidences[:, -1] = np.inf
+        confidences[:, -1], texts = np.inf, np.arange(len(answers))
         exits = np.stack([(confidences >= row).argmax(1) for row in bars])
-        changed = answers[np.arange(len(answers)), exits] != answers[:, -1]
-        return cls(exits + first_exit, changed, answers[:, -1])
+        others = probabilities * (np.arange(probabilities.shape[-1]) != answers[..., None])
+        others[:, -1] = 0
+        expected = np.stack([others[texts, row].sum(0) for row in exits])
+        changed = answers[texts, exits] != answers[:, -1]
+        return cls(exits + first_exit, changed, answers[:, -1], expected)
 
 
 def texts_needed(tolerance: float) -> int:
@@ -61,28 +71,50 @@ def proves(changed: Any, texts: int, tolerance: float) -> Any:
 
 
 def within_tolerance(changed: np.ndarray, tolerance: float) -> int:
-    """Learn-then-Test in a fixed sequence: the last candidate before the first that fails.
+    """Learn-then-Test in a fixed sequence, on `changed` [candidates, texts]."""
+    return _last(proves(changed.sum(1), changed.shape[1], tolerance))
 
-    The first candidate is full depth, which needs no test.
+
+def within_each_class(trials: Trials, tolerance: float) -> int:
+    """The last candidate that keeps the tolerance for every class of the full model's answers.
+
+    A candidate must pass every test, so the risk is that of one test. Classes with too few texts
+    to prove anything are tested together. If they are too few even then, none of their answers
+    may change, and the exits' own probabilities must expect the tolerance to hold.
     """
-    passed = proves(changed[1:].sum(1), changed.shape[1], tolerance)
-    return int(np.argmin([*passed, False]))
+    counts = np.bincount(trials.classes, minlength=trials.expected.shape[1])
+    is_rare, needed = counts < texts_needed(tolerance), texts_needed(tolerance)
+    each = [trials.changed[:, trials.classes == label] for label in np.flatnonzero(counts)]
+    limits = [within_tolerance(x, tolerance) for x in each if x.shape[1] >= needed]
+    # No one rare class may take much more than its part of what they are allowed together.
+    limits += [_last(x.sum(1) <= math.ceil(tolerance * x.shape[1])) for x in each]
+    if (rare := trials.changed[:, is_rare[trials.classes]]).shape[1] >= needed:
+        limits.append(within_tolerance(rare, tolerance))
+    elif is_rare.any():
+        allowed = tolerance * max(rare.shape[1], _FEWEST_COUNTED)
+        limits.append(_last(~rare.any(1) & (trials.expected[:, is_rare].sum(1) <= allowed)))
+    return min(limits, default=0)
+
+
+def _last(passed: np.ndarray) -> int:
+    """The candidate before the first that fails. The first is full depth, which needs no test."""
+    return int(np.argmin([*passed[1:], False]))
 
 
 def choose(trials: Trials, aim: ExitSettings, num_layers: int) -> int:
     """The strictest candidate that runs few enough layers. The loosest always leaves at once.
 
-    Under a tolerance, that is `saving_kept` of the saving which it allows, because the last layers
-    to be saved cost most of the changed answers. Stricter candidates have passed its test too.
+    Under a tolerance, that is `saving_kept` of what all texts together allow, because the last
+    layers to be saved cost most of the changed answers. No class may exceed the tolerance.
     """
     layers = trials.layers.mean(1)
     if aim.tolerance is None:
         assert aim.speedup is not None
         return int(np.argmax(layers <= num_layers / aim.speedup))
-    loosest = within_tolerance(trials.changed, aim.tolerance)
-    if aim.saving_kept in (None, 1):
-        return loosest
-    return int(np.argmax(num_layers - layers >= aim.saving_kept * (num_layers - layers[loosest])))
+    chosen, saved = within_tolerance(trials.changed, aim.tolerance), num_layers - layers
+    if aim.saving_kept is not None and aim.saving_kept < 1:
+        chosen = int(np.argmax(saved >= aim.saving_kept * saved[chosen]))
+    return min(chosen, within_each_class(trials, aim.tolerance))
 
 
 def calibrate(
@@ -98,7 +130,9 @@ def calibrate(
         candidates = layer_candidates(shaping, CANDIDATES)
     num_layers = probabilities.shape[1] + first_exit - 1
     chosen = candidates[choose(Trials.of(tried, candidates, first_exit), aim, num_layers)]
-    (layers,), (changed,), classes = Trials.of(probabilities, chosen[None], first_exit)
+    (layers,), (changed,), classes, _ = Trials.of(probabilities, chosen[None], first_exit)
+    counts = np.bincount(tried[:, -1].argmax(-1), minlength=len(names))
+    needed = texts_needed(aim.tolerance) if aim.tolerance else 0
 
     def disagreement(rows: np.ndarray) -> dict[str, Any]:
         return {"texts": len(rows), "disagreement": float(rows.mean()) if len(rows) else None}
@@ -110,6 +144,7 @@ def calibrate(
         "speedup": layer_speedup(layers, num_layers),
         **disagreement(changed),
         "by_class": {name: disagreement(changed[classes == i]) for i, name in enumerate(names)},
+        "rare_classes": [names[i] for i in np.flatnonzero(counts < needed)],
     }
 
 
@@ -120,24 +155,29 @@ def calibrate_policy(
     held_out: Tokens,
     full_pass: Callable[[Tokens], ExitOutputs],
     aim: ExitSettings,
+    left_out: ExitOutputs | None = None,
 ) -> tuple[ExitPolicy, dict[str, Any]]:
     """The policy with new thresholds for those domains, and the record of them.
 
-    A domain with too few of the held-out texts borrows related domains', and has no guarantee.
+    `left_out` has logits for training texts, each from fits without it, and counts as `held_out`
+    does. A domain with too few texts borrows related domains' held-out ones, and has no guarantee.
     """
     each, records = for_texts(policy, np.arange(len(config.paths))), {}
     tables, needed = list(each.thresholds), texts_to_calibrate(aim)
+    sharpness = each.sharpness[..., None].astype(np.float32)
     for domain in domains:
-        own = int(np.sum(held_out.domains == domain))
+        logits = [left_out.logits[left_out.domains == domain]] if left_out else []
+        own, more = int(np.sum(held_out.domains == domain)), sum(map(len, logits))
         closeness = (config.paths @ config.paths[domain])[held_out.domains]
-        rows = nearest_rows(closeness, own if own >= needed else max(needed, _WITH_BORROWED))
-        outputs = full_pass(held_out.subset(rows).in_domains(domain))
-        probabilities = sharpened(outputs.probabilities, each.sharpness[domain])
+        rows = nearest_rows(closeness, own if own + more >= needed else max(needed, _WITH_BORROWED))
+        if len(rows):
+            logits.append(full_pass(held_out.subset(rows).in_domains(domain)).logits)
+        probabilities = special.softmax(sharpness[domain] * np.concatenate(logits), -1)
         chosen, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
         tables[domain] = chosen[:, None]
         if config.domains:
-            more = {"threshold": chosen.squeeze().tolist(), "borrowed": len(rows) - own}
-            records[config.domains[domain]] = record | more
+            facts = {"threshold": chosen.squeeze().tolist(), "borrowed": len(rows) - own}
+            records[config.domains[domain]] = record | facts
     policy = ExitPolicy(np.stack(np.broadcast_arrays(*tables)), policy.sharpness)
     return policy, {"domains": records} if config.domains else record
 

@@ -12,6 +12,11 @@ class ExitOutputs(NamedTuple):
     features: np.ndarray  # [sampled texts, layers, size]
     domains: np.ndarray  # [texts]
 
+    @classmethod
+    def of(cls, logits: np.ndarray, domains: np.ndarray) -> "ExitOutputs":
+        """Without features."""
+        return cls(logits, np.empty(0), domains)
+
     @property
     def probabilities(self) -> np.ndarray:
         from scipy.special import softmax  # Slow to import.

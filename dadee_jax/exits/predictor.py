@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from more_itertools import chunked
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import NonNegative, checked
-from dadee_jax.data.examples import Text, valid_unicode
+from dadee_jax.data.examples import Text, is_blank_text, valid_unicode
 from dadee_jax.data.parts import domain_indices
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit
@@ -28,7 +27,7 @@ Domain = str | Iterable[str | None] | None
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
-    label: str
+    label: str | None  # A blank text has none, and its probabilities are NaN.
     confidence: float
     exit_layer: int
     probabilities: np.ndarray
@@ -37,11 +36,11 @@ class Prediction:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictions:
-    labels: list[str]
+    labels: list[str | None]
     confidences: np.ndarray
     exit_layers: np.ndarray
     probabilities: np.ndarray
-    domains: list[str] | None = None
+    domains: list[str | None] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -103,11 +102,12 @@ class Predictor:
 
         Returns:
             `labels`, `confidences`, `exit_layers` and `probabilities` [texts, classes], in the
-            order of `texts`, and any `domains`. Iterating gives one answer a text.
+            order of `texts`, and any `domains`. Iterating gives one answer a text. A blank text
+            has the label None, and NaN for its probabilities.
 
         Raises:
-            InputError: If an item is no text, a domain is unknown, or the model cannot follow
-                `exit`.
+            InputError: If an item is no text of the model's kind, a domain is unknown, or the
+                model cannot follow `exit`.
         """
         rule = self._rule(exit)
         parts = [self._run(window, rule) for window in self._windows(texts, domain)]
@@ -145,6 +145,8 @@ class Predictor:
             # An engine reports only the exit taken, and the reward needs the first one's too.
             rule = bandit.arms[arm := bandit.next_arm()]
             (first,) = (taken,) = self.predict([text], at_once)
+            if first.label is None:
+                return first
             if first.confidence < rule.thresholds.item():
                 (taken,) = self.predict([text], rule)
             gained = taken.confidence - first.confidence
@@ -171,20 +173,29 @@ class Predictor:
     def _run(self, window: list[tuple[Text, Any]], rule: ExitRule) -> tuple[np.ndarray, ...]:
         texts = [text for text, _ in window]
         if any(isinstance(text, tuple) != self._config.pairs for text in texts):
-            kind = "(text, text_pair) tuples" if self._config.pairs else "single texts"
-            message = f"This model was trained on {kind}, and got the other kind."
-            warnings.warn(message, stacklevel=1)
-        named = domain_indices((name for _, name in window), self._config.domains)
-        tokens = placed(self._text_tokenizer.encode(texts), named, self._router)
-        return *self._engine.run(tokens, rule), tokens.domains
+            kind = "(text, text_pair) tuples" if self._config.pairs else "single texts, not pairs"
+            raise InputError(f"This model was trained on {kind}, and got the other kind.")
+        domains = domain_indices((name for _, name in window), self._config.domains)
+        rows = np.flatnonzero([not is_blank_text(text) for text in texts])
+        tokens = self._text_tokenizer.encode(texts[row] for row in rows)
+        tokens = placed(tokens, domains[rows], self._router)
+        probabilities = np.full((len(texts), len(self.label_names)), np.nan, np.float32)
+        exit_layers, domains[rows] = np.zeros(len(texts), np.int32), tokens.domains
+        probabilities[rows], exit_layers[rows] = self._engine.run(tokens, rule)
+        return probabilities, exit_layers, domains
 
     def _package(
         self, probabilities: np.ndarray, exit_layers: np.ndarray, domains: np.ndarray
     ) -> Predictions:
-        config = self._config
-        labels = [config.label_names[index] for index in probabilities.argmax(-1)]
-        names = [config.domains[index] for index in domains] if config.domains else None
-        return Predictions(labels, probabilities.max(-1), exit_layers, probabilities, names)
+        config, confidences = self._config, probabilities.max(-1)
+        answers = np.where(np.isnan(confidences), -1, probabilities.argmax(-1))
+        labels, names = (
+            np.array([*known, None], object)[indices].tolist()
+            for known, indices in ((config.label_names, answers), (config.domains, domains))
+        )
+        return Predictions(
+            labels, confidences, exit_layers, probabilities, names if config.domains else None
+        )
 
 
 def _paired(texts: Iterator[Text], domains: Iterable[Any]) -> Iterator[tuple[Text, Any]]:

@@ -10,13 +10,12 @@ import numpy as np
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.coverage import unreadable_shares
-from dadee_jax.data.parts import Part
-from dadee_jax.data.splits import evenly_spaced, sample
+from dadee_jax.data.splits import sample
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.exits.calibration import check_exit_settings
+from dadee_jax.fitting.language import check_readable
 from dadee_jax.fitting.registry import find_method, model_spec
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
@@ -29,8 +28,6 @@ from dadee_jax.tree.related import arrange, given_tree
 from dadee_jax.tree.text_router import TextRouter
 
 _log = logging.getLogger(__name__)
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
 _TEXTS_A_DOMAIN = 1000  # So many of each file's texts fit a domain's Gaussian.
 
 
@@ -132,23 +129,7 @@ def _check(settings: Settings, corpus: Corpus, backbone: Backbone) -> None:
     method = find_method(settings.method)
     if method.needs_mask_token and backbone.special_id("mask_token") is None:
         raise InputError(f"{settings.method} masks words, and {model.name} has no mask token.")
-    for part in (corpus.source_train, corpus.target_train):
-        some = Part(
-            part.inventory, part.rows[evenly_spaced(len(part.rows), _TEXTS_SAMPLED)]
-        ).examples()
-        unknown, share = unreadable_shares(
-            tokenizer, backbone.special_id("unk_token"), (x.text for x in some)
-        )
-        message = (
-            f"{model.name} cannot read {share:.0%} of the letters in {part.inventory.name} "
-            f"({unknown:.0%} are in unknown tokens). "
-            f"Set model.name (--model) to one that knows the language, such as {MULTILINGUAL}."
-        )
-        # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
-        if (share if config.frozen else unknown) > _MOST_UNREADABLE:
-            raise InputError(message)
-        if share > _MOST_UNREADABLE / 2:
-            _log.warning(message)
+    check_readable(model.name, tokenizer, backbone.special_id("unk_token"), corpus, config.frozen)
 
 
 def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
@@ -174,7 +155,7 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
     warn_if_other_code("source", manifest["stages"]["source"], STAGE_VERSIONS["source"], earlier)
     config = manifest["config"]
     if (manifest["data"]["source"], config["seed"], config["source"]["validation_share"]) != (
-        corpus.fingerprints()["source"],
+        corpus.fingerprints["source"],
         settings.seed,
         settings.source.validation_share,
     ):

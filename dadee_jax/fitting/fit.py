@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.parts import Part
@@ -16,12 +17,13 @@ from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.engine.frozen import FrozenEncoder
 from dadee_jax.engine.full_pass import ANALYSED_TEXTS
 from dadee_jax.engine.model import JaxModel
-from dadee_jax.exits.calibration import calibrate_policy
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, StoredRule, rule_from_json, rule_to_json
 from dadee_jax.exits.selection import BRIEFLY, best_rule, score_rule
 from dadee_jax.fitting.backbone import prepare_backbone
+from dadee_jax.fitting.exit_policy import Evidence
 from dadee_jax.fitting.guard import train_guarded
+from dadee_jax.fitting.language import with_backbone
 from dadee_jax.fitting.registry import find_method, method_options, with_method_defaults
 from dadee_jax.fitting.store import Store
 from dadee_jax.models.classifier import Params, build_classifier
@@ -52,10 +54,18 @@ def fit(
         passes: The source model's full passes, where several fits share that model.
     """
     fitted = Fit(settings, corpus, store or Store(settings), passes)
-    fitted.fit_source()
-    fitted.adapt()
-    fitted.choose_exits()
+    with one_blas_thread():
+        fitted.fit_source()
+        fitted.adapt()
+        fitted.choose_exits()
     return fitted
+
+
+def one_blas_thread() -> Any:
+    """The products are small, and on a busy machine BLAS threads spin while they wait."""
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be limited.
+
+    return threadpool_limits(1, "blas")
 
 
 class Fit:
@@ -65,7 +75,8 @@ class Fit:
         self, settings: Settings, corpus: Corpus, store: Store, passes: Passes | None = None
     ) -> None:
         enable_compile_cache()
-        self.settings, self.corpus, self.store = with_method_defaults(settings), corpus, store
+        settings = with_backbone(with_method_defaults(settings), corpus)
+        self.settings, self.corpus, self.store = settings, corpus, store
         self._method, self._options = find_method(settings.method), method_options(settings)
         own = store.folder if store.summary("source") else None
         self.backbone = prepare_backbone(self.settings, corpus, own, store.devices)
@@ -219,7 +230,9 @@ class Fit:
     ) -> tuple[StoredRule, dict[str, Any] | None]:
         """The rule, and the record of its calibration if there was one."""
         if self.settings.exit.calibrates:
-            return self._calibrate(stage, policies[0])
+            model, aim = self._network(stage), self.settings.exit
+            evidence = Evidence.of(model, self.corpus, self.tokenize, aim)
+            return evidence.calibrate(model, model.sharpness, aim)
 
         def best(rules: Sequence[StoredRule]) -> StoredRule:
             return best_rule(self._on_validation(stage, rules), self.settings.train.select_by)
@@ -233,19 +246,6 @@ class Fit:
             seed=self.settings.seed,
         )
         return self._method.choose_rule(inputs, self._options), None
-
-    def _calibrate(self, stage: str, policy: ExitPolicy) -> tuple[ExitPolicy, dict[str, Any]]:
-        """Source texts count only as texts of a named domain, or if the target has none."""
-        config, of_source = self.config, self.tokens["source_validation"]
-        held_out = self.tokens.get("target_calibration", of_source)
-        if config.domains and held_out is not of_source:
-            held_out = of_source.joined(held_out)
-        domains, outputs = range(len(config.paths)), self._network(stage).outputs
-        policy, record = calibrate_policy(
-            config, policy, domains, held_out, outputs, self.settings.exit
-        )
-        side = {"domain": "source" if held_out is of_source else "target"}
-        return policy, record if config.domains else record | side
 
     def _on_validation(
         self, stage: str, rules: Sequence[StoredRule]

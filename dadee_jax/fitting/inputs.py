@@ -56,9 +56,10 @@ def _warn_of_calibration(settings: Settings, corpus: Corpus, needed: int) -> Non
             "exit.thresholds will not choose the threshold, since the run calibrates one. "
             "probe always does, and dadee_plus unless method_options.calibrates is false."
         )
-    if held_out is None and settings.target.path and not corpus.domain_names:
+    is_few = held_out is None and len(corpus.target_train.rows) < needed
+    if is_few and settings.target.path and not corpus.domain_names:
         _log.warning(
-            "There are too few target texts to keep some for calibration. The threshold will come "
+            "There are too few target texts to calibrate on. The threshold will come "
             "from source texts, and promises nothing on the target."
         )
     if held_out and len(held_out.rows) < needed:

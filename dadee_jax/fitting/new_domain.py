@@ -36,17 +36,17 @@ def with_domain(
     texts = with_features(tokens.in_domains(0), None, model.encoder.features)
     views, vocabulary = Views.of(texts, config.num_layers), Vocabulary.from_arrays(older["ngrams"])
     logits = self_trained(views(texts), start.outputs(texts.tokens).logits[:, -1])
-    exits = fit_exits(texts, logits, np.ones(len(texts)), vocabulary, views, mixture)
+    exits = fit_exits(texts, logits, np.ones(len(texts), bool), vocabulary, views, mixture)
 
     tree = config.tree.with_leaf(name, config.tree.leaf_of(config.domains[votes.argmax()]))
     config = dataclasses.replace(config, domains=[*config.domains, name], tree=tree)
     old = for_texts(model.rule, np.r_[:count, 0])  # The last row is replaced.
     sharpness = np.array(np.broadcast_to(old.sharpness, (count + 1, len(config.depths))))
-    sharpness[-1] = exits.sharpness(np.arange(len(texts)))
-    left_out = ExitOutputs(exits.left_out, np.empty(0), np.full(len(texts), count))
+    sharpness[-1] = exits.sharpness
+    left_out = ExitOutputs.of(exits.left_out, np.full(len(texts), count))
+    policy, nothing = ExitPolicy(old.thresholds, sharpness), tokens.subset(np.arange(0))
     policy, record = calibrate_policy(
-        *(config, ExitPolicy(old.thresholds, sharpness), [count]),
-        *(tokens.in_domains(count), lambda _: left_out, aim),
+        config, policy, [count], nothing, model.outputs, aim, left_out
     )
     heads = over_domains(lambda x, new: np.r_[x, new[None]], older, exits.params)
     parts = config, model.stage, model.text_tokenizer, policy, router.with_domain(tokens)

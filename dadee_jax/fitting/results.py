@@ -11,7 +11,7 @@ from dadee_jax.evaluation.scores import class_shares, score
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, for_texts
 from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain, tradeoffs
-from dadee_jax.fitting.fit import MODELS, Fit
+from dadee_jax.fitting.fit import MODELS, Fit, one_blas_thread
 from dadee_jax.fitting.registry import find_method, method_options
 from dadee_jax.reports import classifier_report as report
 from dadee_jax.run_folder.layout import FORMAT_VERSION
@@ -20,9 +20,15 @@ Json = dict[str, Any]
 
 
 def results_of(fitted: Fit) -> Json:
+    with one_blas_thread():
+        return _results(fitted)
+
+
+def _results(fitted: Fit) -> Json:
     config, corpus, store = fitted.config, fitted.corpus, fitted.store
     done = store.summary("exit")
     assert done is not None
+    priors = None if corpus.class_priors is None else corpus.class_priors.tolist()
     return {
         "format_version": FORMAT_VERSION,
         "task": "classification",
@@ -40,6 +46,8 @@ def results_of(fitted: Fit) -> Json:
             for part, tokens in fitted.tokens.items()
         },
         "test_texts_seen_in_training": corpus.seen_test_texts,
+        "sampled": corpus.sampled,
+        "stated_class_shares": priors and dict(zip(config.label_names, priors, strict=True)),
         "training": {stage: store.summary(stage) for stage in MODELS},
         "exit_rule": done["rules"]["adapt"],
         "calibration": done.get("calibration"),
@@ -116,7 +124,7 @@ def _target_scores(fitted: Fit) -> Json:
 
 def _source_scores(fitted: Fit) -> Json:
     """What the unadapted model shows without target labels."""
-    part, names = fitted.corpus.source_validation, fitted.config.label_names
+    part, names = fitted.corpus.source_validation.distinct(), fitted.config.label_names
     both = fitted.outputs("source", part), _on_test(fitted)[0]
     uncertainties = (float(1 - x.probabilities[:, -1].max(-1).mean()) for x in both)
     priors = class_shares(part.labels, len(names)).tolist()

@@ -8,6 +8,7 @@ from typing import Any
 from dadee_jax.base import storage
 from dadee_jax.data.corpus import Corpus
 from dadee_jax.fitting.fit import Fit, fit
+from dadee_jax.fitting.language import with_backbone
 from dadee_jax.fitting.registry import model_spec, resolved_config, stage_versions
 from dadee_jax.fitting.results import example_tables, results_of
 from dadee_jax.fitting.store import FolderStore
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 def run_classification(
     settings: Settings, corpus: Corpus, folder: RunFolder, restart_from: str | None = None
 ) -> dict[str, Any]:
+    settings = with_backbone(settings, corpus)
     with folder_store(settings, corpus, folder, restart_from) as store:
         if store is None:
             return dict(storage.read_json(folder.results))
@@ -54,7 +56,7 @@ def conclude(fitted: Fit, store: FolderStore) -> dict[str, Any]:
 
 
 def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
-    data = corpus.fingerprints()
+    data = corpus.fingerprints
 
     def inputs(settings: Settings, data: dict[str, str]) -> dict[str, Any]:
         model = {f"the method's {key}": x for key, x in model_spec(settings)._asdict().items()}
@@ -66,4 +68,6 @@ def _run_spec(settings: Settings, corpus: Corpus) -> RunSpec:
         return classification_changes(old, inputs(settings, data))
 
     config, versions = resolved_config(settings), stage_versions(settings)
-    return RunSpec("classification", STAGES, config, data, changes, versions)
+    return RunSpec(
+        "classification", STAGES, config, data, changes, settings.model.reference, versions
+    )

@@ -77,7 +77,7 @@ def _run_spec(settings: HierarchySettings, inventory: DomainInventory, names: li
         old = dataclasses.asdict(validate_hierarchy(stored["config"])) | {"data": stored["data"]}
         return hierarchy_changes(old, json.loads(json.dumps(config)) | {"data": data})
 
-    return RunSpec("hierarchy", HIERARCHY_STAGES, config, data, changes)
+    return RunSpec("hierarchy", HIERARCHY_STAGES, config, data, changes, settings.model.reference)
 
 
 def _check_enough(seen: dict[str, DomainStreams], too_small: dict[str, str]) -> None:

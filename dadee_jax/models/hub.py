@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -78,3 +79,27 @@ def _delayed_bar() -> Any:
             super().__init__(*args, **options | {"delay": 1, "disable": None})
 
     return Delayed
+
+
+def weights_digest(name: str) -> str | None:
+    """A hash of the backbone's weight files, or None if they are not on this machine."""
+    from huggingface_hub import snapshot_download
+
+    if not (folder := Path(name).expanduser()).is_dir():
+        repo, _, revision = name.partition("@")
+        try:
+            folder = Path(
+                snapshot_download(
+                    repo,
+                    revision=revision or None,
+                    local_files_only=True,
+                    allow_patterns="model*.safetensors",
+                )
+            )
+        except (OSError, ValueError):
+            return None
+    digest = hashlib.sha256()
+    for path in (paths := sorted(folder.glob("model*.safetensors"))):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:16] if paths else None

@@ -65,18 +65,19 @@ def render_report(
     results: dict[str, Any], metrics: Sequence[dict[str, Any]], examples: dict[str, Rows]
 ) -> str:
     calibration, adaptation = results["calibration"], results["training"]["adapt"]
+    is_default = results["method"] == "probe"  # Its report has no figure that only the paper needs.
+    by_source = results["early_exits"] and not calibration
     sections = {
         "Scores": table(score_table(results)) + paragraphs(*next_step(results).splitlines()),
         "Domains": _domains(results) if "domains" in results else "",
         "The guard's candidates": table(guard_table(adaptation)) if "guard" in adaptation else "",
-        "Exits": images(_exit_charts(results)) if results["early_exits"] else "",
+        "Exits": images(_exit_charts(results, is_default)) if results["early_exits"] else "",
         "Calibration": calibration and table(calibration_table(calibration)),
         "Classes, with early exit": table(_class_table(results)),
-        "Distance between the domains": _distance(results),
+        "Distance between the domains": "" if is_default else _distance(results),
         "Training": images(_training_charts(metrics, results["label_names"])),
         **{heading: table(rows) for heading, rows in examples.items()},
-        "Thresholds, on source validation": results["early_exits"]
-        and table(_threshold_table(results)),
+        "Thresholds, on source validation": table(_threshold_table(results)) if by_source else "",
         "Data": table(_data_table(results)),
     }
     return page(f"{results['method']} on {results['backbone']}", verdict(results), sections)
@@ -84,15 +85,18 @@ def render_report(
 
 def _domains(results: dict[str, Any]) -> str:
     rows, tree = domain_table(results), results["tree"]
+    scores = {name: x["test"] or x["source_validation"] for name, x in results["domains"].items()}
     notes = {
-        name: f"  ({right}% right, {speed})" for name, *_, right, speed in rows[1:] if right != "-"
+        name: f"  ({x['accuracy']:.0%} right, {x['speedup']:.1f}x)"
+        for name, x in scores.items()
+        if x and x["accuracy"] is not None
     }
     names = [label(name, 32) + notes.get(name, "") for name in tree["names"]]
     drawn = draw_tree({"tree": tree | {"names": names}}, "svg")
     return image(drawn, "svg", "the tree of domains") + table(rows)
 
 
-def _exit_charts(results: dict[str, Any]) -> list[Chart]:
+def _exit_charts(results: dict[str, Any], is_default: bool) -> list[Chart]:
     target, first = results["target"], results["first_exit"]
     if labelled := target["accuracy_by_layer"]:
         score, wording, layers = "accuracy", "% right", labelled
@@ -101,15 +105,15 @@ def _exit_charts(results: dict[str, Any]) -> list[Chart]:
         layers = {"": target["agreement_by_layer"]}
     rules = {"thresholds": target["by_threshold"], "patience, unadapted": target["by_patience"]}
     tradeoff = {
-        name: ([row["speedup"] for row in rows], [100 * row[score] for row in rows])
-        for name, rows in rules.items()
+        name: ([results["num_layers"] / x["speedup"] for x in rows], [100 * x[score] for x in rows])
+        for name, rows in ({"": target["by_threshold"]} if is_default else rules).items()
     }
     alone = {name: by_layer(values, 100, first) for name, values in layers.items()}
     exits = {"": by_layer(target["early_exit"]["exits_per_layer"], first=first)}
     return [
         Chart("Each exit alone", "layer", wording, alone),
         Chart("Where texts leave", "layer", "texts", exits, bars=True),
-        Chart("What speed costs", "speed-up in layers", wording, tradeoff),
+        Chart("What speed costs", "mean layers run", wording, tradeoff),
     ]
 
 

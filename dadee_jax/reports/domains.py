@@ -1,11 +1,13 @@
 """The words and tables of a classifier with many domains."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dadee_jax.base.tables import Rows, percent
-from dadee_jax.data.parts import listed
+
+Lister = Callable[[list[str]], str]
 
 
 def threshold_text(thresholds: Any) -> str:
@@ -14,22 +16,16 @@ def threshold_text(thresholds: Any) -> str:
 
 
 def domain_table(results: dict[str, Any]) -> Rows:
-    header = ["domain", "labelled", "unlabelled", "threshold", "scored on", "accuracy", "speed-up"]
-    rows = []
+    rows = [["domain", "labelled", "unlabelled", "scored on", "accuracy", "speed-up"]]
     for name, x in results["domains"].items():
         kind = results["test_domain"] if x["test"] else "source"
-        scores = x["test"] or x["source_validation"]
-        counts = f"{x['labelled']:,}", f"{x['unlabelled']:,}", threshold_text(x["threshold"])
-        rows.append([name, *counts, *(_cells(scores, kind) if scores else "---")])
-    return [header, *rows]
-
-
-def _cells(scores: dict[str, Any], kind: str) -> list[str]:
-    return [
-        f"{scores['texts']:,} {kind} texts",
-        percent(scores["accuracy"]),
-        f"{scores['speedup']:.2f}x",
-    ]
+        scores, cells = x["test"] or x["source_validation"], ["-"] * 3
+        if scores:
+            texts = f"{scores['texts']:,} {kind} texts"
+            cells = [texts, percent(scores["accuracy"]), f"{scores['speedup']:.2f}x"]
+        rows.append([name, f"{x['labelled']:,}", f"{x['unlabelled']:,}", *cells])
+    filled = [column for column in zip(*rows, strict=True) if {*column[1:]} != {"-"}]
+    return [*map(list, zip(*filled, strict=True))]
 
 
 def routing_verdict(results: dict[str, Any]) -> str:
@@ -43,13 +39,29 @@ def routing_verdict(results: dict[str, Any]) -> str:
     return f"{text}, and accuracy changes by {100 * (routing['accuracy'] - named):+.1f} points."
 
 
-def thresholds_verdict(records: dict[str, Any]) -> str:
-    text = "Each domain's threshold comes from held-out texts."
-    if (tolerance := next(iter(records.values()))["tolerance"]) is not None:
+def tolerance_wording(records: list[dict[str, Any]], listed: Lister) -> str:
+    """What a tolerance promises. A record without `rare_classes` tested all classes together."""
+    by_class = all("rare_classes" in record for record in records)
+    whose = "the full model's answers" + (
+        " in each class" if by_class else ", in all classes together"
+    )
+    text = (
+        f"at most {100 * records[0]['tolerance']:g}% of {whose}, with a risk of 1 in 20. "
+        "That bounds disagreement, not error."
+    )
+    if rare := [*dict.fromkeys(x for record in records for x in record.get("rare_classes", ()))]:
         text += (
-            f" It should change at most {100 * tolerance:g}% of the full model's answers for texts "
-            "that name that domain, with a risk of 1 in 20 for each."
+            f" Too few answers were {listed(rare)} to test each alone, so rare classes were "
+            "tested together, or else allowed no change."
         )
+    return text
+
+
+def thresholds_verdict(records: dict[str, Any], listed: Lister) -> str:
+    text = "Each domain has its own threshold."
+    if next(iter(records.values()))["tolerance"] is not None:
+        promise = tolerance_wording([*records.values()], listed)
+        text += f" For texts that name their domain, it should change {promise}"
     if small := [name for name, record in records.items() if record["borrowed"]]:
         text += f" These borrowed other domains' texts, and have no such bound: {listed(small)}."
     return text

@@ -75,7 +75,7 @@ _DOMAINS = """
 Its domains, numbered from 0, are {}. A text is routed to one, unless `predict` gets a name as
 `domain`, or an ONNX session a number as that input."""
 _OF_DOMAIN = "\nexits = {name: x[domain] for name, x in exits.items()}  # The domain's number."
-_NGRAMS = " It does list the tokens, and pairs of tokens, that two or more training texts held."
+_NGRAMS = " It does list tokens, and pairs of tokens, that several training texts held."
 _ADDITIONS = """\
 transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
 model's answers.
@@ -124,9 +124,10 @@ def model_card(
 ) -> str:
     domains = model_config.domains
     title = "Scores of the run, before quantising" if onnx_dtype == "int8" else "Scores"
-    scores = f"\n## {title}\n\n{draw_table(score_table(results), 'markdown')}\n" if results else ""
+    rows = score_table(results) if results else []
+    scores = f"\n## {title}\n\n{draw_table(rows, 'markdown')}\n" if rows[1:] else ""
     if calibration:
-        scores += f"\n{calibration_verdict(calibration)}\n"
+        scores += f"\n{calibration_verdict(calibration, _listed)}\n"
     elif onnx_dtype == "int8" and results and results["calibration"]:
         scores += f"\n{WITHDRAWN}\n"
     with_transformers = f"## With transformers, at full depth\n\n{_with_transformers(model_config)}"
@@ -139,8 +140,8 @@ def model_card(
         kind="pairs of texts" if model_config.pairs else "single texts",
         max_length=model_config.max_length,
         truncation=model_config.truncation.replace("_", " and "),
-        labels=", ".join(map(_code, model_config.label_names)),
-        domains=_DOMAINS.format(", ".join(map(_code, domains))) if domains else "",
+        labels=_listed(model_config.label_names),
+        domains=_DOMAINS.format(_listed(domains)) if domains else "",
         ngrams=_NGRAMS if model_config.frozen else "",
         scores=scores,
         without_us=_with_onnx(model_config, onnx_dtype) if onnx_dtype else with_transformers,
@@ -180,6 +181,10 @@ def _with_transformers(model_config: ModelConfig) -> str:
         domain=_OF_DOMAIN if model_config.domains else "",
         last_exit=last_exit.format(pooling=_POOLING[model_config.pooling]),
     )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(_code, names))
 
 
 def _code(text: str) -> str:

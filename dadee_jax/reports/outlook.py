@@ -1,35 +1,35 @@
-"""What a run can say of its target without labels. Nothing here is the target's accuracy."""
+"""What a run can say of its target without labels. It warns, and never reassures."""
 
 from typing import Any
 
 _NEARLY_ALL, _CLASSES_NAMED = 0.95, 6
+_COLLAPSED = 4  # The other classes have shrunk so many times from what was expected.
 _NEAR_CHANCE = 0.15  # This is a share of the way from guessing to a perfect score.
 # A shift is large if the uncertainty grows by this factor and by this much.
 _UNCERTAINTY_TIMES, _UNCERTAINTY_MORE = 3, 0.04
 
 
 def outlook(results: dict[str, Any]) -> list[str]:
-    """The source's score, the shares of the answers, and the distance between the domains."""
-    if (source := results["source"]) is None:
+    """The source's score, and the shares of the answers."""
+    if (source := results["source"]) is None or results["test_domain"] == "source":
         return []
-    texts = results["data"]["source_validation"]["examples"]
-    lines = [
-        f"On {texts:,} held-out source texts, the unadapted model is {source['accuracy']:.1%} "
-        f"right (macro-F1 {100 * source['macro_f1']:.1f}). Other domains usually score lower."
-    ]
-    if results["test_domain"] == "source":
-        return lines
     answers = results["target"]["early_exit"]["predicted_shares"]
     commonest = sorted(answers, key=lambda name: -answers[name])[:_CLASSES_NAMED]
     shares = (f"{x!r} {answers[x]:.0%} (source {source['class_shares'][x]:.0%})" for x in commonest)
     rest = ", and other classes" if len(answers) > _CLASSES_NAMED else ""
-    distance = results["a_distance"]["unadapted"][-1]
-    apart = "" if distance is None else f" Their A-distance is {distance:.1f} of at most 2."
     return [
-        *lines,
+        f"On held-out source texts, the unadapted model is {source['accuracy']:.1%} right "
+        f"(macro-F1 {100 * source['macro_f1']:.1f}). The target can score far lower.",
         f"The answers on the target are {', '.join(shares)}{rest}.",
-        f"The target is {'far from' if is_far(source) else 'not far from'} the source for this "
-        f"task: the model has {_uncertainty_ratio(source):.1f} times the uncertainty there.{apart}",
+    ]
+
+
+def samples(results: dict[str, Any]) -> list[str]:
+    """Says where only a sample of a file was used."""
+    return [
+        f"It used a sample of the {side}: {found['used']:,} of {found['texts']:,} texts. "
+        f"{found['key']} sets that limit."
+        for side, found in results["sampled"].items()
     ]
 
 
@@ -37,18 +37,26 @@ def warnings_of(results: dict[str, Any]) -> list[str]:
     if (source := results["source"]) is None:
         return []
     found, answers = [], results["target"]["early_exit"]["predicted_shares"]
-    if answers[commonest := max(answers, key=answers.get)] >= _NEARLY_ALL:
-        found.append(f"Nearly all answers are {commonest!r}. Check that this is what you expect.")
+    commonest = max(answers, key=answers.get)
+    expected = (results["stated_class_shares"] or source["class_shares"])[commonest]
+    rest, texts = 1 - answers[commonest], results["data"]["target_test"]["examples"]
+    # Among a few texts, a rare class may be missing by chance.
+    if rest <= 1 - _NEARLY_ALL and _COLLAPSED * max(rest, 1 / texts) < 1 - expected:
+        found.append(
+            f"Nearly all answers are {commonest!r}, where {expected:.0%} were expected. If that is "
+            "wrong, give --class-shares or --labels."
+        )
     guessing = 1 / sum(share > 0 for share in source["class_shares"].values())
     if source["macro_f1"] < guessing + _NEAR_CHANCE * (1 - guessing):
         found.append(
             "The model is near chance on its own source. Check the label column, add labelled "
             "texts, or try another method or backbone."
         )
-    if is_far(source):
-        advice = "Test the model on labelled target texts before you rely on it."
+    before, after = source["doubt"], source["doubt_on_target"]
+    if after >= max(_UNCERTAINTY_TIMES * before, before + _UNCERTAINTY_MORE):
         found.append(
-            f"The shift from source to target is large, so accuracy may fall a long way. {advice}"
+            "The shift from source to target is large, so accuracy may fall a long way. Test the "
+            "model on labelled target texts before you rely on it."
         )
     return [f"Warning: {text}" for text in found]
 
@@ -65,12 +73,3 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
         "instead, add --strategy random.\n"
         f"  dadee suggest {run} {target} -n 50 -o label_these.csv"
     )
-
-
-def is_far(source: dict[str, Any]) -> bool:
-    grown = source["doubt_on_target"] - source["doubt"]
-    return bool(_uncertainty_ratio(source) >= _UNCERTAINTY_TIMES and grown >= _UNCERTAINTY_MORE)
-
-
-def _uncertainty_ratio(source: dict[str, Any]) -> float:
-    return float(max(source["doubt_on_target"], 1e-3) / max(source["doubt"], 1e-3))

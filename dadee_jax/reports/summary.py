@@ -3,14 +3,17 @@
 from typing import Any
 
 from dadee_jax.base.tables import Rows, draw_table, percent
+from dadee_jax.data.parts import listed
 from dadee_jax.reports.domains import (
+    Lister,
     domain_table,
     routing_verdict,
     threshold_text,
     thresholds_table,
     thresholds_verdict,
+    tolerance_wording,
 )
-from dadee_jax.reports.outlook import outlook, warnings_of
+from dadee_jax.reports.outlook import outlook, samples, warnings_of
 from dadee_jax.reports.perplexity import perplexity_tables, perplexity_verdict
 
 _ROWS = {
@@ -34,7 +37,8 @@ def verdict(results: dict[str, Any]) -> list[str]:
     """How good the model is as far as is known, how fast it is, and what to beware of."""
     adaptation = results["training"]["adapt"]
     guarded = [guard_verdict(adaptation)] if "guard" in adaptation else []
-    lines = [_adaptation_verdict(results), *guarded, *outlook(results), *_exit_verdict(results)]
+    lines = [_adaptation_verdict(results), *guarded, *outlook(results), *samples(results)]
+    lines += _exit_verdict(results)
     routing = [routing_verdict(results)] if "routing" in results else []
     return lines + routing + warnings_of(results) + method_caveats(results)
 
@@ -83,13 +87,13 @@ def _exit_verdict(results: dict[str, Any]) -> list[str]:
         return ["It has one exit, at the last layer."]
     early, layers = results["target"]["early_exit"], results["num_layers"]
     speed = (
-        f"Early exit at {rule_name(results['exit_rule'])} runs {layers / early['speedup']:.1f} of "
+        f"Early exit runs {layers / early['speedup']:.1f} of "
         f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the answers."
     )
     if record := results["calibration"]:
         return [speed, calibration_verdict(record)]
     origin = _RULE_ORIGINS.get(results["method"], "scored best on held-out source texts")
-    return [f"{speed} That rule {origin}."]
+    return [f"{speed} Its rule, {rule_name(results['exit_rule'])}, {origin}."]
 
 
 def guard_verdict(adaptation: dict[str, Any]) -> str:
@@ -138,27 +142,23 @@ def rule_wording(rule: dict[str, Any]) -> str:
     return f"a text leaves at the first exit that reaches its threshold ({rule_name(rule)})"
 
 
-def calibration_verdict(record: dict[str, Any]) -> str:
+def calibration_verdict(record: dict[str, Any], listed: Lister = listed) -> str:
+    """`listed` writes the user's names for classes or domains."""
     if "domains" in record:
-        return thresholds_verdict(record["domains"])
+        return thresholds_verdict(record["domains"], listed)
     on_source, tolerance = record.get("domain") == "source", record["tolerance"]
     texts = f"{record['texts']:,} {'held-out source' if on_source else 'unlabelled'} texts"
-    if tolerance is not None and record["texts"] < record["texts_needed"]:
+    if tolerance is None:
+        return (
+            f"On {texts}, the threshold meets the budget of {record['speedup_wanted']:g}x fewer "
+            f"layers, and changes {record['disagreement']:.1%} of the full model's answers."
+        )
+    if record["texts"] < record["texts_needed"]:
         return (
             f"A tolerance of {100 * tolerance:g}% needs {record['texts_needed']:,} unlabelled "
             f"texts and there were {record['texts']:,}, so no text leaves early."
         )
-    text = (
-        f"The threshold comes from {texts}, where it changed {record['disagreement']:.1%} of the "
-        f"full model's answers in {record['speedup']:.2f}x fewer layers. "
-    )
-    if tolerance is None:
-        text += f"That meets the budget of {record['speedup_wanted']:g}x."
-    else:
-        text += (
-            f"It should change at most {100 * tolerance:g}% of others, with a risk of 1 in 20. "
-            "That bounds disagreement, not error, and no single class."
-        )
+    text = f"By {texts}, early exit should change {tolerance_wording([record], listed)}"
     caveat = " No target text calibrated it, so this holds only for text like the source's."
     return text + caveat if on_source else text
 
@@ -169,27 +169,25 @@ def calibration_table(record: dict[str, Any]) -> Rows:
     return [["class", "texts", "% changed by early exit"]] + [
         [name, f"{row['texts']:,}", percent(row["disagreement"])]
         for name, row in record["by_class"].items()
+        if row["texts"]
     ]
 
 
 def score_table(results: dict[str, Any]) -> Rows:
-    """A header, then a row for each way of answering."""
-    domain = results["test_domain"]
-    from_zero = ", from 0" if results["first_exit"] == 0 else ""
-    title = f"{results['data']['target_test']['examples']:,} {domain} texts"
-    rows = [[title, "accuracy", "macro-F1", "speed-up in layers", f"exits per layer{from_zero}"]]
-    for key, name in _ROWS.items():
-        if row := results["target"].get(key):
-            rows.append([name, *score_cells(row), " ".join(map(str, row["exits_per_layer"]))])
-    return rows
+    """A header, then a row for each way of answering. Without labels there is no such row."""
+    title = f"{results['data']['target_test']['examples']:,} {results['test_domain']} texts"
+    ways = {name: results["target"].get(key) for key, name in _ROWS.items()}
+    rows = [[name, *score_cells(x)] for name, x in ways.items() if x and x["accuracy"] is not None]
+    return [[title, "accuracy", "macro-F1", "speed-up in layers"], *rows]
 
 
 def format_summary(results: dict[str, Any]) -> str:
     if results["task"] == "hierarchy":
-        tables = (draw_table(rows) for rows in perplexity_tables(results) if rows[1:])
-        return "\n\n".join([*tables, "\n".join(perplexity_verdict(results))])
-    scores = [score_table(results), *([domain_table(results)] if "domains" in results else [])]
-    return "\n\n".join([*map(draw_table, scores), "\n".join(verdict(results))])
+        tables, lines = [*perplexity_tables(results)], perplexity_verdict(results)
+    else:
+        tables = [score_table(results), domain_table(results) if "domains" in results else []]
+        lines = verdict(results)
+    return "\n\n".join([*(draw_table(rows) for rows in tables if rows[1:]), "\n".join(lines)])
 
 
 def score_cells(scores: dict[str, Any]) -> list[str]:

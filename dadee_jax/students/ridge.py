@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
+from dadee_jax.base.progress import tracked
+from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.exits.ngrams import MOST_NGRAMS, Vocabulary
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.context import Context
@@ -27,21 +30,17 @@ _NGRAM_PENALTY, _FEATURE_PENALTY = 0.3, 50.0
 _LAST_PENALTIES = (1e-6, 1e-4, 1e-3)  # For each text. The least lets it copy a linear teacher.
 _OTHERS_WEIGHT = 0.5  # A text of the source or of another domain weighs this, and an own text 1.
 _NGRAM_GAIN = 10.0  # Exit 0's logits are scaled by this as an input, so the penalty spares them.
-_FEWEST_FOR_SHARPNESS = 100  # With fewer texts of its own, a domain counts the others too.
+_FEWEST_FOR_TEMPERATURE = 100  # With fewer texts of its own, a domain counts the others too.
 _BORROWED = 3000  # A domain's exits also learn from so many texts of related domains.
 _NGRAM_WEIGHTS, _FEWEST_NGRAMS = 4_000_000, 5000  # The first limits all domains' together.
 
 
 class Exits(NamedTuple):
-    """One domain's exits."""
+    """One domain's exits. An exit's probabilities estimate the last exit's."""
 
     params: Params
     left_out: np.ndarray  # [texts, exits, classes]: each text's logits from fits without it.
-
-    def sharpness(self, rows: np.ndarray) -> np.ndarray:
-        """For each exit, the inverse temperature at which it foretells the last exit's answers."""
-        *early, last = self.left_out[rows].swapaxes(0, 1)
-        return np.array([*(fit_temperature(x, last.argmax(1))[0] for x in early), 1], np.float32)
+    sharpness: np.ndarray  # [exits], for `ExitPolicy`.
 
 
 def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) -> Trained:
@@ -53,8 +52,9 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
         source.tokens, target.tokens, limit=np.clip(limit, _FEWEST_NGRAMS, MOST_NGRAMS)
     )
     layers, each = context.classifier.architecture.num_layers, []
-    views = Views.of(source, layers)
-    for domain, closeness in enumerate(related[:, domains]):
+    views, known = Views.of(source, layers), len(context.target_labelled)
+    left_out: dict[int, np.ndarray] = {}
+    for domain, closeness in enumerate(tracked(related[:, domains], "fitting exits", "domain")):
         rows = nearest_rows(closeness, np.sum(domains == domain) + _BORROWED)
         of_source, of_target = np.split(rows, [np.searchsorted(rows, len(source))])
         texts = source.take(of_source).joined(target.take(of_target - len(source)))
@@ -62,10 +62,18 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
         if own[len(of_source) :].any():  # It is to serve its target texts, if it has any.
             own[: len(of_source)] = False
         logits = teacher.soft_labels(texts.in_domain(domain))
-        exits = fit_exits(texts, logits, np.where(own, 1, _OTHERS_WEIGHT), vocabulary, views)
-        judged = own | (own.sum() < _FEWEST_FOR_SHARPNESS)
-        each.append(exits.params | {"sharpness": exits.sharpness(judged)})
+        exits = fit_exits(texts, logits, own, vocabulary, views)
+        each.append(exits.params | {"sharpness": exits.sharpness})
+        # Unlabelled target texts calibrate too, by what the exits would say without each.
+        places = np.flatnonzero(own & (rows >= len(source)) & (rows < len(domains) - known))
+        places = places[evenly_spaced(len(places), context.settings.exit.max_calibration_examples)]
+        left_out |= dict(zip(rows[places] - len(source), exits.left_out[places], strict=True))
     heads = each[0] if len(each) == 1 else over_domains(lambda *x: np.stack(x), *each)
+    if kept := sorted(left_out):
+        heads["left_out"] = {
+            "rows": np.array(kept, np.int32),
+            "logits": np.stack([left_out[x] for x in kept]),
+        }
     summary = {**teacher.facts, **dict.fromkeys(("steps", "chosen_step"), teacher.rounds)}
     return Trained({"encoder": model["encoder"], **context.devices.put_state(heads)}, summary)
 
@@ -73,13 +81,14 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
 def fit_exits(
     texts: Texts,
     logits: np.ndarray,
-    weights: np.ndarray,
+    own: np.ndarray,
     vocabulary: Vocabulary,
     views: Views,
     start: Params | None = None,
 ) -> Exits:
-    """The penalties pull the weights towards those of `start`, or towards zero."""
-    logits, weights = logits - logits.mean(1, keepdims=True), weights.astype(np.float32)
+    """The exits are for the `own` texts. Penalties pull them towards `start`, or towards zero."""
+    logits = logits - logits.mean(1, keepdims=True)
+    weights = np.where(own, 1, _OTHERS_WEIGHT).astype(np.float32)
     (_, layers), size, classes = views.weights.shape, len(views.centre) // 2, logits.shape[1]
     params = jax.tree.map(np.array, start or _zeros(vocabulary, layers, size, classes))
     ngrams, vectors = params["ngrams"], vocabulary.vectors(texts.tokens)
@@ -88,7 +97,7 @@ def fit_exits(
     ngrams["kernel"] += change.kernel
     ngrams["bias"] += change.bias
     found, carried = [first := known + left_out], 0
-    for layer in range(layers):
+    for layer in tracked(range(layers), "fitting an exit", "layer"):
         head, onward = params["exits"][f"layers_{layer}"], ngrams["onward"][layer]
         features = texts.features(layer).astype(np.float32)
         known = features @ head["kernel"] + head["bias"] + first @ onward
@@ -107,7 +116,26 @@ def fit_exits(
         head["kernel"] += kernel
         head["bias"] += bias
         found.append(known + left_out)
-    return Exits(params, np.stack(found, 1))
+    return _tempered(params, np.stack(found, 1), own | (own.sum() < _FEWEST_FOR_TEMPERATURE))
+
+
+def _tempered(params: Params, left_out: np.ndarray, rows: np.ndarray) -> Exits:
+    """Fits two inverse temperatures for each early exit, on the left-out logits of those rows.
+
+    Under the first, which goes into the weights, it estimates the last exit's probabilities. Under
+    the second, its confidence is its chance of agreeing with the last exit's answer.
+    """
+    *early, last = left_out[rows].swapaxes(0, 1)
+    scales, sharp = (
+        np.array([*(fit_temperature(x, labels)[0] for x in early), 1], np.float32)
+        for labels in (softmax(last, axis=1), last.argmax(1))
+    )
+    heads = params["ngrams"], *(params["exits"][f"layers_{i}"] for i in range(len(early)))
+    for head, scale in zip(heads, scales, strict=True):
+        head["kernel"] *= scale
+        head["bias"] *= scale
+    params["ngrams"]["onward"] *= scales[1:, None, None] / scales[0]
+    return Exits(params, left_out * scales[:, None], sharp / scales)
 
 
 def over_domains(function: Callable[..., np.ndarray], *heads: Params) -> Params:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from dadee_jax.base.progress import tracked
 from dadee_jax.paper.source import class_weights
 from dadee_jax.teachers.few_labels import best_source_weight, mixed
 from dadee_jax.teachers.logistic import Examples, Heads, fit_heads, path_scales
@@ -24,6 +25,7 @@ _SHIFT_REMOVED = 0.75  # The rest lets self-training move a head towards the tar
 _SOURCE_WEIGHT = 0.5  # In self-training the source weighs this, and the whole target 1.
 _MOST_TARGET_WEIGHT = 2.5  # One text weighs at most this, so a handful cannot outvote the source.
 _MOST_CONFIDENT = 0.8  # A round trains on this share of the target.
+_FOLDS = 5
 _ROUNDS, _ROUNDS_WITH_PRIORS = 3, 6
 _SHARPNESS = 5  # At this scale of the logits, mean probabilities are near the shares of answers.
 _TEXTS_TO_TRUST = 250  # With so many texts a class and no source, self-training counts half.
@@ -48,7 +50,7 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
     target, rounds = examples(context.target).joined(examples(context.target_labelled)), 0
     if len(target.labels):
         fit = partial(fit, scales=path_scales(context.paths, own_share))
-        adapted, more = _adapted(heads, source, target, context, fit)
+        adapted, unseen, more = _adapted(heads, source, target, context, fit)
         # Pseudo-labels make a head more confident, and give it no more reason to be.
         before, after = (
             x(target.inputs, target.domains)[:, : len(by_class)] for x in (heads, adapted)
@@ -58,15 +60,18 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
             scale * logit_scale(before) / logit_scale(after),
             facts | more,
         )
+        if len(few := target.labels[target.labels >= 0]):  # They set the temperature anew.
+            scale *= fit_temperature(scale * logit_scale(after) * unseen, few)[0]
         rounds = _rounds(context.class_priors) if len(context.target) else 1
     return Teacher(lambda texts: scale * heads(views(texts), texts.domains), facts, rounds)
 
 
 def _adapted(
     heads: Heads, source: Examples, target: Examples, context: Context, fit: Fit
-) -> tuple[Heads, dict[str, float]]:
+) -> tuple[Heads, np.ndarray, dict[str, float]]:
     """Removes each domain's shift, and self-trains. A target label of -1 is unknown.
 
+    It also gives cross-validated logits for the labelled target texts, at a scale of 1.
     Only a domain's nearest labelled domains count as its source, since others may label otherwise.
     """
     closeness = (context.paths @ context.paths.T)[:, source.domains]
@@ -84,6 +89,7 @@ def _adapted(
         self_train, target=unlabelled.weighted(each), priors=context.class_priors, fit=fit
     )
     has_labels, adapted, facts = np.isin(range(len(shifts)), few.domains), heads, {}
+    unseen = np.zeros((len(few.labels), heads.biases.shape[1]))
     if not has_labels.all():
         adapted = train(heads, source.weighted(_SOURCE_WEIGHT))
     if has_labels.any():  # They may outvote the source, so they change only their own domains.
@@ -92,13 +98,21 @@ def _adapted(
         weight = facts["source_weight"] = best_source_weight(
             source.take(rows), few, answers, penalty
         )
-        training = mixed(source.take(rows), few, weight).joined(source.take(~rows))
-        with_labels = train(fit(training), training)
+
+        def training(labelled: Examples) -> Examples:
+            return mixed(source.take(rows), labelled, weight).joined(source.take(~rows))
+
+        with_labels = train(fit(training(few)), training(few))
+        folds = np.arange(len(unseen)) % _FOLDS
+        for fold in np.unique(folds) if len(unseen) > 1 else ():
+            logits = fit(training(few.take(folds != fold)))(target.inputs, target.domains)
+            scale = logit_scale(logits[:, : source.labels.max() + 1])
+            unseen[folds == fold] = logits[target.labels >= 0][folds == fold] / scale
         adapted = Heads(
             *(np.where(has_labels, x.T, y.T).T for x, y in zip(with_labels, adapted, strict=True))
         )
     biases = adapted.biases - np.einsum("di,dic->dc", shifts, adapted.kernels)
-    return Heads(adapted.kernels, biases.astype(np.float32)), facts
+    return Heads(adapted.kernels, biases.astype(np.float32)), unseen, facts
 
 
 def _unadapted(
@@ -126,7 +140,7 @@ def self_train(
     """Rounds of training on the most confident answers. Only `priors` fix the classes' shares."""
     if len(target.labels) == 0:
         return heads
-    for _ in range(_rounds(priors)):
+    for _ in tracked(range(_rounds(priors)), "self-training", "round"):
         logits = with_priors(heads, target, priors)(target.inputs, target.domains)
         answered = target._replace(labels=logits.argmax(1))
         # Choosing within classes is only safe at the true priors: most answers of a rare class

@@ -58,12 +58,13 @@ def fit_temperature(
 ) -> tuple[float, np.ndarray]:
     """The inverse temperature under which the labels are likeliest, and the class biases.
 
-    Biases are fitted only with `weights` for the texts. A standard normal prior on the changes
-    keeps them finite when every text is right.
+    The labels may be soft, as probabilities. Biases are fitted only with `weights` for the texts.
+    A standard normal prior on the changes keeps them finite when every text is right.
     """
     from scipy.optimize import minimize  # Slow to import.
 
-    truth, has_biases = np.eye(logits.shape[1])[labels], weights is not None
+    truth = np.eye(logits.shape[1])[labels] if labels.ndim == 1 else labels
+    has_biases = weights is not None
     weights = np.ones(len(labels)) if weights is None else weights
 
     def loss(changes: np.ndarray) -> tuple[float, np.ndarray]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.base.lock import LOCK_NAME, lock_workdir
 from dadee_jax.base.schema import suggest
 from dadee_jax.engine.devices import is_leader, wait_for_hosts
+from dadee_jax.models.hub import weights_digest
 from dadee_jax.run_folder.integrity import checksums
 from dadee_jax.run_folder.layout import RunFolder, owning_stage
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS, new_manifest
@@ -28,6 +30,7 @@ class Workdir:
     folder: RunFolder
     manifest: dict[str, Any]
     versions: dict[str, str]
+    backbone: str
 
     def is_finished(self, stage: str) -> bool:
         return stage in self.manifest["stages"]
@@ -51,6 +54,7 @@ class Workdir:
                 storage.remove(path)
             storage.write_files({folder.config: self.manifest["config"], **files})
 
+        self.manifest["backbone"] = self.manifest["backbone"] or weights_digest(self.backbone)
         self.save()  # The manifest says first what is redone, in case of a kill.
         on_leader(write)
         log = MetricsLog(folder.metrics, folder.tensorboard if with_board else None)
@@ -97,6 +101,7 @@ class RunSpec(NamedTuple):
     data: dict[str, str]  # Fingerprints.
     # From a stored manifest, what differs, by the first stage that it matters to.
     changes: Callable[[dict[str, Any]], dict[str, list[str]]]
+    backbone: str  # Its folder or hub name.
     versions: dict[str, str] = STAGE_VERSIONS  # The code's version for each stage.
 
 
@@ -120,7 +125,7 @@ def stages_from(first: str | None, stages: tuple[str, ...]) -> tuple[str, ...]:
 
 def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Workdir:
     """The stages that this run can keep. It refuses a folder of other work, and writes nothing."""
-    stages, sums = {}, {}
+    stages, sums, digest = {}, {}, weights_digest(run_spec.backbone)
     if folder.manifest.exists():
         stored = folder.read_manifest()
         if "stages" not in stored or stored["task"] != run_spec.task:
@@ -128,6 +133,10 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
             raise InputError(f"{folder.path} holds {held}. Choose another --workdir.")
         redone = [stage for stage in run_spec.stages if stage in (*redone, *stored["restarting"])]
         changes = run_spec.changes(stored)
+        if digest and stored.get("backbone") not in (None, digest):
+            first = run_spec.stages[0]
+            changes = {first: ["the backbone's weights have changed"]} | changes
+        digest = digest or stored.get("backbone")  # A resume needs no backbone.
         if blocking := [stage for stage in changes if stage not in redone]:
             named = "; ".join(change for stage in blocking for change in changes[stage])
             raise InputError(
@@ -142,12 +151,14 @@ def _inspect(folder: RunFolder, run_spec: RunSpec, redone: Sequence[str]) -> Wor
         warn_if_other_code(stage, done, run_spec.versions[stage], folder)
     manifest = new_manifest(run_spec.task) | {
         "data": run_spec.data,
+        "backbone": digest,
+        "started_in": None if storage.is_remote(folder.path) else os.path.relpath(".", folder.path),
         "config": run_spec.config,
         "stages": stages,
         "checksums": sums,
         "restarting": list(redone),
     }
-    return Workdir(folder, manifest, run_spec.versions)
+    return Workdir(folder, manifest, run_spec.versions, run_spec.backbone)
 
 
 def warn_if_other_code(stage: str, record: dict[str, Any], version: str, folder: RunFolder) -> None:

@@ -1,0 +1,61 @@
+"""Chooses a backbone that reads the texts' languages, and checks that a named one does."""
+
+import dataclasses
+import logging
+
+from tokenizers import Tokenizer
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.coverage import unreadable_shares
+from dadee_jax.data.languages import languages_of, vocabulary_language
+from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.settings import Settings
+
+_log = logging.getLogger(__name__)
+ENGLISH = "intfloat/e5-small-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
+
+
+def with_backbone(settings: Settings, corpus: Corpus) -> Settings:
+    """With a backbone in place of the name "auto"."""
+    if settings.model.name != "auto":
+        return settings
+    found = {name: languages_of(texts) for name, texts in _samples(corpus).items()}
+    is_english = all(code == "en" for codes in found.values() for code in codes)
+    name = ENGLISH if is_english else MULTILINGUAL
+    each = (f"{', '.join(codes) or 'unclear'} in {file}" for file, codes in found.items())
+    _log.info("The languages are %s, so the backbone is %s.", "; ".join(each), name)
+    return dataclasses.replace(settings, model=dataclasses.replace(settings.model, name=name))
+
+
+def check_readable(
+    name: str, tokenizer: Tokenizer, unknown_id: int | None, corpus: Corpus, is_frozen: bool
+) -> None:
+    known = vocabulary_language(tokenizer)
+    example = "" if name == MULTILINGUAL else f", such as {MULTILINGUAL}"
+    advice = f"Set model.name (--model) to one that knows the language{example}."
+    for file, texts in _samples(corpus).items():
+        unknown, share = unreadable_shares(tokenizer, unknown_id, texts)
+        message = (
+            f"{name} cannot read {share:.0%} of the letters in {file} "
+            f"({unknown:.0%} are in unknown tokens). {advice}"
+        )
+        # Fine-tuning can still learn a little from single letters, and a frozen encoder cannot.
+        if (share if is_frozen else unknown) > _MOST_UNREADABLE:
+            raise InputError(message)
+        if share > _MOST_UNREADABLE / 2:
+            _log.warning(message)
+        elif known and (others := [code for code in languages_of(texts) if code != known]):
+            _log.warning(
+                "%s was made for the language %s, and %s holds %s. %s",
+                *(name, known, file, ", ".join(others), advice),
+            )
+
+
+def _samples(corpus: Corpus) -> dict[str, list[str]]:
+    """Some texts of each file, by its name."""
+    parts = (x for x in (corpus.source_train, corpus.target_train) if len(x.rows))
+    samples = (x._replace(rows=x.rows[evenly_spaced(len(x.rows), _TEXTS_SAMPLED)]) for x in parts)
+    return {part.inventory.name: [x.text for x in part.examples()] for part in samples}
