@@ -154,7 +154,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             fitted, self.run_folder_ = fit(settings, corpus), None
             self.results_, self.model_ = results_of(fitted), Predictor.of(fitted.model())
         else:  # Clones share `workdir`, and may run at the same time.
-            name = short_digest(repr((settings, corpus.fingerprints())).encode())
+            name = short_digest(repr((settings, corpus.fingerprints)).encode())
             self.run_folder_ = storage.resolve(self.workdir) / name
             self.results_ = run_classification(settings, corpus, RunFolder(self.run_folder_))
             self.model_ = load(self.run_folder_)
@@ -246,7 +246,9 @@ def _weighted(corpus: Corpus, texts: list[Text], weights: np.ndarray) -> Corpus:
     """The corpus's rows count only the texts that are not blank."""
     is_read = [all(map(str.strip, [x] if isinstance(x, str) else x)) for x in texts]
     trained = weights[is_read][corpus.source_train.rows]
-    return dataclasses.replace(corpus, sample_weights=(trained / trained.mean()).astype("f4"))
+    relative = (trained / trained.mean()).astype(np.float32)
+    fingerprints = corpus.fingerprints | {"weights": short_digest(relative.tobytes())}
+    return dataclasses.replace(corpus, sample_weights=relative, fingerprints=fingerprints)
 
 
 def _classes(labels: list[Any], known: list[Any]) -> np.ndarray:
