@@ -172,9 +172,11 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         return found.probabilities[:, self._columns].astype(np.float64)
 
     def predict(self, X: Any, domains: Any = None) -> np.ndarray:
-        """One of `classes_` for each text."""
-        answers = self.predict_proba(X, domains).argmax(1)
-        return self.classes_[answers]
+        """Returns one of `classes_` for each text. A blank text has none, so it is an error."""
+        probabilities = self.predict_proba(X, domains)
+        if len(blank := np.flatnonzero(np.isnan(probabilities[:, 0]))):
+            raise InputError(f"Text {blank[0]} is blank, so it has no class. Leave it out.")
+        return self.classes_[probabilities.argmax(1)]
 
     def _remember_columns(self, X: Any) -> None:
         for name in ("feature_names_in_", "n_features_in_"):

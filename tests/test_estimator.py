@@ -68,7 +68,7 @@ def test_clone_cross_validation_and_joblib(corpus, tmp_path):
     assert same(joblib.load(tmp_path / "model").predict_proba(texts), original.predict_proba(texts))
 
 
-def test_columns_are_never_swapped(corpus):
+def test_columns_are_never_swapped_and_a_blank_text_gets_no_class(corpus):
     pandas = pytest.importorskip("pandas")
     texts, labels = columns(corpus / "source.csv")
     frame = pandas.DataFrame({"title": texts, "body": "it", "label": labels})
@@ -81,6 +81,8 @@ def test_columns_are_never_swapped(corpus):
     assert same(fitted.predict(pairs), fitted.predict(pairs.to_numpy()))
     with pytest.raises(dadee_jax.InputError, match="same order"):
         fitted.predict(swapped)
+    with pytest.raises(dadee_jax.InputError, match="Text 1 is blank"):
+        fitted.predict([("it", "is"), (" ", "")])
 
 
 @pytest.fixture
