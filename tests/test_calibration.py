@@ -123,7 +123,7 @@ def test_a_text_leaves_at_the_threshold_of_its_domain_exit_and_class(pool, shape
 def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
     wanted, draw = ExitSettings(tolerance=0.05, per_layer=True), np.random.default_rng(1)
     sets = draw.integers(len(boastful), size=(40, 400))
-    rules = [ExitPolicy.of(calibrate(boastful[rows], "abc", wanted)[0][:, None]) for rows in sets]
+    rules = [ExitPolicy.of(calibrate(boastful[rows], "abc", wanted)[0]) for rows in sets]
     full = boastful[:, -1].argmax(-1)
     rates = np.array([np.mean(answers_under(x, boastful)[0] != full) for x in rules])
     assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.003
@@ -179,6 +179,17 @@ def test_a_class_of_two_in_a_hundred_keeps_the_tolerance_on_other_texts(texts):
     found = [calibrate(draw.choice(pool, texts), "ab", wanted) for _ in range(40)]
     lost = [np.mean(answers_under(ExitPolicy.of(x.item()), rare)[0] != 1) for x, _ in found]
     assert np.sum(np.array(lost) > 0.05) <= 4 and min(x["speedup"] for _, x in found) > 2
+
+
+@pytest.mark.parametrize(("shift", "waiting"), [(0, []), (-4, ["b"])])
+def test_the_reserve_ranks_the_few_finds_at_full_depth(shift, waiting):
+    total = np.cumsum(np.random.default_rng(0).normal(size=(5000, 3)) * [3, 1, 0.5], 1) + shift
+    pool = np.stack([expit(-total), expit(total)], -1).astype("f4")
+    table, record = calibrate(pool, "ab", ExitSettings(tolerance=0.05, saving_kept=0.9))
+    answers, layers = answers_under(ExitPolicy.of(table), pool)
+    assert record["waiting_classes"] == waiting and layers[answers == 0].mean() < 2
+    assert (layers[answers == 1] == 3).all() == bool(waiting)
+    assert record["speedup"] == pytest.approx(3 / layers.mean())
 
 
 def test_a_run_calibrates_on_texts_that_nothing_else_saw(corpus, finished, tmp_path, caplog):

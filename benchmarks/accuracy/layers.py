@@ -20,7 +20,7 @@ def trials(probabilities: np.ndarray, labels: np.ndarray, wanted: ExitSettings) 
     for _ in range(HALVINGS):
         halves = np.array_split(draw.permutation(len(labels)), 2)
         for seen, scored in (halves, halves[::-1]):
-            rule = ExitPolicy.of(calibrate(probabilities[seen], names, wanted)[0][:, None])
+            rule = ExitPolicy.of(calibrate(probabilities[seen], names, wanted)[0])
             answers, exits = answers_under(rule, probabilities[scored])
             changed = answers != probabilities[scored, -1].argmax(-1)
             found.append([changed.mean(), exits.mean(), np.mean(answers == labels[scored])])

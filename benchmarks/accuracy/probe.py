@@ -23,7 +23,12 @@ from dadee_jax.fitting.fit import Fit
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
 DOMAINS = ("books", "dvd", "electronics", "kitchen", "airline", "imdb")
-SKEWS = {"even": None, "mostly negative": "negative", "mostly positive": "positive"}
+SKEWS = {
+    "even": (None, 1),
+    "mostly negative": ("negative", 9),
+    "mostly positive": ("positive", 9),
+    "2% negative": ("positive", 49),
+}
 FOLDS = 5
 
 
@@ -92,7 +97,7 @@ def by_folds(
     }, fitted
 
 
-def skewed(target: Rows, common: str | None, times: int = 9) -> Rows:
+def skewed(target: Rows, common: str | None, times: int) -> Rows:
     """All of that class, and so many times fewer of the other."""
     if common is None:
         return target
@@ -101,22 +106,22 @@ def skewed(target: Rows, common: str | None, times: int = 9) -> Rows:
     return target.take(np.sort(np.r_[many, kept]))
 
 
-def measure(
-    keys: dict[str, Any], pairs: list[str], skews: list[str], jobs: list[Path], data_dir: str
-) -> Iterator[tuple[str, str, Any]]:
+def measure(keys: dict[str, Any], flags: argparse.Namespace) -> Iterator[tuple[str, str, Any]]:
     """The name of each setting and of its pair or job, and the scores."""
-    for job in jobs:
+    for job in flags.jobs:
         source, target = map(read, job_files(job))
         scores, fitted = by_folds(keys, source, target)
         yield "jobs", job.name, scores
+        if not flags.shares:
+            continue
         counts = collections.Counter(target.labels)
         priors = {"target.class_shares": {k: n / counts.total() for k, n in counts.items()}}
         yield "jobs with shares", job.name, by_folds(keys | priors, source, target, fitted)[0]
-    reviews = functools.cache(lambda name: read(f"sentiment:{name}", data_dir))
-    for name, own in itertools.groupby(sorted(pairs), lambda pair: pair.partition(":")[0]):
+    reviews = functools.cache(lambda name: read(f"sentiment:{name}", flags.data_dir))
+    for name, own in itertools.groupby(sorted(flags.pairs), lambda pair: pair.partition(":")[0]):
         earlier = None
-        for pair, skew in itertools.product(own, skews):
-            target = skewed(reviews(pair.partition(":")[2]), SKEWS[skew])
+        for pair, skew in itertools.product(own, flags.skews):
+            target = skewed(reviews(pair.partition(":")[2]), *SKEWS[skew])
             scores, earlier = by_folds(keys, reviews(name), target, earlier)
             yield skew, pair, scores
 
@@ -127,15 +132,14 @@ def main() -> None:
     add("out", type=Path, help="a JSON file")
     add("--model", help="instead of the default backbone")
     add("--pairs", nargs="*", default=[*map(":".join, itertools.permutations(DOMAINS, 2))])
-    add("--skews", nargs="*", choices=SKEWS, default=[*SKEWS])
+    add("--skews", nargs="*", choices=SKEWS, default=["even"])
     add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
+    add("--shares", action="store_true", help="also fit each job with its true class shares")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     keys = {"model.name": flags.model} if flags.model else {}
     report: dict[str, Any] = {"backbone": flags.model or "auto", "seed": 0}
-    for setting, name, scores in measure(
-        keys, flags.pairs, flags.skews, flags.jobs, flags.data_dir
-    ):
+    for setting, name, scores in measure(keys, flags):
         report.setdefault(setting, {})[name] = scores
         print(setting, name, scores["accuracy"], scores["mean_exit"], flush=True)
         write_json(flags.out, report)

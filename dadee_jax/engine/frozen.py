@@ -19,7 +19,6 @@ from dadee_jax.models.classifier import Classifier, Params
 
 _WINDOW = 512  # So many texts lie between two writes to the cache, and an interruption loses them.
 _NARROWEST, _TOKENS_A_SLOT = 64, 8
-_FIRST_FIELDS = 15  # So many of `Architecture`'s fields are in every key of the cache.
 _FETCHED_TOGETHER = 32
 
 
@@ -86,10 +85,7 @@ class FrozenEncoder:
     def _identity(self) -> bytes:
         """A hash of the weights themselves, since a name can come to mean other ones."""
         c = self.classifier
-        fields = dataclasses.astuple(c.architecture)
-        # Later fields count only where they are set, so that older entries keep their keys.
-        fields = fields if any(fields[_FIRST_FIELDS:]) else fields[:_FIRST_FIELDS]
-        settings = fields, c.pooling, c.dtype
+        settings = dataclasses.astuple(c.architecture), c.pooling, c.dtype
         digest = hashlib.sha256(repr(settings).encode())
         for weight in jax.tree.leaves(to_host(self.weights)):
             digest.update(np.ascontiguousarray(weight).data)

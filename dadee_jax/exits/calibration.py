@@ -26,6 +26,7 @@ CANDIDATES = (
 )
 _SHAPING_EVERY = 4  # One text in so many shapes the thresholds of the exits.
 _FEWEST_COUNTED = 5  # Classes that are rarer, or never the answer, are protected as so many texts.
+_BACKGROUND = 0.75  # Where one class has this share of the answers, the job is to find the others.
 _WITH_BORROWED = 400  # A domain with too few texts borrows related domains' up to this many.
 
 
@@ -39,9 +40,12 @@ class Trials(NamedTuple):
     expected: np.ndarray
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, candidates: np.ndarray, first_exit: int) -> "Trials":
-        """`candidates` is [candidates, exits or 1], and `probabilities` a full pass."""
+    def of(
+        cls, probabilities: np.ndarray, candidates: np.ndarray, first_exit: int, waiting: Any = ()
+    ) -> "Trials":
+        """`candidates` is [candidates, exits or 1]. No answer of a `waiting` class leaves early."""
         confidences, answers = probabilities.max(-1), probabilities.argmax(-1)
+        confidences[np.isin(answers, waiting)] = -1
         bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
         confidences[:, -1], texts = np.inf, np.arange(len(answers))
         exits = np.stack([(confidences >= row).argmax(1) for row in bars])
@@ -117,10 +121,22 @@ def choose(trials: Trials, aim: ExitSettings, num_layers: int) -> int:
     return min(chosen, within_each_class(trials, aim.tolerance))
 
 
+def waiting_classes(answers: np.ndarray, classes: int, aim: ExitSettings) -> np.ndarray:
+    """Those that the reserve sends to full depth: all but a class that has most of the answers.
+
+    Users rank such finds by confidence, which an early exit cannot do well, and they are few.
+    """
+    counts = np.bincount(answers, minlength=classes)
+    has_reserve = aim.tolerance is not None and aim.saving_kept is not None and aim.saving_kept < 1
+    if has_reserve and counts.max() >= _BACKGROUND * len(answers):
+        return np.flatnonzero(counts < counts.max())
+    return np.arange(0)
+
+
 def calibrate(
     probabilities: np.ndarray, names: list[str], aim: ExitSettings, first_exit: int = 1
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """One domain's threshold, or one for each exit, and a record of what it does to this pass."""
+    """One domain's thresholds [exits or 1, classes or 1], and what they do to this pass."""
     candidates, tried = np.array(CANDIDATES)[:, None], probabilities
     if aim.per_layer:
         shaping = probabilities
@@ -129,15 +145,17 @@ def calibrate(
             shaping, tried = probabilities[shapes], probabilities[~shapes]
         candidates = layer_candidates(shaping, CANDIDATES)
     num_layers = probabilities.shape[1] + first_exit - 1
-    chosen = candidates[choose(Trials.of(tried, candidates, first_exit), aim, num_layers)]
-    (layers,), (changed,), classes, _ = Trials.of(probabilities, chosen[None], first_exit)
+    waiting = waiting_classes(probabilities[:, -1].argmax(-1), len(names), aim)
+    chosen = candidates[choose(Trials.of(tried, candidates, first_exit, waiting), aim, num_layers)]
+    (layers,), (changed,), classes, _ = Trials.of(probabilities, chosen[None], first_exit, waiting)
+    waits = np.isin(np.arange(len(names) if len(waiting) else 1), waiting)
     counts = np.bincount(tried[:, -1].argmax(-1), minlength=len(names))
     needed = texts_needed(aim.tolerance) if aim.tolerance else 0
 
     def disagreement(rows: np.ndarray) -> dict[str, Any]:
         return {"texts": len(rows), "disagreement": float(rows.mean()) if len(rows) else None}
 
-    return chosen, {
+    return np.where(waits, 1, chosen[:, None]), {
         "tolerance": aim.tolerance,
         "speedup_wanted": aim.speedup,
         "texts_needed": None if aim.tolerance is None else texts_to_calibrate(aim),
@@ -145,6 +163,7 @@ def calibrate(
         **disagreement(changed),
         "by_class": {name: disagreement(changed[classes == i]) for i, name in enumerate(names)},
         "rare_classes": [names[i] for i in np.flatnonzero(counts < needed)],
+        "waiting_classes": [names[i] for i in waiting],
     }
 
 
@@ -173,10 +192,10 @@ def calibrate_policy(
         if len(rows):
             logits.append(full_pass(held_out.subset(rows).in_domains(domain)).logits)
         probabilities = special.softmax(sharpness[domain] * np.concatenate(logits), -1)
-        chosen, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
-        tables[domain] = chosen[:, None]
+        table, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
+        tables[domain] = table
         if config.domains:
-            facts = {"threshold": chosen.squeeze().tolist(), "borrowed": len(rows) - own}
+            facts = {"threshold": table.min(1).squeeze().tolist(), "borrowed": len(rows) - own}
             records[config.domains[domain]] = record | facts
     policy = ExitPolicy(np.stack(np.broadcast_arrays(*tables)), policy.sharpness)
     return policy, {"domains": records} if config.domains else record

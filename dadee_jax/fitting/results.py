@@ -168,7 +168,7 @@ def _domain_results(fitted: Fit) -> Json:
             name: {
                 "labelled": int(np.sum(tokens["source_train"].domains == index)),
                 "unlabelled": int(np.sum(tokens["target_train"].domains == index)),
-                "threshold": thresholds[index].squeeze().tolist(),
+                "threshold": thresholds[index].min(1).squeeze().tolist(),
                 "source_validation": on_validation.get(name),
                 "test": on_test.get(name),
             }

@@ -54,6 +54,8 @@ def tolerance_wording(records: list[dict[str, Any]], listed: Lister) -> str:
             f" Too few answers were {listed(rare)} to test each alone, so rare classes were "
             "tested together, or else allowed no change."
         )
+    if waiting := [*dict.fromkeys(x for one in records for x in one.get("waiting_classes", ()))]:
+        text += f" Answers of {listed(waiting)} are few, and come only from full depth."
     return text
 
 
