@@ -1,5 +1,6 @@
 """`run` and `load`. Each imports JAX only once it knows that the work needs it."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import Predictor
+from dadee_jax.exits.promise import Promise
 from dadee_jax.run_folder.integrity import faults_of_json
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
@@ -83,6 +85,21 @@ def read_classifier(folder: RunFolder, inside: tuple[str, ...], stage: str | Non
     """An ONNX export needs no JAX, and any other model no ONNX Runtime."""
     for fault in faults_of_json(folder):  # One that a prediction needs is an error below.
         _log.warning("In %s, %s.", folder.path, fault)
+    manifest, saved = folder.read_manifest(), _read_weights(folder, inside, stage)
+    # A run's record is of its adapted model, and not of a checkpoint on the way there.
+    has_record = "exported_stage" in manifest or (
+        saved.stage == "adapt" and "progress" not in inside
+    )
+    return dataclasses.replace(
+        saved,
+        calibration=folder.read_calibration() if has_record else None,
+        promise=Promise.from_json(storage.read_json(folder.promise))
+        if folder.promise.exists()
+        else None,
+    )
+
+
+def _read_weights(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> Model:
     if "onnx" in folder.read_manifest():
         from dadee_jax.deploy.engine import read_onnx
 

@@ -74,19 +74,27 @@ def _predict(flags: argparse.Namespace) -> None:
 def _evaluate(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.evaluate_run import evaluate_run
 
-    scores = evaluate_run(flags.run, flags.stage, _input(flags), flags.threshold)
+    scores = evaluate_run(flags.run, flags.stage, _input(flags), flags.threshold, flags.report)
     print(json_line(scores) if flags.json else format_evaluation(scores))
 
 
 def _suggest(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.suggest_texts import suggest_texts
 
-    print(suggest_texts(flags.run, _input(flags), flags.count, flags.strategy, flags.output))
+    how = flags.count, flags.strategy, flags.find
+    print(suggest_texts(flags.run, _input(flags), *how, flags.output))
 
 
 def _calibrate(flags: argparse.Namespace) -> None:
     from dadee_jax.commands.calibrate_run import calibrate_run
+    from dadee_jax.commands.promise_run import Aim, promise_run
 
+    if promised := flags.recall or flags.precision:
+        if flags.per_layer:
+            raise InputError("--per-layer is for --tolerance or --speedup.")
+        aim = Aim("recall" if flags.recall else "precision", *promised)
+        print(promise_run(flags.run, flags.stage, _input(flags), aim, flags.output))
+        return
     given = {key: getattr(flags, key) for key in ("tolerance", "speedup", "per_layer")}
     exit_settings = build(ExitSettings, given, "--")
     print(calibrate_run(flags.run, flags.stage, _input(flags), exit_settings, flags.output))
@@ -140,6 +148,15 @@ def _threshold(text: str) -> float:
     if not 0 <= (value := float(text)) <= 1:
         raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
     return value
+
+
+def _class_and_level(text: str) -> tuple[str, float]:
+    name, _, level = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        value = float(level.removesuffix("%")) / (100 if level.endswith("%") else 1)
+        if name and 0 < value < 1:
+            return name, value
+    raise argparse.ArgumentTypeError(f"must be like urgent=0.9, above 0 and below 1, not {text}")
 
 
 def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
@@ -202,26 +219,35 @@ def _parser() -> Parser:
     evaluate.add_argument("file")
     evaluate.add_argument("--label-column", metavar="NAME")
     evaluate.add_argument("--json", action="store_true")
+    evaluate.add_argument("--report", metavar="FILE.html", help="also write a page with curves")
 
     suggest = command("suggest", _suggest, "choose texts to label, for train's --labels")
     suggest.add_argument("run", help=_RUN)
     suggest.add_argument("file", help="unlabelled target texts")
     suggest.add_argument("-n", "--count", type=int, default=50, help="how many (default: 50)")
     suggest.add_argument("-o", "--output", required=True, help="a new .csv file")
-    suggest.add_argument(
+    choice = suggest.add_mutually_exclusive_group().add_argument
+    choice("--find", metavar="CLASS", help="the texts that are likeliest to be of this class")
+    choice(
         "--strategy",
         choices=("random", "unsure"),
         default="unsure",
-        help="unsure (default) teaches more, and random also gives a fair score",
+        help="unsure (default) teaches more, and only random gives a fair score or promise",
     )
 
-    calibrate = command("calibrate", _calibrate, "set a new threshold from unlabelled text")
+    calibrate = command(
+        "calibrate", _calibrate, "set a new threshold, or promise a recall or a precision"
+    )
     calibrate.add_argument("run", help=_RUN)
     calibrate.add_argument("file", help="texts like those to come, which no training has seen")
     calibrate.add_argument("-o", "--output", required=True, help="a new folder for the model")
     aim = calibrate.add_mutually_exclusive_group(required=True).add_argument
     aim("--tolerance", type=float, help="the share of answers that early exit may change")
     aim("--speedup", type=float, help="how many times fewer layers must run")
+    for measure in ("recall", "precision"):
+        promises = f"promise this {measure} for a class, from a random labelled sample"
+        aim(f"--{measure}", type=_class_and_level, metavar="CLASS=X", help=promises)
+    calibrate.add_argument("--label-column", metavar="NAME")
     calibrate.add_argument("--per-layer", action="store_true", help="a threshold for each exit")
 
     growing = command("add-domain", _add_domain, "attach a new domain, from its unlabelled text")

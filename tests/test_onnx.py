@@ -147,7 +147,7 @@ def test_without_its_files_int8_has_no_guarantee_until_it_is_calibrated(tmp_path
     run, quantized = REFERENCE / "run-v3-probe.zip", tmp_path / "int8"
     assert dadee("export", run, quantized, "--format", "onnx") == 0
     assert "Train it again before you share it" in capsys.readouterr().err
-    assert not (quantized / "calibration.json").exists()
+    assert stored(quantized, "calibration.json")["withdrawn"]
     assert "no guarantee" in (quantized / "README.md").read_text()
     file, new = write_csv(tmp_path / "new.csv", toy_rows(200, "was but so", 3)), tmp_path / "new"
     assert dadee("calibrate", quantized, file, "-o", new, "--tolerance", 0.03) == 0
@@ -253,7 +253,7 @@ def test_transformers_classifier_is_right_or_has_no_labels(tmp_path, family, poo
         "", classifier.architecture, [*"abc"], False, pooling, 48, "head", "float32"
     )
     saved = JaxModel(config, "adapt", tokenizer, FULL_DEPTH, None, params)
-    write_export(RunFolder(tmp_path), saved, stored(backbone, "tokenizer_config.json"), None, None)
+    write_export(RunFolder(tmp_path), saved, stored(backbone, "tokenizer_config.json"))
     theirs = AutoModelForSequenceClassification.from_pretrained(tmp_path)
     is_classifier = pooling == "first" and family != "modernbert"
     assert ("a" in theirs.config.label2id) == is_classifier

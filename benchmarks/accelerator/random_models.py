@@ -62,9 +62,7 @@ def write_classifier(folder: Path, size: Size, texts: list[str]) -> JaxModel:
     logits = full_pass(classifier, devices.put_state(params), tokens, devices).logits
     params["exits"] = _spread(params["exits"], logits)
     saved = JaxModel(config, "source", tokenizer, ExitPolicy.of(THRESHOLD), None, params)
-    write_export(
-        RunFolder(folder), saved, {"tokenizer_class": "BertTokenizer", **_SPECIAL}, None, None
-    )
+    write_export(RunFolder(folder), saved, {"tokenizer_class": "BertTokenizer", **_SPECIAL})
     return saved
 
 

@@ -36,7 +36,8 @@ def add_domain(run: str, file: InputFile, name: str, output: str) -> str:
     rows = splits.sample(part.rows, part.inventory.hashes, aim.max_calibration_examples, 0)
     tokens = part._replace(rows=rows).tokenize(model.text_tokenizer)
     grown, votes, added = with_domain(model, name, tokens, aim)
-    write_export(out, grown, tokenizer_config, None, {"domains": records | added["domains"]})
+    grown = grown.with_rule(grown.rule, {"domains": records | added["domains"]})
+    write_export(out, grown, tokenizer_config)
     record, commonest = added["domains"][name], np.argsort(-votes)[:_RELATED_NAMED]
     related = (f"{grown.model_config.domains[i]!r} {votes[i]:.0%}" for i in commonest if votes[i])
     speed = (
@@ -58,5 +59,7 @@ def _check(folder: RunFolder, name: str) -> None:
         raise InputError(f"{folder.path} has no domains. Train a run with --domain-column.")
     if "onnx" in folder.read_manifest():
         raise InputError(f"{folder.path} is an ONNX export. Add to its run, and export that.")
+    if folder.promise.exists():
+        raise InputError(f"{folder.path} has a promise. Add to its run, and then promise again.")
     if not name or label_key(name) in map(label_key, domains):
         raise InputError(f"--name must be a new name, and {name!r} is not.")

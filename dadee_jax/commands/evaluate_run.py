@@ -1,6 +1,8 @@
 """`dadee evaluate`: a model's scores on a labelled file."""
 
+import dataclasses
 import logging
+import os
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,16 @@ from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.commands.inputs import InputFile, all_rows, once_each
 from dadee_jax.data.parts import Part, in_source_classes
+from dadee_jax.data.sheets import check_fair
+from dadee_jax.data.writing import output_file
+from dadee_jax.evaluation.classes import detailed_scores
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
-from dadee_jax.evaluation.scores import confusion
+from dadee_jax.evaluation.scores import confusion, layer_speedup
 from dadee_jax.exits.predictor import check_rule
+from dadee_jax.exits.promise import decide
 from dadee_jax.exits.rules import FULL_DEPTH, as_rule
 from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain
+from dadee_jax.reports.evaluation_page import evaluation_page
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 
@@ -22,10 +29,25 @@ _MISTAKES_SHOWN = 10
 
 
 def evaluate_run(
-    run: str, stage: str | None, file: InputFile, threshold: float | None
+    run: str, stage: str | None, file: InputFile, threshold: float | None, report: str | None = None
 ) -> dict[str, Any]:
+    """Returns the scores, and writes the page `report` if that is named."""
+    if report is not None and not report.lower().endswith((".html", ".htm")):
+        raise InputError(f"The report is a page, so name it .html, not {report}.")
+    with output_file(report) as page:
+        scores, ways, labels = _evaluate(run, stage, file, threshold)
+        if report is not None:
+            page.write(evaluation_page(scores, os.path.basename(file.path), ways, labels))
+    return scores
+
+
+def _evaluate(
+    run: str, stage: str | None, file: InputFile, threshold: float | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]:
+    """The scores, the probabilities of each way of answering, and the labels."""
     with opened(run) as (folder, inside):
-        whole, config = all_rows(file.open(folder, "required"), True), folder.read_model_config()
+        check_fair(dataset := file.open(folder, "required"))
+        whole, config = all_rows(dataset, True), folder.read_model_config()
         test = _without_learnt_labels(folder, once_each(whole))
         seen = folder.read_hashes(folder.seen_texts)
         labels = in_source_classes(test, names := config.label_names)
@@ -36,24 +58,32 @@ def evaluate_run(
         adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
         if saved.stage == "adapt" and adaptation.get("chosen_step"):
             before = read_classifier(folder, (), "source").outputs(tokens)
-    after = saved.outputs(tokens)
-    scores, (at_exit, _) = score_rule(config, rule, after, labels), after.under(rule)
+    after, promise = saved.outputs(tokens), saved.promise
+    at_exit, exits = after.under(rule)
+    ways = {"as it predicts": at_exit, "full depth": after.probabilities[:, -1]}
+    scores, full = (
+        detailed_scores(decide(p, names, promise), p, labels, names) for p in ways.values()
+    )
+    answers, counts = decide(at_exit, names, promise), np.bincount(labels)
     low, high = wilson_interval(scores["accuracy"], len(labels))
-    by_domain = {"domains": scores_by_domain(config, rule, after, labels)} if config.domains else {}
-    return {
+    by_domain = scores_by_domain(config, rule, after, labels, promise) if config.domains else None
+    scores = {
         "texts": len(labels),
-        "accuracy": scores["accuracy"],
+        **scores,
         "accuracy_low": low,
         "accuracy_high": high,
-        **{key: scores[key] for key in ("macro_f1", "per_class", "speedup")},
-        "confusion": confusion(at_exit.argmax(1), labels, names),
-        "full_depth": score_rule(config, FULL_DEPTH, after, labels, BRIEFLY),
+        "commonest": {"label": names[counts.argmax()], "accuracy": counts.max() / len(labels)},
+        "speedup": layer_speedup(exits + config.first_exit, config.num_layers),
+        "promise": promise and dataclasses.asdict(promise),
+        "confusion": confusion(answers, labels, names),
+        "full_depth": full | {"speedup": 1.0},
         "unadapted": before and score_rule(config, FULL_DEPTH, before, labels, BRIEFLY),
         "adaptation_gain": before and paired_gain(*(x.answers == labels for x in (before, after))),
         "texts_seen_in_training": None if seen is None else int(np.isin(test.hashes, seen).sum()),
-        **by_domain,
-        "mistakes": _confident_mistakes(test, at_exit, labels, names),
+        **({"domains": by_domain} if by_domain else {}),
+        "mistakes": _confident_mistakes(test, answers, at_exit, labels, names),
     }
+    return scores, ways, labels
 
 
 def _without_learnt_labels(folder: RunFolder, whole: Part) -> Part:
@@ -70,9 +100,9 @@ def _without_learnt_labels(folder: RunFolder, whole: Part) -> Part:
 
 
 def _confident_mistakes(
-    test: Part, probabilities: np.ndarray, labels: np.ndarray, names: list[str]
+    test: Part, answers: np.ndarray, probabilities: np.ndarray, labels: np.ndarray, names: list[str]
 ) -> list[dict[str, Any]]:
-    answers, confidences = probabilities.argmax(1), probabilities.max(1)
+    confidences = probabilities[np.arange(len(answers)), answers]
     ranked = np.argsort(-confidences, kind="stable")
     rows = np.sort(ranked[(answers != labels)[ranked]][:_MISTAKES_SHOWN])
     mistakes = [

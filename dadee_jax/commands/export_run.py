@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import json
 import logging
 import os
 import re
@@ -20,7 +21,8 @@ from dadee_jax.engine.model import JaxModel
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.rules import rule_to_json
 from dadee_jax.models.exported import exported_files, transformers_config
-from dadee_jax.reports.model_card import WITHDRAWN, model_card
+from dadee_jax.reports.model_card import model_card
+from dadee_jax.reports.summary import WITHDRAWN
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.run_folder.provenance import new_manifest
@@ -46,20 +48,30 @@ def export(
         tokenizer_config = storage.read_json(folder.tokenizer_config)
         is_adapted = saved.stage == "adapt" and not inside
         results = folder.read_results() if is_adapted and folder.results.exists() else None
-        calibration = folder.read_calibration() if results or folder.calibration.exists() else None
         again = read_again(folder) if onnx_dtype == "int8" and results else None
         if saved.model_config.frozen and folder.read_manifest()["format_version"] < 4:
             _log.warning(_OLDER_NGRAMS)
     if not isinstance(saved, JaxModel):
         raise InputError(f"{folder.path} is an ONNX export already. Export from its run.")
     if again:
-        saved, calibration = quantized(saved, *again)
+        saved = quantized(saved, *again)
     elif onnx_dtype:
-        saved = to_onnx(saved, onnx_dtype)
-        if onnx_dtype == "int8" and calibration:
-            _log.warning("The run's files are gone or changed. %s", WITHDRAWN)
-            calibration = None
-    write_export(out, saved, tokenizer_config, results, calibration)
+        saved = _converted(saved, onnx_dtype)
+    write_export(out, saved, tokenizer_config, results)
+
+
+def _converted(saved: JaxModel, dtype: str) -> OnnxModel:
+    """Without the run's texts, nothing can show that the tolerance holds in int8."""
+    record, promise = saved.calibration, saved.promise
+    if dtype == "int8" and promise and not (promise := promise.in_int8):
+        raise InputError(
+            "The labels that set this model's promise did not prove it in int8. Add --dtype "
+            "float32, or export the run and give that export more labels with dadee calibrate."
+        )
+    if dtype == "int8" and record:
+        _log.warning("The run's files are not at hand, or have changed. %s", WITHDRAWN)
+        record = record | {"withdrawn": True}
+    return dataclasses.replace(to_onnx(saved, dtype), calibration=record).with_promise(promise)
 
 
 def empty_destination(destination: storage.PathLike) -> RunFolder:
@@ -74,8 +86,7 @@ def write_export(
     out: RunFolder,
     saved: Model,
     tokenizer_config: dict[str, Any],
-    results: dict[str, Any] | None,
-    calibration: dict[str, Any] | None,
+    results: dict[str, Any] | None = None,
 ) -> None:
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", backbone := saved.model_config.backbone):
         backbone = os.path.basename(backbone.rstrip("/"))  # A local path is private.
@@ -92,16 +103,20 @@ def write_export(
         files[out.config] = transformers_config(config)
     if saved.router:
         files[out.router] = tensor_bytes(dataclasses.asdict(saved.router))
+    if saved.promise:  # It is among the checksums, since its loss would change answers.
+        files[out.promise] = json.dumps(dataclasses.asdict(saved.promise), indent=1).encode()
     weights = {path.name: x for path, x in files.items() if isinstance(x, bytes)}
     manifest["checksums"] = {name: hashlib.sha256(x).hexdigest() for name, x in weights.items()}
-    card = model_card(config, saved.stage, saved.rule, results, calibration, manifest.get("onnx"))
+    card = model_card(
+        dataclasses.replace(saved, model_config=config), results, manifest.get("onnx")
+    )
     files |= {
         out.tokenizer_config: shared | {"model_max_length": config.max_length},
         out.tokenizer: saved.text_tokenizer.backend.to_str().encode(),
         out.model: dataclasses.asdict(config),
         out.exit_rule: {saved.stage: rule_to_json(saved.rule)},
         out.path / "README.md": card.encode(),
-        **({out.calibration: calibration} if calibration else {}),
+        **({out.calibration: saved.calibration} if saved.calibration else {}),
     }
     _write_whole(out, files, manifest)
 

@@ -11,10 +11,12 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Dataset, take_inventory
 from dadee_jax.data.parts import Part, domain_indices
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.exits.drift import Watch
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import Reading
 
 _log = logging.getLogger(__name__)
+_FINDINGS_SHOWN = 6
 
 
 class InputFile(NamedTuple):
@@ -67,3 +69,31 @@ def once_each(part: Part) -> Part:
     if repeats := len(part.rows) - len(distinct.rows):
         _log.info("Left out %s repeats of texts in %s.", f"{repeats:,}", part.inventory.name)
     return distinct
+
+
+def unseen(folder: RunFolder, part: Part) -> Part:
+    """The rows that took no part in training. The model is too sure of the others."""
+    texts = part.inventory
+    if (hashes := folder.read_hashes(folder.seen_texts)) is None:
+        _log.warning(
+            "This model does not record which texts it trained on. The result holds only if "
+            "%s has none of them.",
+            texts.name,
+        )
+        return part
+    seen = np.isin(part.hashes, hashes)
+    if seen.all():
+        raise InputError(f"The model trained on every text of {texts.name}. Give it new ones.")
+    if seen.any():
+        _log.warning("Left out %d texts of %s that the model trained on.", seen.sum(), texts.name)
+    return part.without(hashes)
+
+
+def warn_of_drift(watch: Watch, file: str) -> None:
+    if findings := watch.findings():
+        _log.warning(
+            "The texts of %s are unlike those that the model was calibrated on: %s. Its accuracy, "
+            "its tolerance and any promise may not hold for them. Label a random sample of them, "
+            "and check with dadee evaluate.",
+            *(file, "; ".join(findings[:_FINDINGS_SHOWN])),
+        )

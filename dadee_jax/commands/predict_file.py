@@ -13,19 +13,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from more_itertools import chunked
 
 from dadee_jax.api import read_classifier
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.progress import progress_bar
-from dadee_jax.commands.inputs import InputFile
+from dadee_jax.commands.inputs import InputFile, warn_of_drift
 from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.parts import domain_indices
+from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv, write_jsonl
+from dadee_jax.exits.drift import Watch
 from dadee_jax.exits.predictor import WINDOW, Exit, Prediction, Predictor
+from dadee_jax.exits.promise import Promise, warn_if_broken
 from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
@@ -59,12 +63,27 @@ def predict_file(job: Job) -> None:
         for name in (*_ADDED, *domain, *(f"probability_{name}" for name in classes)):
             added.append(unused_name(name, columns + added))
         with output_file(job.output) as file:
-            model = Predictor.of(read_classifier(folder, inside, job.stage))
+            saved = read_classifier(folder, inside, job.stage)
+            _check_promise(saved.promise, job)
+            # Under another threshold, texts would differ from the reference by that alone.
+            record = saved.calibration if job.exit is None else None
+            watch = Watch(config, record, folder.read_hashes(folder.seen_texts))
+            answers = _answered(Predictor.of(saved), dataset, added, job, total, watch)
             if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
                 file.write(EXCEL_MARK)
-            _WRITERS[kind](file, columns + added, _answered(model, dataset, added, job, total))
+            _WRITERS[kind](file, columns + added, answers)
+    warn_of_drift(watch, dataset.table.name)
     if job.output:
         _log.info("Wrote %s rows to %s.", f"{total:,}", job.output)
+
+
+def _check_promise(promise: Promise | None, job: Job) -> None:
+    warn_if_broken(promise, job.exit)
+    if promise and promise.measure == "recall" and job.min_confidence > promise.cutoff:
+        raise InputError(
+            f"--min-confidence would empty answers of {promise.label!r} that the promised recall "
+            f"needs. It can be at most {promise.cutoff:.3g}."
+        )
 
 
 def _records(table: Table) -> Iterator[Row]:
@@ -73,14 +92,16 @@ def _records(table: Table) -> Iterator[Row]:
 
 
 def _answered(
-    model: Predictor, dataset: Dataset, added: list[str], job: Job, total: int
+    model: Predictor, dataset: Dataset, added: list[str], job: Job, total: int, watch: Watch
 ) -> Iterator[dict[str, Any]]:
     unanswered = Skipped()
     with progress_bar("predicting", total, "row") as bar:
         for rows in chunked(_records(dataset.table), WINDOW):
             examples = [dataset.example(row) for row in rows if not row.fault]
             domains = [dataset.domain_of(row) for row in rows if not row.fault]
-            answers = iter(model.predict([x.texts for x in examples], job.exit, domains))
+            found = model.predict([x.texts for x in examples], job.exit, domains)
+            watch.add(np.array([*map(text_hash, examples)], np.uint64), found)
+            answers = iter(found)
             for row in rows:
                 answer = None if row.fault else next(answers)
                 values: tuple[Any, ...] = (None,) * len(added)

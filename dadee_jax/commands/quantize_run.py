@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-from typing import Any
 
 import jax
 import numpy as np
@@ -38,10 +37,7 @@ def read_again(folder: RunFolder) -> tuple[Settings, Corpus] | None:
     return None
 
 
-def quantized(
-    model: JaxModel, settings: Settings, corpus: Corpus
-) -> tuple[OnnxModel, dict[str, Any] | None]:
-    """The export, and the record of its calibration if the run had one."""
+def quantized(model: JaxModel, settings: Settings, corpus: Corpus) -> OnnxModel:
     _log.info("Quantising, and checking the result on the run's texts.")
     rounded = to_onnx(model, "int8")
     some = corpus.target_train if len(corpus.target_train.rows) else corpus.source_train
@@ -50,14 +46,13 @@ def quantized(
     errors = rounded.outputs(tokens).logits - model.outputs(tokens).logits
     rounded = to_onnx(_less_biases(model, errors.mean(0)), "int8")
     if not settings.exit.calibrates:
-        return rounded, None
+        return rounded
     assert isinstance(model.rule, ExitPolicy)
     evidence = Evidence.of(model, corpus, model.tokenize, settings.exit)
     if len(texts := evidence.trained_on):  # Rounding moves a left-out prediction as it does any.
         moved = rounded.outputs(texts).logits - model.outputs(texts).logits
         evidence = evidence._replace(left_out=evidence.left_out + moved)
-    policy, record = evidence.calibrate(rounded, model.rule.sharpness, settings.exit)
-    return rounded.with_rule(policy), record
+    return rounded.with_rule(*evidence.calibrate(rounded, model.rule.sharpness, settings.exit))
 
 
 def _less_biases(model: JaxModel, errors: np.ndarray) -> JaxModel:

@@ -5,6 +5,9 @@ import functools
 import re
 import unicodedata
 
+from dadee_jax.base.errors import InputError
+from dadee_jax.base.schema import suggest
+
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
 
@@ -16,6 +19,14 @@ def tidy_label(written: str) -> str:
 
 def label_key(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold()
+
+
+def class_index(name: str, names: list[str], flag: str) -> int:
+    """Finds the class that the user named with that flag."""
+    keys = [*map(label_key, names)]
+    if (key := label_key(tidy_label(name))) not in keys:
+        raise InputError(f"{flag} names {name!r}, which is no class here. {suggest(name, names)}")
+    return keys.index(key)
 
 
 def spellings(counts: collections.Counter[str]) -> dict[str, str]:

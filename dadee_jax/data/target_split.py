@@ -14,6 +14,7 @@ from dadee_jax.data.dataset import Columns, Inventory
 from dadee_jax.data.examples import Example
 from dadee_jax.data.labels import label_key
 from dadee_jax.data.parts import Part, in_source_classes, listed
+from dadee_jax.data.sheets import check_fair
 from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import as_typed
 from dadee_jax.settings import Reading, Settings
@@ -70,6 +71,7 @@ def split_target(
     if target.test_path:
         request = dataclasses.replace(request, labels="required", split="held out")
         tests, rows = unlearnt(target.test_path, request)
+        check_fair(tests.dataset)
         if len(rows) == 0:
             raise InputError(
                 f"Every text of {tests.name} is in target.labelled_path, so none can test."

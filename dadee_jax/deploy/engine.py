@@ -2,7 +2,7 @@
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
@@ -12,6 +12,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.promise import Promise
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, StoredRule, rule_from_json
 from dadee_jax.run_folder.integrity import check_export
 from dadee_jax.run_folder.layout import RunFolder
@@ -37,7 +38,7 @@ def inputs_of(session: Any, tokens: Tokens, row: int) -> dict[str, np.ndarray]:
     inputs = {"input_ids": (ids := tokens[row].astype(np.int64))}
     if any(x.name == "token_type_ids" for x in session.get_inputs()):
         inputs["token_type_ids"] = (np.arange(len(ids)) >= tokens.second_starts[row]).astype(int)
-    if session.get_outputs()[-1].name == "chosen_domain":
+    if any(x.name == "chosen_domain" for x in session.get_outputs()):
         inputs["domain"] = np.array(tokens.domains[row], np.int64)
     return inputs
 
@@ -102,7 +103,7 @@ class OnnxModel(Model):
         features = logits.reshape(len(logits), 1, -1)[:max_features]
         return ExitOutputs(logits, features, tokens.domains)
 
-    def with_rule(self, rule: Any) -> "OnnxModel":
+    def with_rule(self, rule: Any, calibration: dict[str, Any] | None) -> Self:
         """With other thresholds, at the same sharpness."""
         import onnx  # Late, because running a model does not need it.
 
@@ -114,7 +115,14 @@ class OnnxModel(Model):
                 raise InputError("This export has one threshold a domain. Export its run again.")
             table = table[:, 0, 0].reshape(tensor.dims)
         tensor.CopyFrom(onnx.numpy_helper.from_array(table, OWN_THRESHOLD))
-        return dataclasses.replace(self, rule=rule, content=model.SerializeToString())
+        content = model.SerializeToString()
+        return dataclasses.replace(self, rule=rule, calibration=calibration, content=content)
+
+    def with_promise(self, promise: Promise | None) -> Self:
+        from dadee_jax.deploy.decision import with_decision  # It imports onnx.
+
+        content = with_decision(self.content, self.model_config.label_names, promise)
+        return dataclasses.replace(self, promise=promise, content=content)
 
 
 def read_onnx(folder: RunFolder, stage: str | None) -> OnnxModel:

@@ -18,7 +18,8 @@ _OPSETS = {"": 18, "com.microsoft": 1, "ai.onnx.ml": 2}
 class Graph:
     """Only the outermost graph holds constants: ONNX Runtime copies a branch at each depth."""
 
-    def __init__(self, outer: "Graph | None" = None) -> None:
+    def __init__(self, outer: "Graph | None" = None, prefix: str = "") -> None:
+        self._prefix = prefix
         self._numbers: Iterator[int] = outer._numbers if outer else itertools.count()
         self._tensors: list[TensorProto] = outer._tensors if outer else []
         self._nodes: list[Any] = []
@@ -63,7 +64,7 @@ class Graph:
         self._nodes.append(helper.make_node(kind, given, names, domain=domain, **attributes))
 
     def _name(self, kind: str) -> str:
-        return f"{kind}_{next(self._numbers)}"
+        return f"{self._prefix}{kind}_{next(self._numbers)}"
 
 
 def typed(name: str, kind: int = TensorProto.FLOAT, shape: Any = None) -> ValueInfoProto:

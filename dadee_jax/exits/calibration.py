@@ -11,6 +11,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.evaluation.scores import layer_speedup
 from dadee_jax.exits.by_layer import layer_candidates
+from dadee_jax.exits.drift import Profile
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import ExitPolicy, for_texts
 from dadee_jax.run_folder.configs import ModelConfig
@@ -194,6 +195,11 @@ def calibrate_policy(
         probabilities = special.softmax(sharpness[domain] * np.concatenate(logits), -1)
         table, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
         tables[domain] = table
+        outputs = ExitOutputs.of(np.concatenate(logits), np.zeros(len(probabilities), int))
+        at_exit, exits = outputs.under(ExitPolicy.of(table, each.sharpness[domain]))
+        record["profile"] = Profile.of(
+            at_exit, exits + config.first_exit, config.num_layers
+        ).to_json()
         if config.domains:
             facts = {"threshold": table.min(1).squeeze().tolist(), "borrowed": len(rows) - own}
             records[config.domains[domain]] = record | facts

@@ -2,13 +2,14 @@
 
 import abc
 import dataclasses
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.promise import Promise
 from dadee_jax.exits.rules import ExitRule, StoredRule
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.tree.text_router import TextRouter, placed
@@ -31,6 +32,9 @@ class Model(abc.ABC):
     text_tokenizer: TextTokenizer
     rule: StoredRule
     router: TextRouter | None
+    _: dataclasses.KW_ONLY
+    calibration: dict[str, Any] | None = None  # The record of how the rule was calibrated.
+    promise: Promise | None = None
 
     @property
     @abc.abstractmethod
@@ -43,8 +47,15 @@ class Model(abc.ABC):
     def outputs(self, tokens: Tokens, max_features: int = 0) -> ExitOutputs:
         """Every exit's logits for every text."""
 
-    def with_rule(self, rule: StoredRule) -> "Model":
-        return dataclasses.replace(self, rule=rule)
+    def answer(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's probabilities and exit layer, exactly as `predict` finds them."""
+        return self.engine().run(tokens, self.rule)
+
+    def with_rule(self, rule: StoredRule, calibration: dict[str, Any] | None) -> Self:
+        return dataclasses.replace(self, rule=rule, calibration=calibration)
+
+    def with_promise(self, promise: Promise | None) -> Self:
+        return dataclasses.replace(self, promise=promise)
 
     def tokenize(self, part: Part) -> Tokens:
         """A file's texts as this model reads them, each in its domain."""

@@ -15,6 +15,7 @@ from dadee_jax.data.parts import domain_indices
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit
 from dadee_jax.exits.model import Engine, Model
+from dadee_jax.exits.promise import Promise, decide
 from dadee_jax.exits.rules import FULL_DEPTH, ExitRule, as_rule
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.tree.text_router import TextRouter, placed
@@ -69,16 +70,16 @@ class Predictor:
         model_config: ModelConfig,
         exit_rule: ExitRule,
         router: TextRouter | None = None,
+        promise: Promise | None = None,
     ) -> None:
         self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
         self.num_layers, self.first_exit = model_config.num_layers, model_config.first_exit
-        self.exit_rule, self._router = exit_rule, router
+        self.exit_rule, self._router, self.promise = exit_rule, router, promise
 
     @classmethod
     def of(cls, saved: Model) -> "Predictor":
-        return cls(
-            saved.engine(), saved.text_tokenizer, saved.model_config, saved.rule, saved.router
-        )
+        parts = saved.text_tokenizer, saved.model_config, saved.rule, saved.router, saved.promise
+        return cls(saved.engine(), *parts)
 
     @property
     def label_names(self) -> list[str]:
@@ -147,9 +148,9 @@ class Predictor:
             (first,) = (taken,) = self.predict([text], at_once)
             if first.label is None:
                 return first
-            if first.confidence < rule.thresholds.item():
+            if first.probabilities.max() < rule.thresholds.item():
                 (taken,) = self.predict([text], rule)
-            gained = taken.confidence - first.confidence
+            gained = float(taken.probabilities.max() - first.probabilities.max())
             bandit.learn(arm, gained, taken.exit_layer - self.first_exit)
             return taken
 
@@ -187,8 +188,10 @@ class Predictor:
     def _package(
         self, probabilities: np.ndarray, exit_layers: np.ndarray, domains: np.ndarray
     ) -> Predictions:
-        config, confidences = self._config, probabilities.max(-1)
-        answers = np.where(np.isnan(confidences), -1, probabilities.argmax(-1))
+        config = self._config
+        answers = decide(probabilities, config.label_names, self.promise)
+        confidences = probabilities[np.arange(len(answers)), answers]
+        answers[np.isnan(confidences)] = -1
         labels, names = (
             np.array([*known, None], object)[indices].tolist()
             for known, indices in ((config.label_names, answers), (config.domains, domains))

@@ -7,6 +7,7 @@ import numpy as np
 
 from dadee_jax.evaluation.scores import score
 from dadee_jax.exits.outputs import ExitOutputs
+from dadee_jax.exits.promise import Promise, decide
 from dadee_jax.exits.rules import ExitPolicy, Patience, StoredRule
 from dadee_jax.run_folder.configs import ModelConfig
 
@@ -20,16 +21,21 @@ def score_rule(
     outputs: ExitOutputs,
     labels: np.ndarray | None,
     keys: tuple[str, ...] | None = None,
+    promise: Promise | None = None,
 ) -> dict[str, Any]:
     """All the scores, or those that `keys` names."""
     probabilities, exits = outputs.under(rule)
-    answers, layers = probabilities.argmax(-1), exits + config.first_exit
+    answers, layers = decide(probabilities, config.label_names, promise), exits + config.first_exit
     scores = score(answers, layers, outputs.answers, labels, config.label_names, config.depths)
     return {key: scores[key] for key in keys or scores}
 
 
 def scores_by_domain(
-    config: ModelConfig, rule: StoredRule, outputs: ExitOutputs, labels: np.ndarray | None
+    config: ModelConfig,
+    rule: StoredRule,
+    outputs: ExitOutputs,
+    labels: np.ndarray | None,
+    promise: Promise | None = None,
 ) -> dict[str, Any]:
     """The scores of each domain that has texts."""
     found = {}
@@ -37,7 +43,7 @@ def scores_by_domain(
         rows = outputs.domains == index
         own = outputs._replace(logits=outputs.logits[rows], domains=outputs.domains[rows])
         known = None if labels is None else labels[rows]
-        scores = score_rule(config, rule, own, known, (*BRIEFLY, "agreement"))
+        scores = score_rule(config, rule, own, known, (*BRIEFLY, "agreement"), promise)
         found[config.domains[index]] = {"texts": int(rows.sum()), **scores}
     return found
 

@@ -5,12 +5,17 @@ from typing import Any
 
 from dadee_jax.base.tables import Rows, draw_table, percent
 from dadee_jax.reports.page import label
-from dadee_jax.reports.summary import CLASS_COLUMNS, class_cells, gain_verdict, score_cells
+from dadee_jax.reports.summary import gain_verdict, score_cells
 
 _MOST_IN_A_MATRIX, _CONFUSIONS_SHOWN, _CHARACTERS = 12, 15, 90
 
 
 def format_evaluation(scores: dict[str, Any]) -> str:
+    tables = (draw_table(rows) for rows in evaluation_tables(scores).values() if rows[1:])
+    return "\n\n".join(["\n".join(evaluation_verdict(scores)), *tables])
+
+
+def evaluation_tables(scores: dict[str, Any]) -> dict[str, Rows]:
     ways = {
         "unadapted": scores["unadapted"],
         "full depth": scores["full_depth"],
@@ -18,10 +23,6 @@ def format_evaluation(scores: dict[str, Any]) -> str:
     }
     compared = [["", "accuracy", "macro-F1", "speed-up in layers"]]
     compared += [[name, *score_cells(x)] for name, x in ways.items() if x]
-    classes = [
-        ["class", *CLASS_COLUMNS],
-        *([label(k), *class_cells(x)] for k, x in scores["per_class"].items()),
-    ]
     mistakes = [["label", "answer", "% confidence", "most confident mistakes"]] + [
         [
             label(x["label"]),
@@ -35,17 +36,56 @@ def format_evaluation(scores: dict[str, Any]) -> str:
         [label(name), *score_cells(x), f"{x['texts']:,}"]
         for name, x in scores.get("domains", {}).items()
     ]
-    tables = compared, domains, classes, _confusions(scores["confusion"]), mistakes
-    return "\n\n".join(
-        ["\n".join(_verdict(scores)), *(draw_table(rows) for rows in tables if rows[1:])]
-    )
+    is_early = scores["speedup"] > 1
+    return {
+        "Overall": compared,
+        "Each domain": domains,
+        "Each class": _classes("class", scores["per_class"]),
+        "Each class at full depth": _classes("at full depth", scores["full_depth"]["per_class"])
+        if is_early
+        else [],
+        "Confusions": _confusions(scores["confusion"]),
+        "Mistakes": mistakes,
+    }
 
 
-def _verdict(scores: dict[str, Any]) -> Iterator[str]:
+def _classes(title: str, per_class: dict[str, Any]) -> Rows:
+    header = [title, "precision (95%)", "recall (95%)", "F1", "average precision", "texts"]
+    return [header] + [
+        [
+            label(name),
+            *(_with_interval(x, measure) for measure in ("precision", "recall")),
+            *(percent(x[key]) for key in ("f1", "average_precision")),
+            f"{x['support']:,}",
+        ]
+        for name, x in per_class.items()
+    ]
+
+
+def _with_interval(scores: dict[str, Any], key: str) -> str:
+    value, low, high = (percent(scores[key + end]) for end in ("", "_low", "_high"))
+    return value if scores[key] is None else f"{value} ({low} to {high})"
+
+
+def _promise_verdict(promise: dict[str, Any], per_class: dict[str, Any]) -> str:
+    measure, found = promise["measure"], per_class[promise["label"]]
+    text = f"The promised {measure} of {promise['label']!r} is {100 * promise['level']:g}%"
+    if found[measure] is None:
+        return f"{text}, and these texts cannot measure it."
+    text += f", and here it is {_with_interval(found, measure)}."
+    is_broken = found[f"{measure}_high"] < promise["level"]
+    return f"Warning: {text} It does not hold for these texts." if is_broken else text
+
+
+def evaluation_verdict(scores: dict[str, Any]) -> Iterator[str]:
+    commonest = scores["commonest"]
     yield (
         f"The model is right on {scores['accuracy']:.1%} of {scores['texts']:,} texts "
-        f"(95% interval {scores['accuracy_low']:.1%} to {scores['accuracy_high']:.1%})."
+        f"(95% interval {scores['accuracy_low']:.1%} to {scores['accuracy_high']:.1%}). "
+        f"Always answering {commonest['label']!r} would be right on {commonest['accuracy']:.1%}."
     )
+    if scores["promise"]:
+        yield _promise_verdict(scores["promise"], scores["per_class"])
     if scores["adaptation_gain"]:
         yield gain_verdict(scores["adaptation_gain"], "these texts")
     if (seen := scores["texts_seen_in_training"]) is None:

@@ -5,7 +5,10 @@ from typing import Any
 
 from dadee_jax.base.tables import draw_table
 from dadee_jax.data.tokens import HEAD_SHARES
-from dadee_jax.exits.rules import StoredRule, rule_to_json
+from dadee_jax.exits.model import Model
+from dadee_jax.exits.promise import Promise
+from dadee_jax.exits.rules import rule_to_json
+from dadee_jax.reports.promise import promise_verdict
 from dadee_jax.reports.summary import calibration_verdict, rule_wording, score_table
 from dadee_jax.run_folder.configs import ModelConfig, has_additions
 
@@ -42,10 +45,6 @@ print(model.predict(texts).labels)
 {without_us}"""
 
 
-WITHDRAWN = (
-    "The threshold was calibrated before quantising, so no guarantee on disagreement holds for "
-    "this export. dadee calibrate sets one on the export itself."
-)
 _WITH_ONNX = """\
 ## With ONNX Runtime and tokenizers alone
 
@@ -66,8 +65,9 @@ session = onnxruntime.InferenceSession(f"{{folder}}/model.onnx"){truncation}
 def classify({arguments}):
     tokens = tokenizer.encode({prefix}{arguments})
     inputs = {inputs}
-    probabilities, exit_layer, *_ = session.run(None, inputs)
-    return labels[probabilities.argmax()], probabilities.max(), int(exit_layer)
+    probabilities, exit_layer, *more = session.run(None, inputs)
+    label = {label}
+    return labels[label], probabilities[label], int(exit_layer)
 ```
 """
 _DOMAINS = """
@@ -96,6 +96,15 @@ batch = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")
 {last_exit}
 ```
 """
+_DECISION = """
+This applies the promise's cut-off. The promise itself holds only with early exit.
+
+```python
+merits = probabilities.clone()
+merits[:, {column}] = torch.where(probabilities[:, {column}] >= {cutoff!r}, 2.0, -1.0)
+answers = merits.argmax(-1)
+```
+"""
 _IS_CLASSIFIER = "`AutoModelForSequenceClassification` gives the last exit's answers, as this does."
 _IS_ENCODER = (
     "`AutoModelForSequenceClassification` cannot hold these exits, and would add a random head. "
@@ -116,29 +125,26 @@ for hidden, carry in zip(layers, exits["carry"]):
 probabilities = torch.softmax(logits + features @ exits["weight"][-1].T, -1)"""
 
 
-def model_card(
-    model_config: ModelConfig,
-    stage: str,
-    rule: StoredRule,
-    results: dict[str, Any] | None,
-    calibration: dict[str, Any] | None,
-    onnx_dtype: str | None,
-) -> str:
+def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | None) -> str:
+    model_config, promise = saved.model_config, saved.promise
     domains = model_config.domains
     title = "Scores of the run, before quantising" if onnx_dtype == "int8" else "Scores"
     rows = score_table(results) if results else []
     scores = f"\n## {title}\n\n{draw_table(rows, 'markdown')}\n" if rows[1:] else ""
-    if calibration:
-        scores += f"\n{calibration_verdict(calibration, _listed)}\n"
-    elif onnx_dtype == "int8" and results and results["calibration"]:
-        scores += f"\n{WITHDRAWN}\n"
+    if saved.calibration:
+        scores += f"\n{calibration_verdict(saved.calibration, _listed)}\n"
+    if promise:
+        scores += f"\n{promise_verdict(promise, _listed)}\n"
     with_transformers = f"## With transformers, at full depth\n\n{_with_transformers(model_config)}"
+    if promise:
+        column = model_config.label_names.index(promise.label)
+        with_transformers += _DECISION.format(column=column, cutoff=promise.cutoff)
     return _CARD.format(
         library="onnx" if onnx_dtype else "transformers",
         backbone=_code(model_config.backbone),
-        stage=stage,
+        stage=saved.stage,
         layers=model_config.num_layers,
-        rule=rule_wording(rule_to_json(rule)),
+        rule=rule_wording(rule_to_json(saved.rule)),
         kind="pairs of texts" if model_config.pairs else "single texts",
         max_length=model_config.max_length,
         truncation=model_config.truncation.replace("_", " and "),
@@ -146,11 +152,13 @@ def model_card(
         domains=_DOMAINS.format(_listed(domains)) if domains else "",
         ngrams=_NGRAMS if model_config.frozen else "",
         scores=scores,
-        without_us=_with_onnx(model_config, onnx_dtype) if onnx_dtype else with_transformers,
+        without_us=_with_onnx(model_config, onnx_dtype, promise)
+        if onnx_dtype
+        else with_transformers,
     )
 
 
-def _with_onnx(config: ModelConfig, dtype: str) -> str:
+def _with_onnx(config: ModelConfig, dtype: str, promise: Promise | None) -> str:
     length, ids = config.max_length, "tokens.ids"
     truncation = f"\ntokenizer.enable_truncation({length})"
     if config.truncation == "head_tail" and config.pairs:
@@ -161,6 +169,7 @@ def _with_onnx(config: ModelConfig, dtype: str) -> str:
     types = ', "token_type_ids": np.array(tokens.type_ids)' if config.reads_token_types else ""
     return _WITH_ONNX.format(
         dtype=dtype,
+        label="int(more[-1])  # It keeps the promise." if promise else "probabilities.argmax()",
         labels=repr(config.label_names),
         truncation=truncation,
         arguments="text, text_pair" if config.pairs else "text",

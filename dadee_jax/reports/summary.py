@@ -27,6 +27,10 @@ _RULE_ORIGINS = {
     "ceebert": "was learnt on unlabelled target texts",
     "pabee": "was set, or chosen on held-out source texts",
 }
+WITHDRAWN = (
+    "The threshold was calibrated before quantising, so no guarantee on disagreement holds for "
+    "this export. dadee calibrate sets one on the export itself."
+)
 _FAULTS = {
     "forgetting": "accuracy on source validation fell",
     "drift": "the classes' shares of the answers moved too far",
@@ -144,6 +148,8 @@ def rule_wording(rule: dict[str, Any]) -> str:
 
 def calibration_verdict(record: dict[str, Any], listed: Lister = listed) -> str:
     """`listed` writes the user's names for classes or domains."""
+    if record.get("withdrawn"):
+        return WITHDRAWN
     if "domains" in record:
         return thresholds_verdict(record["domains"], listed)
     on_source, tolerance = record.get("domain") == "source", record["tolerance"]

@@ -41,6 +41,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.calibration = self.path / "calibration.json"
+        self.promise = self.path / "promise.json"
         self.onnx = self.path / "model.onnx"
         self.router = self.path / "router.safetensors"
         self.seen_texts = self.path / "seen_texts.bin"

@@ -12,6 +12,7 @@ import numpy as np
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import check_rule
+from dadee_jax.exits.promise import warn_if_broken
 from dadee_jax.exits.rules import as_rule
 from dadee_jax.serving.metrics import ServerMetrics
 from dadee_jax.serving.protocol import Query, RefusedError
@@ -41,6 +42,7 @@ class RequestQueue:
     def __init__(self, saved: Model, threshold: float | None, metrics: ServerMetrics) -> None:
         self._rule, own = as_rule(threshold, saved.rule), saved.text_tokenizer
         check_rule(self._rule, saved.model_config)
+        warn_if_broken(saved.promise, threshold)
         self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
         self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
         self._jobs: collections.deque[_Job] = collections.deque()

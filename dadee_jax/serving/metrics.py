@@ -2,7 +2,11 @@
 
 import re
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_latest
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from dadee_jax.exits.drift import CONFIDENCES, Profile, references
+from dadee_jax.exits.model import Model
 
 _SECONDS = [15e-6 * 1.5**n for n in range(35)]
 _SIZES = [2**n for n in range(20)]
@@ -10,7 +14,7 @@ TIMES = ("", "tokenization_", "queue_", "inference_")
 
 
 class ServerMetrics:
-    def __init__(self, num_layers: int) -> None:
+    def __init__(self, saved: Model, is_own_rule: bool) -> None:
         self._registry = registry = CollectorRegistry()
 
         def count(name: str, meaning: str, *labels: str) -> Gauge:
@@ -34,8 +38,32 @@ class ServerMetrics:
         self.lengths = histogram("te_request_input_length", "Tokens of a text", _SIZES)
         self.batch_sizes = histogram("te_batch_next_size", "Texts of a batch", _SIZES)
         self.batch_tokens = histogram("te_batch_next_tokens", "Tokens of a batch", _SIZES)
-        layers = [*range(num_layers + 1)]
+        layers, names = [*range(saved.model_config.num_layers + 1)], saved.model_config.label_names
         self.exits = histogram("dadee_exit_layer", "Layers that a text ran", layers)
+        self.confidences = histogram("dadee_confidence", "Of the likeliest class", [*CONFIDENCES])
+        self.classes = Counter("dadee_likeliest", "Texts by class", ["label"], registry=registry)
+        for name in names:
+            self.classes.labels(name)
+        if saved.promise:
+            self.flagged = Counter(
+                "dadee_flagged", "Texts of the promised class", registry=registry
+            )
+            self._reference("flagged").set(saved.promise.flagged)
+        if is_own_rule and (each := references(saved.calibration).values()):
+            pooled = Profile._make(np.sum(counts, 0) for counts in zip(*each, strict=True))
+            shares = iter(pooled.shares().tolist())
+            for name, key, values in (
+                ("likeliest", "label", names),
+                ("confidence", "le", CONFIDENCES),
+                ("exit_layer", "le", [*map(float, layers[:-1])]),
+            ):
+                gauge = self._reference(name, key)
+                for value in values:
+                    gauge.labels(value).set(next(shares))
+
+    def _reference(self, name: str, *labels: str) -> Gauge:
+        meaning = f"The share that dadee_{name} had on the texts that calibrated the model"
+        return Gauge(f"dadee_reference_{name}", meaning, labels, registry=self._registry)
 
     def page(self) -> bytes:
         page = generate_latest(self._registry)

@@ -20,6 +20,7 @@ from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import Count
 from dadee_jax.exits.model import Model
+from dadee_jax.exits.promise import decide
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.serving.batching import BATCH_TOKENS, WORKERS, Answer, RequestQueue
 from dadee_jax.serving.metrics import TIMES, ServerMetrics
@@ -70,7 +71,8 @@ class Server:
         self._names, self._limits = saved.model_config.label_names, limits
         self._domains, self._pairs = saved.model_config.domains, saved.model_config.pairs
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
-        self._metrics = ServerMetrics(saved.model_config.num_layers)
+        self._metrics = ServerMetrics(saved, threshold is None)
+        self._promise = saved.promise
         self._queue = RequestQueue(saved, threshold, self._metrics)
         self._info, self._permits = _info(saved, name, limits), limits.max_concurrent_requests
         self._uploads: list[asyncio.Timeout] = []  # These are their deadlines, oldest first.
@@ -209,13 +211,15 @@ class Server:
         if self._domains:
             for text, domain in zip(facts, answer.domains, strict=True):
                 text["domain"] = self._domains[domain]
+        ranks = -values  # Clients take the first class as the answer.
+        ranks[np.arange(len(ranks)), self._decided(answer)] = -np.inf
         return [
-            [
-                {"score": float(row[index]), "label": self._names[index], **text}
-                for index in np.argsort(-row, kind="stable")
-            ]
-            for row, text in zip(values, facts, strict=True)
+            [{"score": float(row[index]), "label": self._names[index], **text} for index in order]
+            for row, order, text in zip(values, ranks.argsort(kind="stable"), facts, strict=True)
         ]
+
+    def _decided(self, answer: Answer) -> np.ndarray:
+        return decide(answer.probabilities, self._names, self._promise)
 
     def _record(self, answer: Answer, seconds: tuple[float, ...]) -> None:
         metrics = self._metrics
@@ -226,6 +230,12 @@ class Server:
         for length, layer in zip(answer.lengths.tolist(), answer.exit_layers.tolist(), strict=True):
             metrics.lengths.observe(length)
             metrics.exits.observe(layer)
+        for row in answer.probabilities:
+            metrics.classes.labels(self._names[row.argmax()]).inc()
+            metrics.confidences.observe(float(row.max()))
+        if self._promise:
+            flagged = self._decided(answer) == self._names.index(self._promise.label)
+            metrics.flagged.inc(int(flagged.sum()))
 
 
 def _headers(query: Query, answer: Answer, seconds: tuple[float, ...]) -> dict[str, str]:
@@ -259,6 +269,7 @@ def _info(saved: Model, name: str, limits: Limits) -> dict[str, Any]:
         "auto_truncate": True,
         "num_layers": config.num_layers,
         "domains": config.domains,
+        "promise": saved.promise and dataclasses.asdict(saved.promise),
     }
 
 

@@ -1,0 +1,95 @@
+"""`dadee calibrate --recall` or `--precision`: an export that keeps a promise about one class."""
+
+import contextlib
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dadee_jax.api import read_classifier
+from dadee_jax.base import storage
+from dadee_jax.base.errors import InputError
+from dadee_jax.commands.export_run import empty_destination, write_export
+from dadee_jax.commands.inputs import InputFile, all_rows, once_each, unseen
+from dadee_jax.data.labels import class_index
+from dadee_jax.data.parts import in_source_classes
+from dadee_jax.data.sheets import check_fair
+from dadee_jax.deploy.conversion import to_onnx
+from dadee_jax.engine.model import JaxModel
+from dadee_jax.evaluation.cutoffs import Measure, find_cutoff, members_needed, texts_for_precision
+from dadee_jax.exits.promise import Promise
+from dadee_jax.reports.promise import promise_verdict
+from dadee_jax.run_folder.opening import opened
+
+_MORE = "dadee suggest --strategy random chooses more to label."
+
+
+class Aim(NamedTuple):
+    measure: Measure
+    label: str
+    level: float
+
+
+def promise_run(run: str, stage: str | None, file: InputFile, aim: Aim, output: str) -> str:
+    """Returns what to tell the user."""
+    out = empty_destination(output)
+    with opened(run) as (folder, inside):
+        names = folder.read_model_config().label_names
+        column = class_index(aim.label, names, f"--{aim.measure}")
+        check_fair(dataset := file.open(folder, "required"))
+        part = unseen(folder, once_each(all_rows(dataset, True)))
+        labels, aim = in_source_classes(part, names), aim._replace(label=names[column])
+        members = np.asarray(labels) == column
+        _check_enough(members, aim, dataset.table.name)
+        saved = read_classifier(folder, inside, stage)
+        tokenizer_config = storage.read_json(folder.tokenizer_config)
+    tokens = saved.tokenize(part)
+    promise = promise_of(saved.answer(tokens)[0][:, column], members, aim)
+    # An export keeps no text, so the cut-off for its later conversion must be found now.
+    if isinstance(saved, JaxModel):
+        with contextlib.suppress(InputError):
+            scores = to_onnx(saved, "int8").answer(tokens)[0][:, column]
+            promise = dataclasses.replace(promise, in_int8=promise_of(scores, members, aim))
+    write_export(out, saved.with_promise(promise), tokenizer_config)
+    replaced = " It replaces the model's earlier promise." if saved.promise else ""
+    return f"{promise_verdict(promise)}{replaced}\n\nThe model is in {output}"
+
+
+def promise_of(scores: np.ndarray, members: np.ndarray, aim: Aim) -> Promise:
+    """`scores` are the class's probabilities, and `members` says which texts belong to it."""
+    if (cutoff := find_cutoff(aim.measure, scores, members, aim.level)) is None:
+        wanted = f"a {aim.measure} of {100 * aim.level:g}% for {aim.label!r}"
+        if needed := texts_for_precision(scores, members, aim.level):
+            raise InputError(
+                f"These {len(scores):,} labels are too few to promise {wanted}. If the rest are "
+                f"like them, it takes about {needed:,}. {_MORE}"
+            )
+        raise InputError(
+            f"No cut-off reaches {wanted} on these texts. Ask for less, or train a better model "
+            "with --labels."
+        )
+    flagged = scores >= cutoff
+    return Promise(
+        label=aim.label,
+        measure=aim.measure,
+        level=aim.level,
+        cutoff=cutoff,
+        texts=len(scores),
+        members=int(members.sum()),
+        recall=float(flagged[members].mean()),
+        precision=float(members[flagged].mean()),
+        flagged=float(flagged.mean()),
+    )
+
+
+def _check_enough(members: np.ndarray, aim: Aim, file: str) -> None:
+    if (count := members.sum()) >= (needed := members_needed(aim.level)):
+        return
+    in_all = count and math.ceil(needed * len(members) / count)
+    raise InputError(
+        f"A {aim.measure} of {100 * aim.level:g}% needs at least {needed} labelled texts of "
+        f"{aim.label!r}, and {file} has {count} among {len(members):,} usable ones. "
+        + (f"At that rate it takes about {in_all:,} labels in all. " if count else "")
+        + _MORE
+    )

@@ -1,0 +1,34 @@
+"""Adds a promise's decision to a finished graph, as its last output."""
+
+import numpy as np
+import onnx
+
+from dadee_jax.deploy.graph import Graph, typed
+from dadee_jax.exits.promise import Promise
+
+LABEL, _PREFIX = "label", "decision_"
+
+
+def with_decision(content: bytes, names: list[str], promise: Promise | None) -> bytes:
+    """It decides as `exits.promise.decide` does. Any earlier decision is removed."""
+    model = onnx.load_from_string(content)
+    graph = model.graph
+    for items in (graph.node, graph.initializer, graph.output):
+        while items and _is_ours(items[-1]):
+            items.pop()
+    if promise:
+        g = Graph(prefix=_PREFIX)
+        is_flagged = g("GreaterOrEqual", "probabilities", promise.cutoff)
+        is_promised = np.arange(len(names)) == names.index(promise.label)
+        merits = g("Where", is_promised, g("Where", is_flagged, 2.0, -1.0), "probabilities")
+        g("ArgMax", merits, keepdims=0, name=LABEL)
+        added = g.model([], [typed(LABEL, onnx.TensorProto.INT64, [])]).graph
+        graph.node.extend(added.node)
+        graph.initializer.extend(added.initializer)
+        graph.output.extend(added.output)
+    return bytes(model.SerializeToString())
+
+
+def _is_ours(item: onnx.NodeProto | onnx.TensorProto | onnx.ValueInfoProto) -> bool:
+    name = item.output[0] if isinstance(item, onnx.NodeProto) else item.name
+    return name == LABEL or name.startswith(_PREFIX)

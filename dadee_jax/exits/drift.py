@@ -1,0 +1,105 @@
+"""Whether a model treats new texts as it treated those that calibrated it."""
+
+import heapq
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.exits.predictor import Predictions
+from dadee_jax.run_folder.configs import ModelConfig
+
+CONFIDENCES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)  # The upper ends of all bins but the last.
+FEWEST_TEXTS = 200
+_RISK = 0.02  # Of a warning about texts like the reference's, over all the shares compared.
+_LEAST_EFFECT = 0.15  # In Cohen's h: from 50% to 57%, or from 5% to 9%.
+_MOST_TEXTS = 10_000
+
+
+class Profile(NamedTuple):
+    """Counts of texts by their likeliest class, by its confidence and by the layers that ran."""
+
+    classes: np.ndarray
+    confidences: np.ndarray
+    layers: np.ndarray
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, layers: np.ndarray, num_layers: int) -> "Profile":
+        bins = np.searchsorted(CONFIDENCES, probabilities.max(-1))
+        return cls(
+            np.bincount(probabilities.argmax(-1), minlength=probabilities.shape[-1]),
+            np.bincount(bins, minlength=len(CONFIDENCES) + 1),
+            np.bincount(layers, minlength=num_layers + 1),
+        )
+
+    def to_json(self) -> dict[str, list[int]]:
+        return {key: counts.tolist() for key, counts in self._asdict().items()}
+
+    def shares(self) -> np.ndarray:
+        """Of each class, then of the texts up to each confidence, and then up to each layer."""
+        running = (counts.cumsum()[:-1] for counts in self[1:])
+        return np.r_[self.classes, *running] / self.classes.sum()
+
+
+def references(calibration: dict[str, Any] | None) -> dict[str, Profile]:
+    """The profile of each domain that was calibrated on its own texts. A sole one is named ""."""
+    records = (calibration or {}).get("domains", {"": calibration or {}})
+    return {
+        name: Profile(**{key: np.array(counts) for key, counts in record["profile"].items()})
+        for name, record in records.items()
+        if "profile" in record and not record.get("borrowed")
+    }
+
+
+def differences(
+    reference: Profile, found: Profile, names: Sequence[str], risk: float = _RISK
+) -> Iterator[str]:
+    """Describes the largest change of each kind, if it is both clear and large enough to matter."""
+    before, after = reference.shares(), found.shares()
+    effects = 2 * np.abs(np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before)))
+    error = np.sqrt(1 / reference.classes.sum() + 1 / found.classes.sum())
+    least = max(_LEAST_EFFECT, -statistics.NormalDist().inv_cdf(risk / 2 / len(effects)) * error)
+    kinds = (
+        [f"are likeliest to be {name!r:.60}" for name in names],
+        [f"have a confidence of at most {end:g}" for end in CONFIDENCES],
+        [f"leave by layer {layer}" for layer in range(len(reference.layers) - 1)],
+    )
+    first = 0
+    for kind in kinds:
+        if effects[at := first + effects[first : first + len(kind)].argmax()] >= least:
+            yield f"{after[at]:.0%} {kind[at - first]}, against {before[at]:.0%}"
+        first += len(kind)
+
+
+class Watch:
+    """Keeps a bounded, fair sample of the distinct texts that a model answers."""
+
+    def __init__(
+        self, config: ModelConfig, calibration: dict[str, Any] | None, seen: np.ndarray | None
+    ) -> None:
+        """Texts with the hashes `seen` do not count: a model is surer of those it trained on."""
+        self._config, self._references = config, references(calibration)
+        self._seen = np.empty(0, np.uint64) if seen is None else seen
+        self._sample: dict[int, tuple[np.ndarray, int, str | None]] = {}
+
+    def add(self, hashes: np.ndarray, answers: Predictions) -> None:
+        for row in np.flatnonzero(~np.isin(hashes, self._seen) & ~np.isnan(answers.confidences)):
+            domain = answers.domains[row] if answers.domains else ""
+            facts = answers.probabilities[row].copy(), answers.exit_layers[row], domain
+            self._sample[int(hashes[row])] = facts
+        self._sample = {x: self._sample[x] for x in heapq.nsmallest(_MOST_TEXTS, self._sample)}
+
+    def findings(self) -> list[str]:
+        config, found = self._config, []
+        for domain, reference in self._references.items():
+            own = [x[:2] for x in self._sample.values() if x[2] == domain]
+            if len(own) >= FEWEST_TEXTS:
+                probabilities, layers = map(np.array, zip(*own, strict=True))
+                profile = Profile.of(probabilities, layers, config.num_layers)
+                risk = _RISK / len(self._references)
+                where = f"in {domain!r:.60}, " if domain else ""
+                found += [
+                    where + x for x in differences(reference, profile, config.label_names, risk)
+                ]
+        return found

@@ -1,0 +1,44 @@
+"""A promised recall or precision, and the decision that keeps it."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Promise:
+    """What promise.json holds. The shares are those of the labelled texts that set it."""
+
+    label: str
+    measure: str  # It is "recall" or "precision".
+    level: float
+    cutoff: float  # A text gets the label exactly if its probability reaches this.
+    texts: int
+    members: int
+    recall: float
+    precision: float
+    flagged: float
+    in_int8: "Promise | None" = None  # The same promise, set on this model's int8 export.
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Promise":
+        in_int8 = stored["in_int8"] and cls(**stored["in_int8"])
+        return dataclasses.replace(cls(**stored), in_int8=in_int8)
+
+
+def decide(probabilities: np.ndarray, names: list[str], promise: Promise | None) -> np.ndarray:
+    """Each text's class: the likeliest, except that a promised class goes by its cut-off."""
+    if promise is None:
+        return probabilities.argmax(-1)
+    merits, column = probabilities.copy(), names.index(promise.label)
+    merits[:, column] = np.where(probabilities[:, column] >= promise.cutoff, 2, -1)
+    return merits.argmax(-1)
+
+
+def warn_if_broken(promise: Promise | None, threshold: Any) -> None:
+    if promise and threshold is not None:
+        _log.warning("The promised %s holds only at the model's own threshold.", promise.measure)

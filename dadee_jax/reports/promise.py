@@ -1,0 +1,19 @@
+"""A promise in words."""
+
+from dadee_jax.data.parts import listed
+from dadee_jax.exits.promise import Promise
+from dadee_jax.reports.domains import Lister
+
+
+def promise_verdict(promise: Promise, listed: Lister = listed) -> str:
+    """`listed` writes the user's name for the class."""
+    name, level = listed([promise.label]), f"{100 * promise.level:g}%"
+    claim = f"the model finds at least {level} of the texts of {name}"
+    if promise.measure == "precision":
+        claim = f"at least {level} of the model's answers of {name} are right"
+    return (
+        f"With 90% confidence, {claim}, among texts like the {promise.texts:,} that were labelled. "
+        f"It gives that answer from a probability of {promise.cutoff:.3g}. On those texts, recall "
+        f"was {promise.recall:.1%} of {promise.members:,} and precision {promise.precision:.1%}, "
+        f"and {promise.flagged:.1%} of all texts got that answer: that is the load to review."
+    )
