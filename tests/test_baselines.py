@@ -122,7 +122,7 @@ def test_iatns_two_attentions_steer_each_other():
 @pytest.mark.parametrize("step", range(3))
 def test_daat_mixes_half_the_pairs_and_masks_only_target_words(world, step):
     context, batch = world[0], jax.tree.map(lambda x: x[0], daat.masked_pairs(world[0], step))
-    of_source, of_target = (set(x[0][1:-1]) for x in (context.source.tokens, context.target))
+    of_source, of_target = (set(x[0][1:-1]) for x in (context.source.tokens, context.target.tokens))
     masked = batch.word_weights > 0
     assert masked.any(1).all() and set(batch.hidden_words[masked]) <= of_target
     assert (np.take_along_axis(batch.texts.ids, batch.places, 1)[masked] == MASK).mean() > 0.4

@@ -204,8 +204,8 @@ def test_bad_arguments_are_refused(trained, texts, paths):
 def test_a_resumed_run_is_bit_identical(domains, trained, tmp_path, monkeypatch):
     save = loop.Loop._save
 
-    def save_and_stop(self, checkpoints):
-        save(self, checkpoints)
+    def save_and_stop(self):
+        save(self)
         raise KeyboardInterrupt
 
     config = hierarchy_config(domains, TREE_ALONE | {"checkpoint.every_seconds": 0})

@@ -79,6 +79,14 @@ def test_an_export_holds_what_transformers_was_given(run, tmp_path, stage):
     )
 
 
+def test_an_export_of_probe_gives_in_transformers_what_it_gives_here(tmp_path):
+    expected = np.load(REFERENCE / "run-v3-probe.npz")
+    assert main(["export", str(REFERENCE / "run-v3-probe.zip"), str(tmp_path)]) == 0
+    assert make.export_digest(tmp_path) == expected["export"]
+    found = dadee_jax.load(tmp_path).predict(make.RUN_TEXTS, exit=False).probabilities
+    np.testing.assert_allclose(found, expected["adapt"], atol=1e-4)
+
+
 def test_info_imports_no_jax():
     code = "import sys; from dadee_jax.cli import main; "
     for stored in (STORED, REFERENCE / "run-v2-hierarchy.zip"):

@@ -92,7 +92,9 @@ def test_every_methods_loaded_model_gives_its_cells_answers(corpus, swept, metho
     out = dadee_jax.load(run_of(swept, method)).predict(texts)
     scored = records(swept)[method]["scored"]
     assert np.array_equal(unpack_bits(scored["all"], "early_exit"), np.equal(out.labels, labels))
-    assert scored["all"]["speedup"] == pytest.approx(3 / out.exit_layers.mean(), abs=1e-4)
+    # probe is scored on features in float16, so a text at its threshold may leave a layer apart.
+    layers = len(texts) * 3 / scored["all"]["speedup"]
+    assert layers == pytest.approx(out.exit_layers.sum(), abs=0.01 + (method == "probe"))
     assert [scored[name]["texts"] for name in ("all", "extra")] == [90, 68]
     adapts = method not in ("source_only", "pabee", "ceebert")
     assert same(*(weights(run_of(swept, method), s) for s in ("source", "adapt"))) != adapts
@@ -138,9 +140,12 @@ def test_daat_post_trains_and_then_starts_from_that_encoder(swept):
 
 
 def test_dadee_plus_is_guarded_and_calibrated_without_being_asked(swept):
-    results = records(swept)["dadee_plus"]["results"]
-    assert [row["step"] for row in results["training"]["adapt"]["guard"]] == [0, 7]
-    assert results["calibration"]["tolerance"] == 0.05
+    cells = planned("table1", {"sweep.methods": "dadee,dadee_plus", "sweep.seeds": 0})[1]
+    assert {(x.column, x.settings.adapt.guard) for x in cells} == {
+        ("dadee", False),
+        ("dadee_plus", True),
+    }
+    assert records(swept)["dadee_plus"]["results"]["calibration"]["tolerance"] == 0.05
 
 
 def test_dda_trains_on_its_pseudo_labels(swept):
@@ -391,7 +396,7 @@ def test_seeds_that_agree_by_chance_leave_the_interval_of_their_texts():
 
 
 def test_bert_base_costs_its_known_22_gflop_at_128_tokens():
-    bert = SimpleNamespace(hidden_size=768, mlp_size=3072)
+    bert = SimpleNamespace(hidden_size=768, mlp_size=3072, is_modern=False)
     costs = [scoring._gflop(bert, np.array([128, 128]), np.array(x)) for x in ([12, 12], [2, 4])]
     assert costs == pytest.approx([22.35, 22.35 / 4], abs=0.01)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from dadee_jax.deploy.encoder import IDS, Encoder
+from dadee_jax.deploy.encoder import IDS, EncoderGraph
 from dadee_jax.deploy.engine import OWN_THRESHOLD
 from dadee_jax.deploy.graph import Graph, Value, typed
 from dadee_jax.exits.ngrams import SHIFT, Vocabulary
@@ -18,7 +18,7 @@ from dadee_jax.tree.text_router import TextRouter
 
 def classifier_model(
     config: ModelConfig,
-    encoder: Encoder,
+    encoder: EncoderGraph,
     params: dict[str, Any],
     policy: ExitPolicy,
     router: TextRouter | None,

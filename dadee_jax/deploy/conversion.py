@@ -5,7 +5,7 @@ import numpy as np
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.deploy.classifier import classifier_model
-from dadee_jax.deploy.encoder import Encoder, float_product
+from dadee_jax.deploy.encoder import EncoderGraph, float_product
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.deploy.quantization import int8_product
 from dadee_jax.engine.model import JaxModel
@@ -31,6 +31,8 @@ def to_onnx(saved: JaxModel, dtype: str) -> OnnxModel:
     if dtype == "int8":
         weights["embeddings"]["words"] = words.astype(np.float16)
     product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
-    model = classifier_model(config, Encoder(config, weights, product), params, rule, saved.router)
+    model = classifier_model(
+        config, EncoderGraph(config, weights, product), params, rule, saved.router
+    )
     content = model.SerializeToString()
     return OnnxModel(config, saved.stage, tokenizer, rule, saved.router, content, dtype)

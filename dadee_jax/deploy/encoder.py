@@ -34,7 +34,7 @@ def float_product(g: Graph, x: Value, dense: Dense) -> Value:
     return g("Add", g("MatMul", x, dense.kernel), dense.bias)
 
 
-class Encoder:
+class EncoderGraph:
     def __init__(self, config: ModelConfig, weights: dict[str, Any], product: Product) -> None:
         self._config, self._weights, self._product = config, weights, product
         self._a = config.architecture

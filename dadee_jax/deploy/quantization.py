@@ -8,7 +8,7 @@ from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Text
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.tokens import TextTokenizer
-from dadee_jax.deploy.encoder import Dense, Encoder, Product, float_product
+from dadee_jax.deploy.encoder import Dense, EncoderGraph, Product, float_product
 from dadee_jax.deploy.engine import inputs_of, open_session
 from dadee_jax.deploy.graph import Graph, Value, typed
 from dadee_jax.run_folder.configs import ModelConfig
@@ -53,7 +53,7 @@ def _activations(
         taps[dense[:2]] = g("Concat", *both, axis=1)
         return float_product(g, x, dense)
 
-    encoder = Encoder(config, weights, tapped)
+    encoder = EncoderGraph(config, weights, tapped)
     hidden, bias = encoder.embed(g)
     for index in range(config.num_layers):
         hidden = encoder.layer(g, index, hidden, bias)

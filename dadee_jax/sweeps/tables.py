@@ -1,6 +1,7 @@
 """Computes a sweep's means, deviations and paired intervals, and quotes the paper's figures."""
 
 import csv
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -153,8 +154,9 @@ def _is_as_in_paper(table: str, settings: Settings) -> bool:
         s = with_method_defaults(s)
         return stages, model, s.train.schedule, s.train.exit_learning_rate, s.adapt.guard, s.exit
 
+    unguarded = dataclasses.replace(Settings().adapt, guard=False)
     backbone = settings.model.name.rpartition("/")[2]
-    is_same = essentials(settings) == essentials(Settings())
+    is_same = essentials(settings) == essentials(Settings(adapt=unguarded))
     return is_same and backbone == _BACKBONES.get(table, "bert-base-uncased")
 
 

@@ -191,8 +191,19 @@ def write_run_outputs():
     np.savez(HERE / "run-v1.npz", **outputs)
 
 
+def write_probe_outputs():
+    """The same for a frozen encoder, whose model card has other code."""
+    from dadee_jax.commands.export_run import export
+
+    with tempfile.TemporaryDirectory() as folder:
+        export(HERE / "run-v3-probe.zip", folder)
+        found = torch_export_probabilities(folder, RUN_TEXTS)
+        np.savez(HERE / "run-v3-probe.npz", adapt=found, export=export_digest(folder))
+
+
 if __name__ == "__main__":
     write_run_outputs()
+    write_probe_outputs()
     write_gpt2()
     write_camembert()
     for family in BASE_MODELS:
