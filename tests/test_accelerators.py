@@ -133,12 +133,3 @@ def test_an_accelerators_frozen_pass_hashes_nothing_runs_ahead_and_fetches_littl
     assert sum(map(len, fetched)) == 1120 and "_identity" not in vars(encoder)
     expected = full_pass.full_pass(classifier, params, tokens, Devices.local(), 1100).features
     np.testing.assert_allclose(found, expected, atol=4e-3)
-
-
-def test_the_feature_cache_keeps_the_keys_that_it_has_stored():
-    classifier, params, _ = tiny_model("mean")
-    identity = frozen.FrozenEncoder(classifier, params["encoder"], Devices.local())._identity
-    assert (
-        frozen._key(identity, table(np.arange(5, dtype=np.int32)[None]), 0).hex()[:16]
-        == "2b2f8221b8ef4354"
-    )

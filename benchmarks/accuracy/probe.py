@@ -110,13 +110,7 @@ def measure(keys: dict[str, Any], flags: argparse.Namespace) -> Iterator[tuple[s
     """The name of each setting and of its pair or job, and the scores."""
     for job in flags.jobs:
         source, target = map(read, job_files(job))
-        scores, fitted = by_folds(keys, source, target)
-        yield "jobs", job.name, scores
-        if not flags.shares:
-            continue
-        counts = collections.Counter(target.labels)
-        priors = {"target.class_shares": {k: n / counts.total() for k, n in counts.items()}}
-        yield "jobs with shares", job.name, by_folds(keys | priors, source, target, fitted)[0]
+        yield "jobs", job.name, by_folds(keys, source, target)[0]
     reviews = functools.cache(lambda name: read(f"sentiment:{name}", flags.data_dir))
     for name, own in itertools.groupby(sorted(flags.pairs), lambda pair: pair.partition(":")[0]):
         earlier = None
@@ -134,7 +128,6 @@ def main() -> None:
     add("--pairs", nargs="*", default=[*map(":".join, itertools.permutations(DOMAINS, 2))])
     add("--skews", nargs="*", choices=SKEWS, default=["even"])
     add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
-    add("--shares", action="store_true", help="also fit each job with its true class shares")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     keys = {"model.name": flags.model} if flags.model else {}

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.common import RESULTS
 from benchmarks.pages import deployed_blocks as deployed
 from benchmarks.pages import probe_blocks as probe
+from benchmarks.pages import promise_blocks as promises
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
 from dadee_jax.base import storage
@@ -34,6 +35,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "guarded": partial(sweeps.guarded_block, records),
         **deployed.BLOCKS,
         **probe.BLOCKS,
+        **promises.BLOCKS,
         **studies.BLOCKS,
     }
 

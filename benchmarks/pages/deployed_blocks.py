@@ -49,16 +49,17 @@ def deployed_figure() -> bytes:
 
 
 def quantized_block() -> str:
-    rows = [
-        [
-            arrow(name),
-            f"{x['texts']:,}",
-            *(f"{100 * x[model]['accuracy']:.2f}" for model in ("run", "int8")),
-            *(f"{x[model]['speedup']:.2f}" for model in ("run", "int8")),
-        ]
-        for name, x in by_name("deployed")["quantized"].items()
-    ]
-    return markdown_table([["Task", "Texts", "Run", "int8", "Times fewer layers", "int8"], *rows])
+    def row(name: str, tasks: list[Any]) -> list[str]:
+        full, int8 = ([x["full_depth"] for x in tasks], [x["int8"]["accuracy"] for x in tasks])
+        speedup = len(tasks) / sum(1 / x["int8"]["speedup"] for x in tasks)
+        change = 100 * (sum(int8) - sum(full)) / len(tasks)
+        in_float = percent(x["run"]["accuracy"] for x in tasks)
+        return [name, percent(full), in_float, percent(int8), f"{change:+.2f}", f"{speedup:.1f}"]
+
+    found = by_name("deployed")["quantized"]
+    header = ["Task", "Full depth", "Early exit", "And int8", "Both cost", "Times fewer layers"]
+    rows = [row(arrow(name), [x]) for name, x in found.items()]
+    return markdown_table([header, *rows, row("mean", [*found.values()])])
 
 
 def domains_block() -> str:

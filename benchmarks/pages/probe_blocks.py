@@ -18,6 +18,11 @@ _MODELS = {
     "early_exit": "Early exit",
 }
 _COLUMNS = *_MODELS.values(), "Times fewer layers"
+_BACKBONES = {
+    "languages": "paraphrase-multilingual-MiniLM-L12-v2",
+    "languages-english": "e5-small-v2",
+    "granite": "granite-embedding-small-english-r2",
+}
 _AMAZON = {"books", "dvd", "electronics", "kitchen"}
 
 
@@ -80,8 +85,8 @@ def skews_block() -> str:
             "Early exit",
         ]
     ]
-    for skew in ("mostly negative", "mostly positive"):
-        tasks, models = by_name("probe")["e5-small"][skew].values(), ("unadapted", "early_exit")
+    for skew in ("mostly negative", "mostly positive", "2% negative"):
+        tasks, models = by_name("probe")["skews"][skew].values(), ("unadapted", "early_exit")
         accuracy, f1 = (
             [percent(x[score][key] for x in tasks) for key in models]
             for score in ("accuracy", "macro_f1")
@@ -92,17 +97,58 @@ def skews_block() -> str:
 
 
 def jobs_block() -> str:
-    results = by_name("probe")["e5-small"]
-    jobs, told = results["jobs"], results["jobs with shares"]
+    jobs = by_name("probe")["jobs"]["jobs"]
+    rows = [[title, *mean_scores(x)] for title, x in with_mean(jobs, "mean").items()]
+    return markdown_table([["Job", *_COLUMNS], *rows])
+
+
+def with_mean(tasks: dict[str, Any], title: str) -> dict[str, list[Any]]:
+    return {name: [x] for name, x in tasks.items()} | {title: [*tasks.values()]}
+
+
+def backbones_block() -> str:
+    results = by_name("probe")
     rows = [
-        [
-            title,
-            *mean_scores([jobs[name] for name in names]),
-            percent(told[name]["accuracy"]["early_exit"] for name in names),
-        ]
-        for title, names in ({name: [name] for name in jobs} | {"mean": [*jobs]}).items()
+        [f"{name}, {backbone}", *mean_scores([x])]
+        for file, backbone in _BACKBONES.items()
+        for name, x in results[file]["jobs"].items()
     ]
-    return markdown_table([["Job", *_COLUMNS, "Given the class shares"], *rows])
+    return markdown_table([["Job and backbone", *_COLUMNS], *rows])
+
+
+def suite() -> dict[str, list[Any]]:
+    """Each job, and then the means of the jobs and of the reviews."""
+    results = by_name("probe")
+    return with_mean(results["jobs"]["jobs"], "the six jobs") | {
+        "the 30 pairs": [*results["e5-small"]["even"].values()],
+        "four pairs, 2% negative": [*results["skews"]["2% negative"].values()],
+    }
+
+
+def classes_block() -> str:
+    def cells(tasks: list[Any]) -> list[str]:
+        classes = [row for x in tasks for row in x["by_class"].values()]
+        worst = max(classes, key=lambda row: row["changed"] / row["texts"])
+        beyond = sum(row["changed"] > 0.05 * row["texts"] for row in classes)
+        return [
+            percent(x["disagreement"] for x in tasks),
+            f"{worst['changed']} of {worst['texts']:,}",
+            f"{beyond} of {len(classes)}",
+        ]
+
+    header = ["Task", "% of answers changed", "In the worst class", "Classes beyond 5%"]
+    return markdown_table([header, *([name, *cells(x)] for name, x in suite().items())])
+
+
+def confidences_block() -> str:
+    def both(tasks: list[Any], key: str) -> str:
+        ways = ([x["confidence"][way][key] for x in tasks] for way in ("teacher", "early_exit"))
+        return " / ".join(f"{statistics.fmean(x):.3f}" for x in ways)
+
+    header = ["Task", "Mean confidence", "AUROC for errors", "Rarest class's average precision"]
+    keys = "mean", "errors_auroc", "rarest_average_precision"
+    rows = [[name, *(both(x, key) for key in keys)] for name, x in suite().items()]
+    return markdown_table([header, *rows])
 
 
 def by_task(header: list[str], cells: Callable[[Any], list[str]]) -> str:
@@ -112,29 +158,20 @@ def by_task(header: list[str], cells: Callable[[Any], list[str]]) -> str:
 
 def labels_block() -> str:
     def cells(x: Any) -> list[str]:
-        found = x["confidences"]["early exit"]["accuracy"], *x["fifty_labels"].values()
-        return [percent([share]) for share in found]
+        before, after = x["no_labels"], x["fifty_labels"]
+        accuracies = before["accuracy"], *(after[key] for key in ("alone", "with_source", "ours"))
+        confidences = before["mean_confidence"], after["our_mean_confidence"]
+        return [*(percent([x]) for x in accuracies), " → ".join(percent([x]) for x in confidences)]
 
-    return by_task(["Ours, no labels", "The 50 alone", "With the source", "Ours"], cells)
+    header = ["Ours, no labels", "The 50 alone", "With the source", "Ours", "Our mean confidence"]
+    return by_task(header, cells)
 
 
 def choices_block() -> str:
     def cells(x: Any) -> list[str]:
-        random, unsure = x["choices"]["random"], x["choices"]["unsure"]
-        return [f"{percent([random[n]])} / {percent([unsure[n]])}" for n in random]
+        return [percent([x["choices"][key]]) for key in ("random", "unsure")]
 
-    return by_task(["20 labels", "50", "100"], cells)
-
-
-def confidences_block() -> str:
-    def cells(x: Any) -> list[str]:
-        rules = x["confidences"].values()
-        return [
-            " / ".join(f"{rule[key]:.2f}" for rule in rules if rule[key] is not None)
-            for key in ("errors", "out_of_scope", "mean_confidence")
-        ]
-
-    return by_task(["Errors", "Texts of no class", "Mean confidence"], cells)
+    return by_task(["At random", "By dadee suggest"], cells)
 
 
 def cost_block() -> str:
@@ -147,6 +184,8 @@ def cost_block() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
+    "backbones": backbones_block,
+    "classes": classes_block,
     "choices": choices_block,
     "confidences": confidences_block,
     "cost": cost_block,

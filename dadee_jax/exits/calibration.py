@@ -27,7 +27,7 @@ CANDIDATES = (
 )
 _SHAPING_EVERY = 4  # One text in so many shapes the thresholds of the exits.
 _FEWEST_COUNTED = 5  # Classes that are rarer, or never the answer, are protected as so many texts.
-_BACKGROUND = 0.75  # Where one class has this share of the answers, the job is to find the others.
+_BACKGROUND = 0.85  # Where one class has this share of the answers, the job is to find the others.
 _WITH_BORROWED = 400  # A domain with too few texts borrows related domains' up to this many.
 
 
