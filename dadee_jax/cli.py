@@ -92,7 +92,9 @@ def _calibrate(flags: argparse.Namespace) -> None:
     if promised := flags.recall or flags.precision:
         if flags.per_layer:
             raise InputError("--per-layer is for --tolerance or --speedup.")
-        aim = Aim("recall" if flags.recall else "precision", *promised)
+        if len(promised) > 1:
+            raise InputError("A model keeps one promise, about one class.")
+        aim = Aim("recall" if flags.recall else "precision", *promised[0])
         print(promise_run(flags.run, flags.stage, _input(flags), aim, flags.output))
         return
     given = {key: getattr(flags, key) for key in ("tolerance", "speedup", "per_layer")}
@@ -246,7 +248,9 @@ def _parser() -> Parser:
     aim("--speedup", type=float, help="how many times fewer layers must run")
     for measure in ("recall", "precision"):
         promises = f"promise this {measure} for a class, from a random labelled sample"
-        aim(f"--{measure}", type=_class_and_level, metavar="CLASS=X", help=promises)
+        aim(
+            f"--{measure}", type=_class_and_level, action="append", metavar="CLASS=X", help=promises
+        )
     calibrate.add_argument("--label-column", metavar="NAME")
     calibrate.add_argument("--per-layer", action="store_true", help="a threshold for each exit")
 

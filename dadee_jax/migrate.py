@@ -44,7 +44,9 @@ def manifest(stored: Json) -> Json:
 def model(stored: Json) -> Json:
     """model.json. In version 3, an exit before the first layer implied a frozen encoder."""
     kept = {key: value for key, value in stored.items() if key != "first_exit"}
-    return kept | {"frozen": True} if stored.get("first_exit") == 0 else kept
+    return (
+        kept | {"frozen": True, "chained_ngrams": True} if stored.get("first_exit") == 0 else kept
+    )
 
 
 def results(stored: Json) -> Json:

@@ -84,7 +84,9 @@ def test_suggestions_come_back_as_labels_and_never_count_in_a_score(
     target, sheet = write_csv(tmp_path / "t.csv", truth.items()), tmp_path / "sheet.csv"
     assert dadee("suggest", probed, target, "-n", 45, "-o", sheet, "--strategy", strategy) == 0
     rows = sheet_rows(sheet)
-    assert list(rows[0]) == ["text", "label"] and {row["label"] for row in rows} == {""}
+    assert list(rows[0]) == ["text", "label", "chosen_by_dadee"] and {
+        row["label"] for row in rows
+    } == {""}
     assert len({row["text"] for row in rows}) == 45 and {row["text"][:2] for row in rows} == {"'="}
     assert dadee("suggest", probed, target, "-o", sheet) == 2 and sheet_rows(sheet) == rows
 

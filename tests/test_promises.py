@@ -15,11 +15,12 @@ from scipy import special, stats
 from sklearn.metrics import average_precision_score
 
 import dadee_jax
+from dadee_jax.data.sheets import fair_sample
 from dadee_jax.evaluation.classes import reliability
 from dadee_jax.evaluation.cutoffs import find_cutoff, members_needed
 from dadee_jax.exits.drift import Profile, differences
 from dadee_jax.exits.promise import Promise, decide
-from tests.helpers import REFERENCE, ROOT, TINY, dadee, probe_settings, toy_rows, write_csv
+from tests.helpers import REFERENCE, ROOT, TINY, dadee, dataset, probe_settings, toy_rows, write_csv
 from tests.test_server import call, serving
 
 
@@ -74,7 +75,7 @@ def test_the_cutoffs_of_worked_examples():
 def test_a_text_below_the_cutoff_takes_the_likeliest_other_class():
     probabilities = np.float32([[0.7, 0.1, 0.2], [0.5, 0.3, 0.2], [0.1, 0.6, 0.3]])
     answers = [
-        decide(probabilities, [*"abc"], Promise("b", "recall", 0.9, cutoff, 1, 1, 1, 1, 1)).tolist()
+        decide(probabilities, [*"abc"], Promise("b", "recall", 0.9, cutoff, *[1] * 5, {})).tolist()
         for cutoff in (0.3, 0.65)
     ]
     assert answers == [[0, 1, 1], [0, 0, 2]]
@@ -100,6 +101,8 @@ def job(tmp_path_factory):
             assert dadee(*words, *flags * (words[0] == "train")) == 0
             if words[0] == "suggest":
                 fill_in(words[words.index("-o") + 1], dict(target + fresh))
+    (folder / "resaved.csv").write_text((folder / "found.csv").read_text().title())
+    write_csv(folder / "marked.csv", [(x, label.removeprefix("ok")) for x, label in fresh])
     return folder
 
 
@@ -164,10 +167,11 @@ def test_the_cards_code_gives_the_decision_and_a_new_promise_replaces_the_old(jo
     assert [x.name for x in names["session"].get_outputs()].count("label") == 1
 
 
-def test_an_export_of_format_3_takes_a_promise(tmp_path):
+def test_an_export_of_format_3_takes_a_promise_and_keeps_its_warning(tmp_path, capsys):
     file = write_csv(tmp_path / "new.csv", toy_rows(80, "the it for on my with", 5))
     old = REFERENCE / "export-v3-probe-onnx.zip"
     assert dadee("calibrate", old, file, "--recall=negative=0.8", "-o", tmp_path / "new") == 0
+    assert "training texts can be recovered" in capsys.readouterr().err
     session = onnxruntime.InferenceSession(tmp_path / "new/model.onnx")
     assert session.get_outputs()[-1].name == "label"
     assert dadee_jax.load(tmp_path / "new").promise.recall > 0.8
@@ -182,6 +186,10 @@ def test_an_export_of_format_3_takes_a_promise(tmp_path):
         ("calibrate deploy this_week.csv --recall offensive=0.9", "label"),
         ("calibrate deploy new.csv --precision offensive=0.978", "it takes about"),
         ("calibrate deploy found.csv --recall offensive=0.9", "100 labelled texts.*unevenly"),
+        ("calibrate deploy resaved.csv --recall offensive=0.9", "unevenly"),
+        ("calibrate deploy marked.csv --precision offensive=0.9", "rows without a label"),
+        ("calibrate deploy new.csv --recall ok=0.9 --recall offensive=0.9", "one promise"),
+        (f"train labelled.csv found.csv --model {TINY}", "unevenly"),
         ("calibrate promised new.csv --tolerance 0.1", "has a promise"),
         ("evaluate deploy found.csv --report", "unevenly"),
         (f"train labelled.csv --model {TINY} --test found.csv", "unevenly"),
@@ -204,6 +212,22 @@ def test_find_chooses_the_rare_class_and_random_prefers_new_texts(job, tmp_path)
     file, out = write_csv(tmp_path / "both.csv", old + new, ["text"]), tmp_path / "fair.csv"
     assert dadee("suggest", job / "runs/better", file, "-n30", "--strategy=random", "-o", out) == 0
     assert all([x["text"]] in new for x in rows_of(out))
+
+
+def test_a_larger_sheet_adds_rows_and_leftovers_are_no_fair_sample(job, tmp_path):
+    def sheet(run, count):
+        flags = ["-n", count, "--strategy=random", "-o", out := tmp_path / f"{run}{count}.csv"]
+        assert dadee("suggest", job / "runs" / run, job / "comments.csv", *flags) == 0
+        return rows_of(out)
+
+    assert sheet("first", 1000)[:30] == sheet("first", 30)
+    assert {x["chosen_by_dadee"] for x in sheet("better", 30)} == {"unevenly"}
+
+
+def test_a_sheets_texts_are_known_again_though_csv_made_them_inert(tmp_path):
+    file = tmp_path / "sheet.csv"
+    file.write_text("text,label,chosen_by_dadee\n'@you there,ok,at random\n'tis so,ok,at random\n")
+    assert [x.text for x in fair_sample(dataset(file)).examples(True)] == ["@you there", "'tis so"]
 
 
 def test_evaluate_scores_each_class_beside_the_commonest_answer(job, tmp_path, capsys):
@@ -256,6 +280,14 @@ def test_drift_is_quiet_on_the_same_texts_and_names_what_moved():
 
     alarms = [any(differences(profile(300), profile(300), "abc")) for _ in range(400)]
     assert np.mean(alarms) <= 0.05
+    many = (
+        [
+            Profile(draw.multinomial(n, [1 / 60] * 60), np.r_[n, [0] * 8], np.r_[n, 0])
+            for n in (4000, 200)
+        ]
+        for _ in range(100)
+    )
+    assert sum(any(differences(*x, range(60))) for x in many) <= 5
     assert not any(differences(profile(10**5), profile(10**5, 0.1), "abc"))
     (found,) = differences(profile(2000), profile(2000, 1), "abc")
     assert re.fullmatch(r"4\d% are likeliest to be 'c', against 3\d%", found)

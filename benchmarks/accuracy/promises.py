@@ -72,7 +72,7 @@ def alarms(fitted: Fit, files: Mapping[str, Rows]) -> dict[str, int]:
     """In how many of the trials a random part of each file gets a warning."""
     model, draw, found = fitted.model(), np.random.default_rng(0), {}
     config, done = model.model_config, fitted.store.summary("exit") or {}
-    (reference,) = references(done["calibration"]).values()
+    (reference,) = references(model.with_rule(model.rule, done["calibration"])).values()
     for name, rows in files.items():
         probabilities, exits = outputs(model, rows).under(model.rule)
         parts = (draw.permutation(len(exits))[:_FILE] for _ in range(_TRIALS))

@@ -11,13 +11,13 @@ from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.commands.inputs import InputFile, all_rows, once_each
 from dadee_jax.data.parts import Part, in_source_classes
-from dadee_jax.data.sheets import check_fair
+from dadee_jax.data.sheets import fair_sample
 from dadee_jax.data.writing import output_file
 from dadee_jax.evaluation.classes import detailed_scores
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
 from dadee_jax.evaluation.scores import confusion, layer_speedup
 from dadee_jax.exits.predictor import check_rule
-from dadee_jax.exits.promise import decide
+from dadee_jax.exits.promise import decide, warn_if_broken
 from dadee_jax.exits.rules import FULL_DEPTH, as_rule
 from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain
 from dadee_jax.reports.evaluation_page import evaluation_page
@@ -46,7 +46,7 @@ def _evaluate(
 ) -> tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]:
     """The scores, the probabilities of each way of answering, and the labels."""
     with opened(run) as (folder, inside):
-        check_fair(dataset := file.open(folder, "required"))
+        dataset = fair_sample(file.open(folder, "required"))
         whole, config = all_rows(dataset, True), folder.read_model_config()
         test = _without_learnt_labels(folder, once_each(whole))
         seen = folder.read_hashes(folder.seen_texts)
@@ -54,6 +54,7 @@ def _evaluate(
         assert labels is not None
         saved = read_classifier(folder, inside, stage)
         check_rule(rule := as_rule(threshold, saved.rule), config)
+        warn_if_broken(saved.promise, threshold)
         tokens, before = saved.tokenize(test), None
         adaptation = folder.read_manifest().get("stages", {}).get("adapt", {})
         if saved.stage == "adapt" and adaptation.get("chosen_step"):

@@ -49,8 +49,6 @@ def export(
         is_adapted = saved.stage == "adapt" and not inside
         results = folder.read_results() if is_adapted and folder.results.exists() else None
         again = read_again(folder) if onnx_dtype == "int8" and results else None
-        if saved.model_config.frozen and folder.read_manifest()["format_version"] < 4:
-            _log.warning(_OLDER_NGRAMS)
     if not isinstance(saved, JaxModel):
         raise InputError(f"{folder.path} is an ONNX export already. Export from its run.")
     if again:
@@ -69,7 +67,7 @@ def _converted(saved: JaxModel, dtype: str) -> OnnxModel:
             "float32, or export the run and give that export more labels with dadee calibrate."
         )
     if dtype == "int8" and record:
-        _log.warning("The run's files are not at hand, or have changed. %s", WITHDRAWN)
+        _log.warning("This is no run whose files are at hand and unchanged. %s", WITHDRAWN)
         record = record | {"withdrawn": True}
     return dataclasses.replace(to_onnx(saved, dtype), calibration=record).with_promise(promise)
 
@@ -88,6 +86,8 @@ def write_export(
     tokenizer_config: dict[str, Any],
     results: dict[str, Any] | None = None,
 ) -> None:
+    if saved.model_config.chained_ngrams:
+        _log.warning(_OLDER_NGRAMS)
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", backbone := saved.model_config.backbone):
         backbone = os.path.basename(backbone.rstrip("/"))  # A local path is private.
     config = dataclasses.replace(saved.model_config, backbone=backbone)

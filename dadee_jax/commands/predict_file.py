@@ -65,14 +65,13 @@ def predict_file(job: Job) -> None:
         with output_file(job.output) as file:
             saved = read_classifier(folder, inside, job.stage)
             _check_promise(saved.promise, job)
-            # Under another threshold, texts would differ from the reference by that alone.
-            record = saved.calibration if job.exit is None else None
-            watch = Watch(config, record, folder.read_hashes(folder.seen_texts))
+            watch = Watch(saved, folder.read_hashes(folder.seen_texts))
             answers = _answered(Predictor.of(saved), dataset, added, job, total, watch)
             if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
                 file.write(EXCEL_MARK)
             _WRITERS[kind](file, columns + added, answers)
-    warn_of_drift(watch, dataset.table.name)
+    if job.exit is None:  # Under another threshold, texts would differ by that alone.
+        warn_of_drift(watch, dataset.table.name)
     if job.output:
         _log.info("Wrote %s rows to %s.", f"{total:,}", job.output)
 
@@ -82,7 +81,7 @@ def _check_promise(promise: Promise | None, job: Job) -> None:
     if promise and promise.measure == "recall" and job.min_confidence > promise.cutoff:
         raise InputError(
             f"--min-confidence would empty answers of {promise.label!r} that the promised recall "
-            f"needs. It can be at most {promise.cutoff:.3g}."
+            f"needs. It must be below the cut-off, {promise.cutoff:.3g}."
         )
 
 

@@ -14,15 +14,18 @@ from dadee_jax.commands.export_run import empty_destination, write_export
 from dadee_jax.commands.inputs import InputFile, all_rows, once_each, unseen
 from dadee_jax.data.labels import class_index
 from dadee_jax.data.parts import in_source_classes
-from dadee_jax.data.sheets import check_fair
+from dadee_jax.data.sheets import check_none_skipped, fair_sample
+from dadee_jax.data.tokens import Tokens
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.engine.model import JaxModel
 from dadee_jax.evaluation.cutoffs import Measure, find_cutoff, members_needed, texts_for_precision
+from dadee_jax.exits.drift import Profile
+from dadee_jax.exits.model import Model
 from dadee_jax.exits.promise import Promise
 from dadee_jax.reports.promise import promise_verdict
 from dadee_jax.run_folder.opening import opened
 
-_MORE = "dadee suggest --strategy random chooses more to label."
+_MORE = "With a larger -n, dadee suggest --strategy random writes the same rows and then more."
 
 
 class Aim(NamedTuple):
@@ -37,7 +40,7 @@ def promise_run(run: str, stage: str | None, file: InputFile, aim: Aim, output: 
     with opened(run) as (folder, inside):
         names = folder.read_model_config().label_names
         column = class_index(aim.label, names, f"--{aim.measure}")
-        check_fair(dataset := file.open(folder, "required"))
+        check_none_skipped(dataset := fair_sample(file.open(folder, "required")))
         part = unseen(folder, once_each(all_rows(dataset, True)))
         labels, aim = in_source_classes(part, names), aim._replace(label=names[column])
         members = np.asarray(labels) == column
@@ -45,19 +48,21 @@ def promise_run(run: str, stage: str | None, file: InputFile, aim: Aim, output: 
         saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
     tokens = saved.tokenize(part)
-    promise = promise_of(saved.answer(tokens)[0][:, column], members, aim)
+    promise = promise_of(saved, tokens, members, aim)
     # An export keeps no text, so the cut-off for its later conversion must be found now.
     if isinstance(saved, JaxModel):
         with contextlib.suppress(InputError):
-            scores = to_onnx(saved, "int8").answer(tokens)[0][:, column]
-            promise = dataclasses.replace(promise, in_int8=promise_of(scores, members, aim))
+            in_int8 = promise_of(to_onnx(saved, "int8"), tokens, members, aim)
+            promise = dataclasses.replace(promise, in_int8=in_int8)
     write_export(out, saved.with_promise(promise), tokenizer_config)
     replaced = " It replaces the model's earlier promise." if saved.promise else ""
     return f"{promise_verdict(promise)}{replaced}\n\nThe model is in {output}"
 
 
-def promise_of(scores: np.ndarray, members: np.ndarray, aim: Aim) -> Promise:
-    """`scores` are the class's probabilities, and `members` says which texts belong to it."""
+def promise_of(model: Model, tokens: Tokens, members: np.ndarray, aim: Aim) -> Promise:
+    """`members` says which of the texts belong to the class."""
+    config, (probabilities, layers) = model.model_config, model.answer(tokens)
+    scores = probabilities[:, config.label_names.index(aim.label)]
     if (cutoff := find_cutoff(aim.measure, scores, members, aim.level)) is None:
         wanted = f"a {aim.measure} of {100 * aim.level:g}% for {aim.label!r}"
         if needed := texts_for_precision(scores, members, aim.level):
@@ -74,16 +79,21 @@ def promise_of(scores: np.ndarray, members: np.ndarray, aim: Aim) -> Promise:
         label=aim.label,
         measure=aim.measure,
         level=aim.level,
-        cutoff=cutoff,
+        cutoff=(cutoff + float(scores[~flagged].max(initial=0))) / 2,  # Rounding cannot cross it.
         texts=len(scores),
         members=int(members.sum()),
         recall=float(flagged[members].mean()),
         precision=float(members[flagged].mean()),
         flagged=float(flagged.mean()),
+        profile=Profile.of(probabilities, layers, config.num_layers).to_json(),
     )
 
 
 def _check_enough(members: np.ndarray, aim: Aim, file: str) -> None:
+    if members.all():
+        raise InputError(
+            f"Every label of {file} is {aim.label!r}. A fair sample has the others too."
+        )
     if (count := members.sum()) >= (needed := members_needed(aim.level)):
         return
     in_all = count and math.ceil(needed * len(members) / count)

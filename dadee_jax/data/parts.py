@@ -18,6 +18,7 @@ from dadee_jax.data.examples import Example
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.sheets import fair_sample
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.settings import Settings
 
@@ -89,10 +90,15 @@ def table_in_memory(name: str, texts: Any, labels: Any = None, domains: Any = No
 
 
 def read_inventory(
-    settings: Settings, path: str, request: Request, in_memory: Sequence[Dataset] = ()
+    settings: Settings,
+    path: str,
+    request: Request,
+    in_memory: Sequence[Dataset] = (),
+    is_scored: bool = False,
 ) -> Inventory:
     given = {x.table.name: x for x in in_memory}
     dataset = given.get(path) or open_dataset(path, request, settings.data_dir)
+    dataset = fair_sample(dataset) if is_scored else dataset
     if settings.domain_column:
         dataset = dataclasses.replace(dataset, domain=request.prefix.rstrip("."))
     inventory = take_inventory(dataset, need_labels=request.labels == "required")

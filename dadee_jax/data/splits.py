@@ -60,12 +60,12 @@ def stratified_sample(
     """Returns at most `limit` of `rows`, in the classes' proportions, starting with one of each."""
     if limit is None or len(rows) <= limit:
         return rows
-    shuffled = _shuffled(rows, hashes, seed)
+    mixed = shuffled(rows, hashes, seed)
     depth = np.empty(len(rows))
     for label in np.unique(labels[rows]):
-        members = labels[shuffled] == label
+        members = labels[mixed] == label
         depth[members] = np.arange(members.sum()) / members.sum()
-    return np.sort(shuffled[np.argsort(depth, kind="stable")[:limit]])
+    return np.sort(mixed[np.argsort(depth, kind="stable")[:limit]])
 
 
 def hash_split(
@@ -83,7 +83,7 @@ def sample(rows: np.ndarray, hashes: np.ndarray, limit: int | None, seed: int) -
     """Returns at most `limit` of `rows`, in file order."""
     if limit is None or len(rows) <= limit:
         return rows
-    return np.sort(_shuffled(rows, hashes, seed)[:limit])
+    return np.sort(shuffled(rows, hashes, seed)[:limit])
 
 
 def sample_by_turns(
@@ -92,13 +92,13 @@ def sample_by_turns(
     """Samples as `sample` does, but the groups take turns, so large ones lose rows first."""
     if len(rows) <= limit:
         return rows
-    shuffled = _shuffled(rows, hashes, seed)
-    by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
+    mixed = shuffled(rows, hashes, seed)
+    by_group = mixed[np.argsort(groups[mixed], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(groups[by_group], groups[by_group])
     return np.sort(by_group[np.argsort(turns, kind="stable")[:limit]])
 
 
-def _shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:
+def shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:
     return rows[np.argsort(draws(hashes[rows], seed, "sample"), kind="stable")]
 
 

@@ -14,7 +14,6 @@ from dadee_jax.data.dataset import Columns, Inventory
 from dadee_jax.data.examples import Example
 from dadee_jax.data.labels import label_key
 from dadee_jax.data.parts import Part, in_source_classes, listed
-from dadee_jax.data.sheets import check_fair
 from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import as_typed
 from dadee_jax.settings import Reading, Settings
@@ -22,7 +21,7 @@ from dadee_jax.settings import Reading, Settings
 _log = logging.getLogger(__name__)
 _MOST_WITHOUT_STEPS = 20_000  # The features of so many target texts are in memory at once.
 
-Read = Callable[[str, Request], Inventory]
+Read = Callable[..., Inventory]
 
 
 class FewLabels(NamedTuple):
@@ -64,14 +63,13 @@ def split_target(
     )
 
     def unlearnt(path: str, request: Request) -> Part:
-        found = read(path, request)
+        found = read(path, request, is_scored=True)
         return Part(found, np.arange(len(found))).without(labelled)
 
     texts = unlearnt(target.path, request) if target.path else Part(source, np.arange(0))
     if target.test_path:
         request = dataclasses.replace(request, labels="required", split="held out")
         tests, rows = unlearnt(target.test_path, request)
-        check_fair(tests.dataset)
         if len(rows) == 0:
             raise InputError(
                 f"Every text of {tests.name} is in target.labelled_path, so none can test."

@@ -195,11 +195,11 @@ def calibrate_policy(
         probabilities = special.softmax(sharpness[domain] * np.concatenate(logits), -1)
         table, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
         tables[domain] = table
-        outputs = ExitOutputs.of(np.concatenate(logits), np.zeros(len(probabilities), int))
-        at_exit, exits = outputs.under(ExitPolicy.of(table, each.sharpness[domain]))
-        record["profile"] = Profile.of(
-            at_exit, exits + config.first_exit, config.num_layers
-        ).to_json()
+        if len(rows) == own > 0:  # Left-out logits are less sure than those of new texts.
+            outputs = ExitOutputs.of(logits[-1], np.zeros(own, int))
+            at_exit, exits = outputs.under(ExitPolicy.of(table, each.sharpness[domain]))
+            profile = Profile.of(at_exit, exits + config.first_exit, config.num_layers)
+            record["profile"] = profile.to_json()
         if config.domains:
             facts = {"threshold": table.min(1).squeeze().tolist(), "borrowed": len(rows) - own}
             records[config.domains[domain]] = record | facts

@@ -1,14 +1,13 @@
 """Whether a model treats new texts as it treated those that calibrated it."""
 
 import heapq
-import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import Predictions
-from dadee_jax.run_folder.configs import ModelConfig
 
 CONFIDENCES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)  # The upper ends of all bins but the last.
 FEWEST_TEXTS = 200
@@ -36,30 +35,41 @@ class Profile(NamedTuple):
     def to_json(self) -> dict[str, list[int]]:
         return {key: counts.tolist() for key, counts in self._asdict().items()}
 
-    def shares(self) -> np.ndarray:
+    @classmethod
+    def from_json(cls, stored: dict[str, list[int]]) -> "Profile":
+        return cls(**{key: np.array(counts) for key, counts in stored.items()})
+
+    @property
+    def texts(self) -> int:
+        return int(self.classes.sum())
+
+    def counts(self) -> np.ndarray:
         """Of each class, then of the texts up to each confidence, and then up to each layer."""
-        running = (counts.cumsum()[:-1] for counts in self[1:])
-        return np.r_[self.classes, *running] / self.classes.sum()
+        return np.r_[self.classes, *(counts.cumsum()[:-1] for counts in self[1:])]
 
 
-def references(calibration: dict[str, Any] | None) -> dict[str, Profile]:
-    """The profile of each domain that was calibrated on its own texts. A sole one is named ""."""
-    records = (calibration or {}).get("domains", {"": calibration or {}})
-    return {
-        name: Profile(**{key: np.array(counts) for key, counts in record["profile"].items()})
-        for name, record in records.items()
-        if "profile" in record and not record.get("borrowed")
-    }
+def references(model: Model) -> dict[str | None, Profile]:
+    """That of the sample behind a promise, or else each domain's. None stands for all texts."""
+    if model.promise:
+        return {None: Profile.from_json(model.promise.profile)}
+    records = (model.calibration or {}).get("domains", {None: model.calibration or {}})
+    return {name: Profile.from_json(x["profile"]) for name, x in records.items() if "profile" in x}
 
 
 def differences(
     reference: Profile, found: Profile, names: Sequence[str], risk: float = _RISK
 ) -> Iterator[str]:
     """Describes the largest change of each kind, if it is both clear and large enough to matter."""
-    before, after = reference.shares(), found.shares()
+    from scipy.stats import hypergeom  # This import is slow.
+
+    before, after = (x.counts() / x.texts for x in (reference, found))
     effects = 2 * np.abs(np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before)))
-    error = np.sqrt(1 / reference.classes.sum() + 1 / found.classes.sum())
-    least = max(_LEAST_EFFECT, -statistics.NormalDist().inv_cdf(risk / 2 / len(effects)) * error)
+    # This is Fisher's exact test, since a class may have only a handful of texts.
+    null = hypergeom(
+        reference.texts + found.texts, reference.counts() + found.counts(), found.texts
+    )
+    chances = 2 * np.minimum(null.cdf(found.counts()), null.sf(found.counts() - 1))
+    effects[chances > risk / len(chances)] = 0
     kinds = (
         [f"are likeliest to be {name!r:.60}" for name in names],
         [f"have a confidence of at most {end:g}" for end in CONFIDENCES],
@@ -67,7 +77,7 @@ def differences(
     )
     first = 0
     for kind in kinds:
-        if effects[at := first + effects[first : first + len(kind)].argmax()] >= least:
+        if effects[at := first + effects[first : first + len(kind)].argmax()] >= _LEAST_EFFECT:
             yield f"{after[at]:.0%} {kind[at - first]}, against {before[at]:.0%}"
         first += len(kind)
 
@@ -75,17 +85,15 @@ def differences(
 class Watch:
     """Keeps a bounded, fair sample of the distinct texts that a model answers."""
 
-    def __init__(
-        self, config: ModelConfig, calibration: dict[str, Any] | None, seen: np.ndarray | None
-    ) -> None:
+    def __init__(self, model: Model, seen: np.ndarray | None) -> None:
         """Texts with the hashes `seen` do not count: a model is surer of those it trained on."""
-        self._config, self._references = config, references(calibration)
+        self._config, self._references = model.model_config, references(model)
         self._seen = np.empty(0, np.uint64) if seen is None else seen
         self._sample: dict[int, tuple[np.ndarray, int, str | None]] = {}
 
     def add(self, hashes: np.ndarray, answers: Predictions) -> None:
         for row in np.flatnonzero(~np.isin(hashes, self._seen) & ~np.isnan(answers.confidences)):
-            domain = answers.domains[row] if answers.domains else ""
+            domain = answers.domains[row] if answers.domains else None
             facts = answers.probabilities[row].copy(), answers.exit_layers[row], domain
             self._sample[int(hashes[row])] = facts
         self._sample = {x: self._sample[x] for x in heapq.nsmallest(_MOST_TEXTS, self._sample)}
@@ -93,7 +101,7 @@ class Watch:
     def findings(self) -> list[str]:
         config, found = self._config, []
         for domain, reference in self._references.items():
-            own = [x[:2] for x in self._sample.values() if x[2] == domain]
+            own = [x[:2] for x in self._sample.values() if domain in (None, x[2])]
             if len(own) >= FEWEST_TEXTS:
                 probabilities, layers = map(np.array, zip(*own, strict=True))
                 profile = Profile.of(probabilities, layers, config.num_layers)

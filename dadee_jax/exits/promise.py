@@ -22,6 +22,7 @@ class Promise:
     recall: float
     precision: float
     flagged: float
+    profile: dict[str, list[int]]  # The reference for drift.
     in_int8: "Promise | None" = None  # The same promise, set on this model's int8 export.
 
     @classmethod

@@ -29,7 +29,8 @@ _RULE_ORIGINS = {
 }
 WITHDRAWN = (
     "The threshold was calibrated before quantising, so no guarantee on disagreement holds for "
-    "this export. dadee calibrate sets one on the export itself."
+    "this export. To have one, export the run itself, or give dadee calibrate the export and a "
+    "--tolerance, before any promise."
 )
 _FAULTS = {
     "forgetting": "accuracy on source validation fell",

@@ -61,6 +61,7 @@ class ModelConfig:
     domains: list[str] = dataclasses.field(default_factory=list)  # Each has its own exits.
     domain_column: str | None = None
     tree: Tree | None = None
+    chained_ngrams: bool = False  # If so, its n-grams can be chained into training phrases.
 
     def text_tokenizer(self, backend: Tokenizer) -> TextTokenizer:
         return TextTokenizer(backend, self.max_length, self.truncation, self.prefix)

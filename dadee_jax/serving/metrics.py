@@ -49,9 +49,9 @@ class ServerMetrics:
                 "dadee_flagged", "Texts of the promised class", registry=registry
             )
             self._reference("flagged").set(saved.promise.flagged)
-        if is_own_rule and (each := references(saved.calibration).values()):
+        if is_own_rule and (each := references(saved).values()):
             pooled = Profile._make(np.sum(counts, 0) for counts in zip(*each, strict=True))
-            shares = iter(pooled.shares().tolist())
+            shares = iter((pooled.counts() / pooled.texts).tolist())
             for name, key, values in (
                 ("likeliest", "label", names),
                 ("confidence", "le", CONFIDENCES),
