@@ -18,6 +18,7 @@ from dadee_jax.exits.model import Model
 from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
+_MET_BY_CHANCE = 0.1  # This share of the learnt texts may recur in a new file.
 _POOL, _POOL_A_FIND = 4000, 100  # The model looks at so many texts, or so many for each to find.
 
 
@@ -41,7 +42,8 @@ def suggest_texts(
             raise InputError(f"The run already has a label for every text of {found.name}.")
         is_random = strategy == "random" and find is None
         # What is left after earlier choices is no fair sample, since it lacks what they sought.
-        is_fair = is_random and len(pool.rows) == len(whole.rows)
+        met = 0 if labelled is None else (len(whole.rows) - len(pool.rows)) / len(labelled)
+        is_fair = is_random and met <= _MET_BY_CHANCE
         if is_random:
             rows = _at_random(pool, count, folder.read_hashes(folder.seen_texts))
         else:

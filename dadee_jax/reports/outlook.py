@@ -70,6 +70,6 @@ def next_step(results: dict[str, Any], run: str = "RUN", target: str = "TARGET")
     use = "train again with --labels" if results["method"] == "probe" else "add them to the source"
     return (
         f"Next, label these target texts, and {use}. To score the model with dadee evaluate "
-        "instead, add --strategy random.\n"
+        "instead, use --strategy random on new texts.\n"
         f"  dadee suggest {run} {target} -n 50 -o label_these.csv"
     )
