@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.metrics import average_precision_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from dadee_jax import InputError
@@ -128,6 +129,24 @@ def test_labels_that_contradict_the_source_outweigh_it_and_others_do_not():
 def test_labels_of_one_class_do_not_vote_the_other_away():
     few, test = domain([1, 0], True, 50), domain([0.5, 0.5], True, 2000)
     assert np.mean(with_few_labels(few, test, 2)[1] == test.labels) > 0.93
+
+
+def test_labels_from_a_search_do_not_spoil_the_ranking():
+    """Decoys look more like the rare class than its own texts do, and they fill the search."""
+    draw = np.random.default_rng(0)
+    kinds = draw.choice(3, 4000, p=[0.88, 0.06, 0.06])  # Plain, rare and decoy.
+    x = draw.normal(size=(4000, 1, SIZE)).repeat(LAYERS, 1)
+    x[..., :3] += np.array([[1.8, 0, 0], [0, 2.5, 0], [0, 3.5, 2]])[kinds, None]
+    texts = Texts(table(np.ones((4000, 5), int)), kinds % 2, lambda layer: x[:, layer].astype("f2"))
+    target, test = texts.take(np.arange(2000)), texts.take(np.arange(2000, 4000))
+
+    def ranking(few, texts):
+        teacher = linear.linear_teacher(context([0.5, 0.5], target, few))
+        return softmax(teacher.soft_labels(texts), 1)[:, 1]
+
+    found = target.take(np.argsort(-ranking(None, target))[:100])
+    before, after = (average_precision_score(test.labels, ranking(x, test)) for x in (None, found))
+    assert after > before - 0.03
 
 
 def test_labels_can_bring_a_class_that_the_source_lacks():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import average_precision_score
 
 from benchmarks.accuracy.fits import Rows, job_files, names_of, outputs, read, train
 from benchmarks.accuracy.probe import skewed
@@ -54,18 +55,28 @@ def promised(
     return facts | {key: round(x.mean(), 4) if found else None for key, x in columns.items()}
 
 
-def finds(fitted: Fit, pool: Rows, name: str, count: int) -> dict[str, float]:
-    """How many of the class `dadee suggest --find` chooses, and how many random choice expects."""
+def search(fitted: Fit, pool: Rows, name: str, count: int) -> Rows:
+    """The texts that `dadee suggest --find` chooses."""
     with tempfile.TemporaryDirectory() as folder:
         model, texts, sheet = (f"{folder}/{x}" for x in ("model", "texts.csv", "sheet.csv"))
         write_export(RunFolder(model), fitted.model(), fitted.backbone.tokenizer_config)
         with open(texts, "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([["text"], *([text] for text in pool.texts)])
         suggest_texts(model, InputFile(texts, Reading(), ""), count, "unsure", name, sheet)
-        is_chosen = np.isin(pool.hashes, read(sheet).hashes)
-    members = pool.labels == name
-    expected = round(count * members.mean(), 1)
-    return {"chosen": count, "found": int(members[is_chosen].sum()), "at_random": expected}
+        return pool.take(np.isin(pool.hashes, read(sheet).hashes))
+
+
+def finds(chosen: Rows, pool: Rows, name: str) -> dict[str, float]:
+    count, expected = len(chosen.texts), np.mean(pool.labels == name)
+    found = int(np.sum(chosen.labels == name))
+    return {"chosen": count, "found": found, "at_random": round(count * expected, 1)}
+
+
+def ranking(fitted: Fit, test: Rows, name: str) -> float:
+    """The class's average precision, with early exit."""
+    probabilities = fitted.outputs("adapt", fitted.corpus.target_test).under(fitted.rule())[0]
+    scores = probabilities[:, fitted.config.label_names.index(name)]
+    return round(average_precision_score(test.labels == name, scores), 4)
 
 
 def alarms(fitted: Fit, files: Mapping[str, Rows]) -> dict[str, int]:
@@ -107,11 +118,15 @@ def main() -> None:
         others |= {f"target of {x}": rows for x, (_, rows) in tasks.items() if x != name}
         report["alarms"][name] = alarms(fitted, others)
         if name == "toxic":
-            report["finds"][name] = finds(fitted, target, "toxic", 100)
+            chosen = search(fitted, known, name, 100)
+            taught = train({}, source, known, fresh, chosen, fitted)
+            precisions = [ranking(x, fresh, name) for x in (fitted, taught)]
+            report["finds"][name] = finds(chosen, known, name) | {"before_and_after": precisions}
         elif ":" in name:
             rare = skewed(target, "positive", 49)
             fitted = train({}, source, rare, fresh, earlier=fitted)
-            report["finds"][f"{name}, 2% negative"] = finds(fitted, rare, "negative", 50)
+            chosen = search(fitted, rare, "negative", 50)
+            report["finds"][f"{name}, 2% negative"] = finds(chosen, rare, "negative")
         print(name, {key: x.get(name) for key, x in report.items()}, flush=True)
         write_json(flags.out, report)
 

@@ -10,12 +10,22 @@ _CAUTIOUS = 0.98
 _EVIDENCE = 1.5  # Another weight must beat the default by so many standard errors.
 _RIDGE_TIMES = 4  # A ridge penalty this many times a logistic one shrinks as much.
 _FEWEST, _LEAST_COVERED = 5, 0.7
+_LOPSIDED = 0.5
 
 
 def mixed(source: Examples, few: Examples, source_weight: float) -> Examples:
     """Both together, with the source's total weight divided between them."""
     each = (1 - source_weight) * len(source.labels) / len(few.labels)
     return source.weighted(source_weight).joined(few.weighted(each))
+
+
+def is_lopsided(answers: np.ndarray, is_labelled: np.ndarray) -> bool:
+    """Whether one answer is far commoner among the labelled texts, as after a search for it."""
+    commonest = answers == np.bincount(answers[is_labelled]).argmax()
+    return (
+        is_labelled.sum() >= _FEWEST
+        and commonest[is_labelled].mean() - commonest.mean() > _LOPSIDED
+    )
 
 
 def best_source_weight(

@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 
 from dadee_jax.base.progress import tracked
 from dadee_jax.paper.source import source_weights
-from dadee_jax.teachers.few_labels import best_source_weight, mixed
+from dadee_jax.teachers.few_labels import best_source_weight, is_lopsided, mixed
 from dadee_jax.teachers.logistic import Examples, Heads, fit_heads, path_scales
 from dadee_jax.training.context import Context
 from dadee_jax.training.method import Teacher
@@ -59,7 +59,8 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
             scale * logit_scale(before) / logit_scale(after),
             facts | more,
         )
-        if len(few := target.labels[target.labels >= 0]):  # They set the temperature anew.
+        if unseen is not None:  # The labels set the temperature anew.
+            few = target.labels[target.labels >= 0]
             scale *= fit_temperature(scale * logit_scale(after) * unseen, few)[0]
         rounds = _rounds(context.class_priors) if len(context.target) else 1
     return Teacher(lambda texts: scale * heads(views(texts), texts.domains), facts, rounds)
@@ -67,10 +68,11 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
 
 def _adapted(
     heads: Heads, source: Examples, target: Examples, context: Context, fit: Fit
-) -> tuple[Heads, np.ndarray, dict[str, float]]:
+) -> tuple[Heads, np.ndarray | None, dict[str, float]]:
     """Removes each domain's shift, and self-trains. A target label of -1 is unknown.
 
-    It also gives cross-validated logits for the labelled target texts, at a scale of 1.
+    It also gives cross-validated logits for the labelled target texts, at a scale of 1, if they can
+    stand for the target.
     Only a domain's nearest labelled domains count as its source, since others may label otherwise.
     """
     closeness = (context.paths @ context.paths.T)[:, source.domains]
@@ -88,7 +90,7 @@ def _adapted(
         self_train, target=unlabelled.weighted(each), priors=context.class_priors, fit=fit
     )
     has_labels, adapted, facts = np.isin(range(len(shifts)), few.domains), heads, {}
-    unseen = np.zeros((len(few.labels), heads.biases.shape[1]))
+    unseen = None
     if not has_labels.all():
         adapted = train(heads, source.weighted(_SOURCE_WEIGHT))
     if has_labels.any():  # They may outvote the source, so they change only their own domains.
@@ -101,17 +103,29 @@ def _adapted(
         def training(labelled: Examples) -> Examples:
             return mixed(source.take(rows), labelled, weight).joined(source.take(~rows))
 
-        with_labels = train(fit(training(few)), training(few))
-        folds = np.arange(len(unseen)) % _FOLDS
-        for fold in np.unique(folds) if len(unseen) > 1 else ():
-            logits = fit(training(few.take(folds != fold)))(target.inputs, target.domains)
-            scale = logit_scale(logits[:, : source.labels.max() + 1])
-            unseen[folds == fold] = logits[target.labels >= 0][folds == fold] / scale
+        if is_lopsided(answers, target.labels >= 0):
+            # Fitted to such labels first, a head would unlearn the texts that they leave out.
+            start = train(heads, source.weighted(_SOURCE_WEIGHT))
+        else:
+            start, classes = fit(training(few)), source.labels.max() + 1
+            unseen = _cross_validated(target, lambda x: fit(training(x)), classes)
+        with_labels = train(start, training(few))
         adapted = Heads(
             *(np.where(has_labels, x.T, y.T).T for x, y in zip(with_labels, adapted, strict=True))
         )
     biases = adapted.biases - np.einsum("di,dic->dc", shifts, adapted.kernels)
     return Heads(adapted.kernels, biases.astype(np.float32)), unseen, facts
+
+
+def _cross_validated(target: Examples, fit: Fit, classes: int) -> np.ndarray | None:
+    """Each labelled text's logits from a fit without it, scaled by the source's `classes`."""
+    if len(rows := np.flatnonzero(target.labels >= 0)) < 2:
+        return None
+    folds, found = np.arange(len(rows)) % _FOLDS, []
+    for fold in np.unique(folds):
+        logits = fit(target.take(rows[folds != fold]))(target.inputs, target.domains)
+        found.append(logits[rows] / logit_scale(logits[:, :classes]))
+    return np.stack(found)[folds, np.arange(len(rows))]
 
 
 def _unadapted(
