@@ -84,3 +84,14 @@ def test_a_stored_export_answers_as_it_did_and_can_be_calibrated(name, tmp_path)
     assert dadee("calibrate", stored, file, "--speedup=1", "-o", tmp_path / "new") == 0
     layers = [dadee_jax.load(x).predict(texts).exit_layers for x in (stored, tmp_path / "new")]
     assert layers[0].min() < 3 == layers[1].min()
+
+
+def test_a_stored_promise_still_decides():
+    stored = REFERENCE / "export-v4-promise-onnx.zip"
+    expected = json.loads(stored.with_suffix(".json").read_text())
+    assert store_runs.answers(stored) == pytest.approx(expected, abs=5e-3)
+    model = dadee_jax.load(stored)
+    out = model.predict(text for text, _ in toy_rows(80, "the it for on my with", 5))
+    flagged = [x.probabilities[0] >= model.promise.cutoff for x in out]
+    assert [x == "negative" for x in out.labels] == flagged
+    assert sum(flagged) != sum(out.probabilities[:, 0] > 0.5)

@@ -23,7 +23,8 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
 }
 
 
-STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"]}  # By format version.
+# By format version.
+STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"], 4: ["probe", "domains"]}
 
 
 def config_of(name):
@@ -68,6 +69,21 @@ def store(name):
     stored.with_suffix(".json").write_text(json.dumps(answers(stored)) + "\n")
 
 
+def store_promise():
+    """An int8 export of the stored probe, with a promise."""
+    stored = HERE.absolute() / f"export-v{FORMAT_VERSION}-promise-onnx.zip"
+    if stored.exists():
+        return
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        helpers.write_csv("checked.csv", helpers.toy_rows(80, "the it for on my with", 5))
+        run = stored.with_name(f"run-v{FORMAT_VERSION}-probe.zip")
+        helpers.dadee("export", run, "int8", "--format=onnx")
+        helpers.dadee("calibrate", "int8", "checked.csv", "--recall=negative=0.8", "-o", "out")
+        shutil.make_archive(str(stored.with_suffix("")), "zip", "out")
+    stored.with_suffix(".json").write_text(json.dumps(answers(stored)) + "\n")
+
+
 if __name__ == "__main__":
     for name in STORED[FORMAT_VERSION]:
         store(name)
+    store_promise()
