@@ -23,7 +23,7 @@ _BACKBONES = {
     "languages-english": "e5-small-v2",
     "granite": "granite-embedding-small-english-r2",
 }
-_AMAZON = {"books", "dvd", "electronics", "kitchen"}
+_PAIR_FILES = {"four": "", "e5-small": " †", "bert-base": ", on BERT-base †"}
 
 
 def percent(shares: Iterable[float]) -> str:
@@ -56,21 +56,24 @@ def pair_rows(groups: Iterable[tuple[str, str, Iterable[str]]]) -> Rows:
 
 def pairs_block() -> str:
     results = by_name("probe")
-    pairs = [*results["e5-small"]["even"]]
+    pairs, four = ([*results[file]["even"]] for file in ("e5-small", "four"))
     groups = [
-        ("all 30", "e5-small", pairs),
-        ("the 10 with imdb", "e5-small", [x for x in pairs if "imdb" in x]),
-        ("the other 20", "e5-small", [x for x in pairs if "imdb" not in x]),
-        ("the 12 within Amazon", "e5-small", [x for x in pairs if {*x.split(":")} <= _AMAZON]),
+        ("the four", "four", four),
+        ("the four †", "e5-small", four),
+        ("the four, on BERT-base †", "bert-base", four),
+        ("all 30 †", "e5-small", pairs),
+        ("the 10 with imdb †", "e5-small", [x for x in pairs if "imdb" in x]),
+        ("the other 20 †", "e5-small", [x for x in pairs if "imdb" not in x]),
     ]
-    four = [*results["bert-base"]["even"]]
-    groups += [("the four", "e5-small", four), ("the four, on BERT-base", "bert-base", four)]
     return markdown_table(pair_rows(groups))
 
 
 def each_pair_block() -> str:
-    runs = {name: x["even"] for name, x in by_name("probe").items() if "even" in x}
-    groups = [(f"{arrow(pair)}, {name}", name, [pair]) for name in runs for pair in runs[name]]
+    groups = [
+        (arrow(pair) + remark, file, [pair])
+        for file, remark in _PAIR_FILES.items()
+        for pair in by_name("probe")[file]["even"]
+    ]
     return markdown_table(pair_rows(groups))
 
 
@@ -85,8 +88,8 @@ def skews_block() -> str:
             "Early exit",
         ]
     ]
-    for skew in ("mostly negative", "mostly positive", "2% negative"):
-        tasks, models = by_name("probe")["skews"][skew].values(), ("unadapted", "early_exit")
+    for skew in ("mostly negative", "mostly positive"):
+        tasks, models = by_name("probe")["e5-small"][skew].values(), ("unadapted", "early_exit")
         accuracy, f1 = (
             [percent(x[score][key] for x in tasks) for key in models]
             for score in ("accuracy", "macro_f1")
@@ -120,8 +123,8 @@ def suite() -> dict[str, list[Any]]:
     """Each job, and then the means of the jobs and of the reviews."""
     results = by_name("probe")
     return with_mean(results["jobs"]["jobs"], "the six jobs") | {
-        "the 30 pairs": [*results["e5-small"]["even"].values()],
-        "four pairs, 2% negative": [*results["skews"]["2% negative"].values()],
+        "the four pairs": [*results["four"]["even"].values()],
+        "those, 2% negative": [*results["four"]["2% negative"].values()],
     }
 
 

@@ -12,13 +12,13 @@ from dadee_jax.data import splits
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.engine.loading import read_saved
 from dadee_jax.fitting.new_domain import with_domain
-from dadee_jax.fitting.pairings import DEFAULTS
+from dadee_jax.fitting.pairings import PROBE_DEFAULTS
 from dadee_jax.reports.domains import threshold_text
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
 from dadee_jax.settings import ExitSettings
 
-_EXIT = ExitSettings(tolerance=DEFAULTS.tolerance, saving_kept=DEFAULTS.saving_kept)
+_EXIT = ExitSettings(tolerance=PROBE_DEFAULTS.tolerance, saving_kept=PROBE_DEFAULTS.saving_kept)
 _RELATED_NAMED = 3
 
 

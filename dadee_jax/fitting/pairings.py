@@ -15,6 +15,8 @@ from dadee_jax.training.context import Context
 from dadee_jax.training.method import Defaults, Method, ModelSpec, Teacher, Trained
 
 DEFAULTS = Defaults(guard=True, tolerance=0.05, saving_kept=0.9)
+# Its calibration counts more texts and so allows more, which a larger reserve offsets.
+PROBE_DEFAULTS = DEFAULTS._replace(saving_kept=0.87)
 _TEACHERS = {"corrected": corrected_teacher, "plain": plain_teacher, "probe": linear_teacher}
 
 
@@ -31,7 +33,7 @@ PROBE = Method(
     teacher=linear_teacher,
     student=ridge_student,
     uses_target_knowledge=lambda _: True,
-    defaults=lambda _: DEFAULTS,
+    defaults=lambda _: PROBE_DEFAULTS,
     version=2,
 )
 

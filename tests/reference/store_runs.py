@@ -31,7 +31,7 @@ def config_of(name):
     """Its paths are relative, to a folder that `write_inputs` has filled."""
     if name == "hierarchy":
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
-    frozen = {"model.name": "tiny-bert", "train.schedule": "constant"}
+    frozen = {"model.name": "tiny-bert", "train.schedule": "constant", "exit.saving_kept": 0.9}
     if name == "probe":
         return helpers.probe_config(Path(), frozen)
     if name == "domains":
