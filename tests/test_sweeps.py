@@ -97,7 +97,8 @@ def test_every_methods_loaded_model_gives_its_cells_answers(corpus, swept, metho
     assert layers == pytest.approx(out.exit_layers.sum(), abs=0.01 + (method == "probe"))
     assert [scored[name]["texts"] for name in ("all", "extra")] == [90, 68]
     adapts = method not in ("source_only", "pabee", "ceebert")
-    assert same(*(weights(run_of(swept, method), s) for s in ("source", "adapt"))) != adapts
+    both = (weights(run_of(swept, method), stage) for stage in ("source", "adapt"))
+    assert same(*((x["encoder"], x["exits"]) for x in both)) != adapts
 
 
 def test_source_models_are_shared_only_where_they_are_identical(swept):

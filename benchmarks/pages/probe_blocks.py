@@ -20,7 +20,6 @@ _MODELS = {
 _COLUMNS = *_MODELS.values(), "Times fewer layers"
 _BACKBONES = {
     "languages": "paraphrase-multilingual-MiniLM-L12-v2",
-    "languages-english": "e5-small-v2",
     "granite": "granite-embedding-small-english-r2",
 }
 _PAIR_FILES = {"four": "", "e5-small": " †", "bert-base": ", on BERT-base †"}
@@ -163,11 +162,9 @@ def labels_block() -> str:
     def cells(x: Any) -> list[str]:
         before, after = x["no_labels"], x["fifty_labels"]
         accuracies = before["accuracy"], *(after[key] for key in ("alone", "with_source", "ours"))
-        confidences = before["mean_confidence"], after["our_mean_confidence"]
-        return [*(percent([x]) for x in accuracies), " → ".join(percent([x]) for x in confidences)]
+        return [percent([x]) for x in accuracies]
 
-    header = ["Ours, no labels", "The 50 alone", "With the source", "Ours", "Our mean confidence"]
-    return by_task(header, cells)
+    return by_task(["Ours, no labels", "The 50 alone", "With the source", "Ours"], cells)
 
 
 def choices_block() -> str:

@@ -88,6 +88,7 @@ class Watch:
     def __init__(self, model: Model, seen: np.ndarray | None) -> None:
         """Texts with the hashes `seen` do not count: a model is surer of those it trained on."""
         self._config, self._references = model.model_config, references(model)
+        self.knows_seen = seen is not None
         self._seen = np.empty(0, np.uint64) if seen is None else seen
         self._sample: dict[int, tuple[np.ndarray, int, str | None]] = {}
 
