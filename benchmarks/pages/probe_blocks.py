@@ -20,6 +20,7 @@ _MODELS = {
 _COLUMNS = *_MODELS.values(), "Times fewer layers"
 _BACKBONES = {
     "languages": "paraphrase-multilingual-MiniLM-L12-v2",
+    "languages-english": "e5-small-v2",
     "granite": "granite-embedding-small-english-r2",
 }
 _PAIR_FILES = {"four": "", "e5-small": " †", "bert-base": ", on BERT-base †"}
