@@ -9,7 +9,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import Predictor
-from dadee_jax.exits.promise import Promise
+from dadee_jax.exits.promise import read_promise
 from dadee_jax.run_folder.integrity import faults_of_json
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
@@ -90,13 +90,8 @@ def read_classifier(folder: RunFolder, inside: tuple[str, ...], stage: str | Non
     has_record = "exported_stage" in manifest or (
         saved.stage == "adapt" and "progress" not in inside
     )
-    return dataclasses.replace(
-        saved,
-        calibration=folder.read_calibration() if has_record else None,
-        promise=Promise.from_json(storage.read_json(folder.promise))
-        if folder.promise.exists()
-        else None,
-    )
+    record = folder.read_calibration() if has_record else None
+    return dataclasses.replace(saved, calibration=record, promise=read_promise(folder))
 
 
 def _read_weights(folder: RunFolder, inside: tuple[str, ...], stage: str | None) -> Model:

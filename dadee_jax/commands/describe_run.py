@@ -4,7 +4,7 @@ from typing import Any
 
 from dadee_jax.base import storage
 from dadee_jax.base.tables import format_facts
-from dadee_jax.exits.promise import Promise
+from dadee_jax.exits.promise import read_promise
 from dadee_jax.reports.promise import promise_verdict
 from dadee_jax.reports.summary import calibration_verdict, format_summary, rule_name
 from dadee_jax.run_folder.integrity import check_whole
@@ -60,8 +60,7 @@ def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
         facts.append(("exit rule", ", ".join(f"{rule_name(x)} ({stage})" for stage, x in rules)))
     if folder.calibration.exists():
         facts.append(("calibration", calibration_verdict(storage.read_json(folder.calibration))))
-    if folder.promise.exists():
-        promise = Promise.from_json(storage.read_json(folder.promise))
+    if promise := read_promise(folder):
         facts.append(("promise", promise_verdict(promise)))
     return facts
 

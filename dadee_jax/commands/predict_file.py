@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from more_itertools import chunked
 
 from dadee_jax.api import read_classifier
@@ -25,7 +24,6 @@ from dadee_jax.data.dataset import Dataset, Skipped
 from dadee_jax.data.formats.grid import unused_name
 from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.parts import domain_indices
-from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv, write_jsonl
 from dadee_jax.exits.drift import Watch
 from dadee_jax.exits.predictor import WINDOW, Exit, Prediction, Predictor
@@ -99,7 +97,7 @@ def _answered(
             examples = [dataset.example(row) for row in rows if not row.fault]
             domains = [dataset.domain_of(row) for row in rows if not row.fault]
             found = model.predict([x.texts for x in examples], job.exit, domains)
-            watch.add(np.array([*map(text_hash, examples)], np.uint64), found)
+            watch.add(examples, found)
             answers = iter(found)
             for row in rows:
                 answer = None if row.fault else next(answers)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.data.examples import Example
+from dadee_jax.data.splits import text_digests
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import Predictions
 
@@ -92,7 +94,11 @@ class Watch:
         self._seen = np.empty(0, np.uint64) if seen is None else seen
         self._sample: dict[int, tuple[np.ndarray, int, str | None]] = {}
 
-    def add(self, hashes: np.ndarray, answers: Predictions) -> None:
+    def add(self, examples: Sequence[Example], answers: Predictions) -> None:
+        if not self._references:
+            return
+        digests = text_digests([x.text for x in examples], [x.text_pair for x in examples])
+        hashes = np.frombuffer(digests, ">u8").astype(np.uint64)
         for row in np.flatnonzero(~np.isin(hashes, self._seen) & ~np.isnan(answers.confidences)):
             domain = answers.domains[row] if answers.domains else None
             facts = answers.probabilities[row].copy(), answers.exit_layers[row], domain

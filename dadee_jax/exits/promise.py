@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax.base import storage
+from dadee_jax.run_folder.layout import RunFolder
+
 _log = logging.getLogger(__name__)
 
 
@@ -25,10 +28,13 @@ class Promise:
     profile: dict[str, list[int]]  # The reference for drift.
     in_int8: "Promise | None" = None  # The same promise, set on this model's int8 export.
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Promise":
-        in_int8 = stored["in_int8"] and cls(**stored["in_int8"])
-        return dataclasses.replace(cls(**stored), in_int8=in_int8)
+
+def read_promise(folder: RunFolder) -> Promise | None:
+    if not folder.promise.exists():
+        return None
+    stored = storage.read_json(folder.promise)
+    in_int8 = stored["in_int8"] and Promise(**stored["in_int8"])
+    return dataclasses.replace(Promise(**stored), in_int8=in_int8)
 
 
 def decide(probabilities: np.ndarray, names: list[str], promise: Promise | None) -> np.ndarray:
