@@ -102,7 +102,7 @@ def main() -> None:
     tasks = {name: [*map(read, job_files(flags.jobs / name))] for name in names}
     for pair in ("books:dvd", "kitchen:airline", "dvd:electronics"):
         tasks[pair] = [read(f"sentiment:{x}", flags.data_dir) for x in pair.split(":")]
-    italian = read(job_files(flags.jobs / "languages")[1]).take(np.arange(1000))
+    german = read(job_files(flags.jobs / "languages")[1]).take(np.arange(1000))
     report: dict[str, Any] = {"promises": {}, "finds": {}, "alarms": {}}
     for name, (source, target) in tasks.items():
         known, fresh = halves(target)
@@ -114,7 +114,7 @@ def main() -> None:
             scores, members = probabilities[:, classes.index(label)], fresh.labels == label
             found = promised(scores, members, measure, level, labels)
             report["promises"][name].append({"class": label} | found)
-        others = {"fresh": fresh, "trained on": known, "source": source, "Italian": italian}
+        others = {"fresh": fresh, "trained on": known, "source": source, "German": german}
         others |= {f"target of {x}": rows for x, (_, rows) in tasks.items() if x != name}
         report["alarms"][name] = alarms(fitted, others)
         if name == "toxic":

@@ -31,11 +31,11 @@ def finds_block() -> str:
 
 
 def drift_block() -> str:
-    header = ["Model", "Fresh", "Trained on", "Its source", "Italian", "Other targets"]
+    header = ["Model", "Fresh", "Trained on", "Its source", "German", "Other targets"]
     rows = [
         [
             arrow(task),
-            *(str(x[key]) for key in ("fresh", "trained on", "source", "Italian")),
+            *(str(x[key]) for key in ("fresh", "trained on", "source", "German")),
             ", ".join(map(str, sorted(n for key, n in x.items() if key.startswith("target of")))),
         ]
         for task, x in by_name("probe")["promises"]["alarms"].items()
