@@ -100,6 +100,7 @@ def test_base_models_match_pytorch(family, kind):
         ("mpnet", "first", True),
         ("modernbert", "first", True),
         ("modernbert", "mean", False),
+        ("deberta-v2", "first", True),
     ],
 )
 def test_gradients_match_pytorch(family, pooling, remat):

@@ -48,6 +48,7 @@ def nodes(graph):
         ("distilbert", "mean", False),
         ("mpnet", "first", False),
         ("modernbert", "mean", True),
+        ("deberta-v2", "first", True),
     ],
 )
 def test_every_family_gives_jaxs_logits_at_every_exit(family, pooling, pairs):

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from dadee_jax.deploy.graph import Graph, Value, typed
+from dadee_jax.models.disentangled import SCALE, distance_rows
 from dadee_jax.models.layers import position_buckets, rotary_tables
 from dadee_jax.run_folder.configs import ModelConfig
 
@@ -49,11 +50,13 @@ class EncoderGraph:
         """Returns the states [1, tokens, size], and any bias on attention."""
         a, tables, count = self._a, self._weights["embeddings"], g("Shape", IDS)
         total = g("Cast", g("Gather", tables["words"], IDS), to=TensorProto.FLOAT)
-        if not a.is_modern:
+        if a.embeds_positions:
             positions = tables["positions"][a.first_position :][: self._config.max_length]
             if a.type_vocab_size and not self._has_types:
                 positions = positions + tables["types"][0]
             total = g("Add", total, g("Slice", positions, [0], count))
+        elif a.type_vocab_size and not self._has_types:
+            total = g("Add", total, tables["types"][0])
         if self._has_types:
             total = g("Add", total, g("Gather", tables["types"], TYPES))
         hidden = self._norm(g, g("Unsqueeze", total, [0]), tables["norm"])
@@ -62,10 +65,15 @@ class EncoderGraph:
             distances = g("Abs", g("Sub", places, g("Unsqueeze", places, [1])))
             is_far = g("Greater", g("Unsqueeze", distances, [0, 1]), a.local_window // 2)
             return hidden, g("Where", is_far, -1e30, 0.0)
-        if not a.position_buckets:
+        if not (a.position_buckets or a.distance_buckets):
             return hidden, ""
+        corner = [0, 0], g("Concat", count, count, axis=0)
+        if a.distance_buckets:  # Each layer works out its own bias from these rows of a table.
+            columns = np.arange(self._config.max_length)
+            square = g("Slice", distance_rows(a, columns - columns[:, None]), *corner)
+            return hidden, g("Expand", square, [a.num_heads, 1, 1])
         buckets = position_buckets(a.position_buckets, self._config.max_length)
-        square = g("Slice", buckets.astype(np.int32), [0, 0], g("Concat", count, count, axis=0))
+        square = g("Slice", buckets.astype(np.int32), *corner)
         table = self._weights["position_bias"]["table"].T[None]
         return hidden, g("Gather", table, square, axis=2)
 
@@ -80,11 +88,15 @@ class EncoderGraph:
             # The fused SkipLayerNormalization takes five times as long.
             return self._norm(g, g("Add", x, skip), weights[name])
 
-        heads = dense(hidden, "heads", *(attention[x] for x in ("query", "key", "value")))
-        mixed = self._attend(g, g.split(heads, 3), bias)
+        inputs, parts = hidden, (attention[x] for x in ("query", "key", "value"))
+        query, key, value = g.split(dense(hidden, "heads", *parts), 3)
+        if a.distance_buckets:
+            query, bias = g("Mul", query, SCALE), self._by_distance(g, attention, query, key, bias)
+        mixed = self._attend(g, [query, key, value], bias)
         hidden = add_and_norm(dense(mixed, "output", attention["output"]), hidden, "attention_norm")
         inner = g(_ACTIVATIONS[a.activation], dense(hidden, "expand", mlp["expand"]))
-        return add_and_norm(dense(inner, "contract", mlp["contract"]), hidden, "mlp_norm")
+        hidden = add_and_norm(dense(inner, "contract", mlp["contract"]), hidden, "mlp_norm")
+        return self._convolved(g, inputs, hidden) if a.convolution_width and not index else hidden
 
     def pool(self, g: Graph, hidden: Value) -> Value:
         """Returns the text's features [1, size]."""
@@ -109,6 +121,31 @@ class EncoderGraph:
         gated = g("Mul", g(_ACTIVATIONS[a.activation], inner), gate)
         return g("Add", hidden, dense(gated, "contract"))
 
+    def _by_distance(
+        self, g: Graph, attention: Any, query: Value, key: Value, rows: Value
+    ) -> Value:
+        """Returns DeBERTa's bias [1, heads, tokens, tokens]."""
+        a, table = self._a, self._weights["distances"]["table"]
+        norm, head_size = self._weights["distances"]["norm"], a.hidden_size // a.num_heads
+        spread = np.sqrt(table.var(1, keepdims=True) + a.norm_epsilon)
+        table = (table - table.mean(1, keepdims=True)) / spread * norm["scale"] + norm["bias"]
+
+        def scores(words: Value, other: Any, rows: Value) -> Value:
+            projected = (table @ other["kernel"] + other["bias"]) * SCALE * head_size**-0.5
+            by_head = g("Reshape", words, [-1, a.num_heads, head_size])
+            by_head = g("Transpose", by_head, perm=[1, 0, 2])
+            products = g("MatMul", by_head, projected.T.reshape(a.num_heads, head_size, -1))
+            return g("GatherElements", products, rows, axis=2)
+
+        of_keys = _swapped(g, scores(key, attention["query"], _swapped(g, rows)))
+        return g("Unsqueeze", g("Add", scores(query, attention["key"], rows), of_keys), [0])
+
+    def _convolved(self, g: Graph, embedded: Value, hidden: Value) -> Value:
+        weights, pads = self._weights["convolution"], [self._a.convolution_width // 2] * 2
+        found = g("Conv", _swapped(g, embedded), weights["kernel"].T, weights["bias"], pads=pads)
+        added = g(_ACTIVATIONS[self._a.activation], _swapped(g, found))
+        return self._norm(g, g("Add", hidden, added), weights["norm"])
+
     def _attend(self, g: Graph, heads: list[Value], bias: Value) -> Value:
         biased = ("", "", bias) if bias else ()
         return g("MultiHeadAttention", *heads, *biased, num_heads=self._a.num_heads)
@@ -123,3 +160,7 @@ class EncoderGraph:
             return x
         stated = [weights[key] for key in ("scale", "bias") if key in weights]
         return g("LayerNormalization", x, *stated, epsilon=self._a.norm_epsilon)
+
+
+def _swapped(g: Graph, x: Value) -> Value:
+    return g("Transpose", x, perm=[0, 2, 1])

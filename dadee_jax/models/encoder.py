@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from dadee_jax.data.packing import Packed
 from dadee_jax.models.adapters import Adapter
+from dadee_jax.models.disentangled import Convolution, DisentangledAttention, Distances
 from dadee_jax.models.dropout import dropout, dropout_seeds
 from dadee_jax.models.layers import (
     ACTIVATIONS,
@@ -40,7 +41,7 @@ class Embeddings(nn.Module):
         total = look_up("words", a.vocab_size, batch.ids)
         if a.type_vocab_size:
             total += look_up("types", a.type_vocab_size, batch.types)
-        if not a.is_modern:
+        if a.embeds_positions:
             total += look_up("positions", a.num_positions, batch.positions + a.first_position)
         normed = layer_norm(a.norm_epsilon, self.dtype, "norm", not a.is_modern)(total)
         return dropout(normed, a.hidden_dropout, seed)
@@ -52,7 +53,8 @@ class Layer(nn.Module):
 
     def setup(self) -> None:
         a = self.architecture
-        self.attention = Attention(a.hidden_size, a.num_heads, a.attention_dropout)
+        kind = DisentangledAttention if a.distance_buckets else Attention
+        self.attention = kind(a.hidden_size, a.num_heads, a.attention_dropout)
         self.attention_norm = layer_norm(a.norm_epsilon, self.dtype)
         self.mlp = Mlp(a.mlp_size, a.activation)
         self.mlp_norm = layer_norm(a.norm_epsilon, self.dtype)
@@ -130,6 +132,10 @@ class Encoder(nn.Module):
             self.layers = [kept(Layer)(a, self.dtype) for _ in range(a.num_layers)]
         if a.position_buckets:
             self.position_bias = PositionBias(a.position_buckets, a.num_heads)
+        if a.distance_buckets:
+            self.distances = Distances(a, self.dtype)
+        if a.convolution_width:
+            self.convolution = Convolution(a, self.dtype)
         if self.pooling == "interactive":
             self.readout = InteractiveReadout()
 
@@ -141,7 +147,7 @@ class Encoder(nn.Module):
             if self._has_shortcut and index == len(self.layers) - 1:
                 pooled = layer.first_tokens(hidden, batch, self._bias(batch), _pick(seeds, index))
             else:
-                hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
+                hidden = self._layer(index, hidden, batch, seeds)
                 pooled = self._pool(index, hidden, batch)
             features.append(_by_text(pooled, batch))
         return jnp.stack(features)
@@ -149,8 +155,8 @@ class Encoder(nn.Module):
     def tokens(self, batch: Packed, key: Array | None = None) -> Array:
         """Returns the last layer's state of every token: [rows, width, size]."""
         hidden, seeds = self._start(batch, key)
-        for index, layer in enumerate(self.layers):
-            hidden = layer(hidden, batch, self._bias(batch), _pick(seeds, index))
+        for index in range(len(self.layers)):
+            hidden = self._layer(index, hidden, batch, seeds)
         return self._normed(hidden)
 
     def embed(self, batch: Packed) -> Array:
@@ -163,8 +169,8 @@ class Encoder(nn.Module):
         row that the exit reads, and only texts that stay pay for the others.
         """
         if self._has_shortcut:
-            return self.layers[index - 1](hidden, batch, self._bias(batch)) if index else hidden
-        return self.layers[index](hidden, batch, self._bias(batch))
+            return self._layer(index - 1, hidden, batch) if index else hidden
+        return self._layer(index, hidden, batch)
 
     def features(self, index: int, hidden: Array, batch: Packed) -> Array:
         """Returns what exit `index` reads, [texts, size], from the result of `advance`."""
@@ -176,8 +182,14 @@ class Encoder(nn.Module):
 
     @property
     def _has_shortcut(self) -> bool:
-        """Whether the first token's row can be had alone. Rotary positions need every key."""
-        return self.pooling == "first" and not self.architecture.is_modern
+        """Whether the first token's row can be had alone. Relative positions need every key."""
+        return self.pooling == "first" and self.architecture.embeds_positions
+
+    def _layer(self, index: int, hidden: Array, batch: Packed, seeds: Array | None = None) -> Array:
+        output = self.layers[index](hidden, batch, self._bias(batch), _pick(seeds, index))
+        if index == 0 and self.architecture.convolution_width:
+            return self.convolution(hidden, output, batch)
+        return output
 
     def _normed(self, hidden: Array) -> Array:
         """ModernBERT's states grow with depth, so every exit reads them through the final norm."""
@@ -190,10 +202,11 @@ class Encoder(nn.Module):
         return self.embeddings(batch, _pick(_pick(seeds, count), 0)), seeds
 
     def _bias(self, batch: Packed) -> Array | None:
-        if not self.architecture.position_buckets:
-            return None
         # Within one text, the distance between two tokens is that between their columns.
-        return self.position_bias(batch.ids.shape[1])
+        a, width = self.architecture, batch.ids.shape[1]
+        if a.distance_buckets:
+            return self.distances(width)
+        return self.position_bias(width) if a.position_buckets else None
 
     def _pool(self, index: int, hidden: Array, batch: Packed) -> Array:
         if self.pooling == "first":

@@ -16,7 +16,7 @@ from dadee_jax.run_folder.tensors import read_tensor_file, tensor_bytes
 ENCODER_FILE, EXITS_FILE = "model.safetensors", "exits.safetensors"
 ADDITIONS_FILE, NGRAMS_FILE = "additions.safetensors", "ngrams.safetensors"
 # The scale and the offset under which an activation leaves a logit as it is.
-_LINEAR_WHERE = {"tanh": (2.0**-11, 0.0), "relu": (1.0, 64.0)}
+_LINEAR_WHERE = {"tanh": (2.0**-11, 0.0), "relu": (1.0, 64.0), "gelu": (1.0, 64.0)}
 
 
 def exported_files(params: Params, config: ModelConfig) -> dict[str, bytes]:

@@ -32,6 +32,13 @@ class Architecture:
     local_window: int = 0  # The others attend to half so many tokens on either side.
     global_base: float = 0.0  # These are the bases of each kind's rotary positions.
     local_base: float = 0.0
+    distance_buckets: int = 0  # DeBERTa has a vector for so many distances in each direction.
+    farthest_distance: int = 0  # This falls into the last bucket.
+    convolution_width: int = 0  # DeBERTa-v2 has one convolution beside its first layer.
+
+    @property
+    def embeds_positions(self) -> bool:
+        return not self.is_modern and not self.distance_buckets
 
     @property
     def is_modern(self) -> bool:

@@ -23,9 +23,14 @@ BASE_MODELS = {
     "distilbert": "distilbert/distilbert-base-uncased",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
     "modernbert": "answerdotai/ModernBERT-base",
+    "deberta-v2": "MoritzLaurer/deberta-v3-base-zeroshot-v2.0",
 }
-# The window is narrower than the texts, so that it matters.
-_TINY = {"distilbert": {"hidden_dim": 24}, "modernbert": {"local_attention": 8}}
+# The window and the exact distances are narrower than the texts, so that they matter.
+_TINY = {
+    "distilbert": {"hidden_dim": 24},
+    "modernbert": {"local_attention": 8},
+    "deberta-v2": {"position_buckets": 8, "max_relative_positions": 20, "pooler_hidden_size": 16},
+}
 RUN_TEXTS = ["it is not the", "and and a", "to the", "not not of it is in"]
 STORED_STRIDE = 32  # Of a base model's 768 units, every 32nd is stored.
 
@@ -40,7 +45,7 @@ def torch_layers(name, texts, **options):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    model = without_pooler(AutoModel.from_pretrained(name, **options)).eval()
+    model = without_pooler(AutoModel.from_pretrained(name, **{"dtype": "float32"} | options)).eval()
     columns = [texts] if isinstance(texts[0], str) else map(list, zip(*texts, strict=True))
     batch = AutoTokenizer.from_pretrained(name)(*columns, padding=True, return_tensors="pt")
     *earlier, last = model(**batch, output_hidden_states=True).hidden_states[1:]
@@ -98,8 +103,10 @@ def write_backbone(family):
         config.pad_token_id, config.global_attn_every_n_layers = tokenizer.pad_token_id, 2
         config.bos_token_id = config.cls_token_id = tokenizer.cls_token_id
         config.eos_token_id = config.sep_token_id = tokenizer.sep_token_id
+    if family == "deberta-v2":  # Only v2 has a convolution, and the base model is of v3.
+        config.update({"conv_kernel_size": 3, "conv_act": "gelu"})
     torch.manual_seed(0)
-    model = without_pooler(transformers.AutoModel.from_config(config))
+    model = without_pooler(transformers.AutoModel.from_config(config, dtype="float32"))
     with torch.no_grad():  # Zero biases and unit scales would hide a mix-up.
         for weight in model.parameters():
             weight += 0.2 * torch.randn_like(weight)
