@@ -30,6 +30,8 @@ _TRAIN_KEYS = {
     "test": "target.test_path",
     "labels": "target.labelled_path",
     "class_shares": "target.class_shares",
+    "descriptions": "teacher.descriptions",
+    "weak_labels": "teacher.weak_labels",
     "text_column": "source.text_column",
     "text_pair_column": "source.text_pair_column",
     "label_column": "source.label_column",
@@ -46,6 +48,8 @@ _LIMITS = {
 def _train(flags: argparse.Namespace) -> None:
     config = load_config("auto")
     given = [(key, getattr(flags, flag)) for flag, key in _TRAIN_KEYS.items()]
+    if flags.target is None and (flags.descriptions or flags.weak_labels):  # There is no source.
+        given = [(key.replace("source.", "target."), value) for key, value in given]
     given += [(f"{side}.domain_column", flags.domain_column) for side in ("source", "target")]
     for key, value in (*given, *flags.overrides):
         if value is not None:
@@ -184,7 +188,7 @@ def _parser() -> Parser:
     training = command("train", _train, "learn from labelled texts, and adapt to unlabelled ones")
     training.epilog = "--config.KEY=VALUE sets any other key. docs/reference.md lists them."
     add = training.add_argument
-    add("source", help="labelled texts")
+    add("source", help="labelled texts; --descriptions or --weak-labels can take their place")
     add("target", nargs="?", help="unlabelled texts like those that you will classify")
     add(
         "-o", "--output", "--workdir", required=True, help="the run's folder; running again resumes"
@@ -194,6 +198,13 @@ def _parser() -> Parser:
     add("--test", metavar="FILE", help="labelled target texts, for the final score alone")
     add("--labels", metavar="FILE", help="labelled target texts to learn from")
     add("--class-shares", metavar="A=0.3,B=0.7", help="what you know of the target's classes")
+    add("--descriptions", metavar="FILE", help="a sentence for each class: label, description")
+    add(
+        "--weak-labels",
+        metavar="FILE",
+        action="append",
+        help="target texts with answers that may be wrong or blank; may be repeated",
+    )
     for role in ("text", "text-pair", "label"):
         add(f"--{role}-column", metavar="NAME", help="of the source (default: worked out)")
     for flag in ("--delimiter", "--encoding"):

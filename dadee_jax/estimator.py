@@ -16,6 +16,7 @@ from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.config import load_config, override
 from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.examples import Text
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.parts import short_digest, table_in_memory
@@ -47,6 +48,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             nothing stays but cached features.
         config: Any other config keys, as in `{"model.max_length": 128}`. A grid can name one as
             `config__model.max_length`.
+        descriptions: A dict from each label to a sentence that is true of its texts.
 
     Attributes:
         classes_: The labels, sorted and of their own type.
@@ -68,9 +70,11 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         seed: int = 0,
         workdir: storage.PathLike | None = None,
         config: Mapping[str, Any] | None = None,
+        descriptions: Mapping[Any, str] | None = None,
     ) -> None:
         self.model, self.method, self.class_shares = model, method, class_shares
         self.seed, self.workdir, self.config = seed, workdir, config
+        self.descriptions = descriptions
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -95,11 +99,13 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         domains: Any = None,
         target_domains: Any = None,
         sample_weight: Any = None,
+        weak_labels: Any = None,
     ) -> Self:
         """Trains and adapts.
 
         Args:
             X: The source's texts, or pairs of texts, in a list, an array or pandas columns.
+                It and `y` may be None, if there are `descriptions` or `weak_labels`.
             y: Their labels.
             X_target: Texts of the domain to adapt to. Like the target's other inputs, it may be a
                 function that returns them, which cross-validation never slices.
@@ -107,17 +113,21 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             domains: The name of each source text's domain, for one model of many domains.
             target_domains: The same for `X_target`. Texts without are one domain, "target".
             sample_weight: How much each source text counts beside the others. 0 leaves it out.
+            weak_labels: Answers for `X_target` that may be wrong: a label or None for each text,
+                or probabilities [texts, classes] in the order of the sorted labels. Several voters
+                go in a dict, by any names.
 
         Raises:
             InputError: If an input is of the wrong kind or length, or too small to learn from.
         """
-        source, labels = _texts(X), _labels(y, "y")
-        self._remember_columns(X)
+        has_source = X is not None or (self.descriptions is None and weak_labels is None)
+        source, labels = (_texts(X), _labels(y, "y")) if has_source else ([], [])
         if isinstance(X_target, Sized) and len(X_target) == len(source):
             warnings.warn(_SLICED, stacklevel=2)
-        X_target, y_target, target_domains = (
-            x() if callable(x) else x for x in (X_target, y_target, target_domains)
+        X_target, y_target, target_domains, weak_labels = (
+            x() if callable(x) else x for x in (X_target, y_target, target_domains, weak_labels)
         )
+        self._remember_columns(X if has_source else X_target)
         target = [] if X_target is None else self._texts_like_x(X_target, "X_target")
         known = [None] * len(target) if y_target is None else _labels(y_target, "y_target")
         places = [None if x is None else _labels(x, "domains") for x in (domains, target_domains)]
@@ -132,7 +142,9 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         weights = _weights(sample_weight, len(source))
         columns: Any = source, labels, places[0]
         source, labels, places[0] = (x and [*itertools.compress(x, weights)] for x in columns)
-        classes = _classes(labels, known)
+        voters = _voters(weak_labels, len(target))
+        named = labels or [*(self.descriptions or ())] or _answers_of(voters)
+        classes = _classes(named, known)
         names = dict(zip(classes.tolist(), _names(classes), strict=True))
         tables = {
             "source.path": table_in_memory("X", source, [*map(names.get, labels)], places[0]),
@@ -142,12 +154,16 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             columns = target, [*map(names.get, known)], places[1]
             few = (x and [x[row] for row in rows] for x in columns)
             tables["target.labelled_path"] = table_in_memory("y_target", *few)
-        paths = {key: x.table.name for key, x in tables.items() if target or key == "source.path"}
+        is_given = {"source.path": has_source, "target.path": target}
+        paths: dict[str, Any] = {k: x.table.name for k, x in tables.items() if is_given.get(k, 1)}
+        weak = [_weak_table(name, target, x, names, places[1]) for name, x in voters.items()]
+        if weak:
+            paths["teacher.weak_labels"] = tuple(x.table.name for x in weak)
         if places != [None, None]:
             paths["source.domain_column"] = "domain"
-        corpus = corpus_for(settings := self._settings(paths, names), [*tables.values()])
+        corpus = corpus_for(settings := self._settings(paths, names), [*tables.values(), *weak])
         if lost := set(names.values()) - set(corpus.label_names):
-            raise InputError(f"The class {min(lost)} has only empty texts.")
+            raise InputError(f"The class {min(lost)} has only empty texts, or too few answers.")
         if sample_weight is not None:
             corpus = _weighted(corpus, source, weights[weights > 0])
         if self.workdir is None:
@@ -196,7 +212,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             )
         return _texts(given)
 
-    def _settings(self, paths: dict[str, str], names: dict[Any, str]) -> Settings:
+    def _settings(self, paths: dict[str, Any], names: dict[Any, str]) -> Settings:
         config = load_config("auto")
         keys = {"method": self.method, "seed": self.seed, **(self.config or {}), **paths}
         if self.model is not None:
@@ -204,11 +220,12 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         for key, value in keys.items():
             override(config, key, value)
         values = config.to_dict()  # A ConfigDict allows no dots in names, which labels may have.
-        if self.class_shares is not None:
-            if not isinstance(self.class_shares, Mapping):
-                raise InputError(f"class_shares must be a dict, not {self.class_shares!r}.")
-            shares = {names.get(k, repr(k)): float(x) for k, x in self.class_shares.items()}
-            values["target"]["class_shares"] = shares
+        for group, key in (("target", "class_shares"), ("teacher", "descriptions")):
+            if (given := getattr(self, key)) is not None:
+                if not isinstance(given, Mapping):
+                    raise InputError(f"{key} must be a dict, not {given!r}.")
+                plain = float if key == "class_shares" else lambda x: x
+                values[group][key] = {names.get(k, repr(k)): plain(x) for k, x in given.items()}
         return validate(values)
 
 
@@ -233,6 +250,37 @@ def _labels(given: Any, name: str) -> list[Any]:
     plain = (x.item() if isinstance(x, np.generic) else x for x in values)
     # NaN is not equal to itself, and pandas' NA gives no truth value at all.
     return [x if (x == x) is True and x != "" else None for x in plain]
+
+
+def _voters(given: Any, count: int) -> dict[str, Any]:
+    """Each voter's labels in a list, or its probabilities in an array."""
+    several = isinstance(given, Mapping) or hasattr(given, "columns")
+    voters = {}
+    for key, answers in (given if several else {} if given is None else {"": given}).items():
+        name, answers = f"weak_labels {key}".strip(), np.asarray(answers, object)
+        if answers.shape[:1] != (count,):
+            raise InputError(
+                f"{name} must have an answer or None for each of {count:,} target texts."
+            )
+        voters[name] = answers if answers.shape[1:] > (1,) else _labels(answers, name)
+    return voters
+
+
+def _answers_of(voters: dict[str, Any]) -> list[Any]:
+    each = (range(x.shape[1]) if isinstance(x, np.ndarray) else x for x in voters.values())
+    return [answer for answers in each for answer in answers if answer is not None]
+
+
+def _weak_table(
+    name: str, texts: Any, answers: Any, names: dict[Any, str], domains: Any
+) -> Dataset:
+    if not isinstance(answers, np.ndarray):
+        columns = {"answer": [names.get(x, x) for x in answers]}
+    elif answers.shape[1:] == (len(names),):
+        columns = {f"probability_{k}": x for k, x in zip(names.values(), answers.T, strict=True)}
+    else:
+        raise InputError(f"{name} must have a probability for each of the {len(names)} classes.")
+    return table_in_memory(name, texts, None, domains, columns)
 
 
 def _weights(given: Any, count: int) -> np.ndarray:

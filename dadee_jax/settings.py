@@ -38,7 +38,7 @@ class ModelSettings(_Pinned):
     name: str = "google-bert/bert-base-uncased"
     max_length: Count = 128
     pooling: Literal["first", "mean", "auto"] = "first"
-    truncation: Literal["head", "head_tail"] = "head"
+    truncation: Literal["head", "head_tail", "auto"] = "head"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
     prefix: str | None = ""  # None is the backbone's own.
@@ -79,6 +79,18 @@ class TargetSettings(Reading):
     test_seed: Seed | None = None  # None is the run's seed.
     labelled_path: str | None = None
     class_shares: Any = None  # "spam=0.3,ham=0.7", or a mapping.
+
+
+@dataclasses.dataclass(frozen=True)
+class TeacherSettings:
+    descriptions: Any = None  # A file, or a mapping from each class to a sentence.
+    weak_labels: tuple[str, ...] | None = None
+    model: str = "auto"  # The NLI model that reads the descriptions.
+    max_examples: Count = 800
+
+    @property
+    def has_advice(self) -> bool:
+        return self.descriptions is not None or bool(self.weak_labels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,6 +167,7 @@ class Settings:
     model: ModelSettings = ModelSettings()
     source: SourceSettings = SourceSettings()
     target: TargetSettings = TargetSettings()
+    teacher: TeacherSettings = TeacherSettings()
     train: TrainSettings = TrainSettings()
     adapt: AdaptSettings = AdaptSettings()
     exit: ExitSettings = ExitSettings()
@@ -247,8 +260,11 @@ def as_mapping(config: Any) -> Mapping[str, Any]:
 def validate(config: Any) -> Settings:
     """A ConfigDict or a nested dict, checked and frozen."""
     settings = build(Settings, as_mapping(config))
-    if not settings.source.path:
-        raise InputError("source.path is not set: give the labelled texts to learn from.")
+    if not settings.source.path and not settings.teacher.has_advice:
+        raise InputError(
+            "source.path is not set: give the labelled texts to learn from, or else "
+            "teacher.descriptions or teacher.weak_labels."
+        )
     if settings.exit.tolerance is not None and settings.exit.speedup is not None:
         raise InputError("Set exit.tolerance or exit.speedup, not both.")
     _check_micro_batches("train", settings.train)

@@ -26,7 +26,7 @@ from dadee_jax.exits.ngrams import Vocabulary
 from dadee_jax.exits.rules import ExitPolicy, answers_under
 from dadee_jax.settings import ExitSettings, Settings, TrainSettings
 from dadee_jax.students.ridge import ridge_student
-from dadee_jax.teachers import linear
+from dadee_jax.teachers import linear, self_training
 from dadee_jax.teachers.logistic import Examples, Heads
 from dadee_jax.training.context import Context
 from dadee_jax.training.method import Teacher
@@ -97,7 +97,7 @@ def test_a_head_is_moved_to_the_stated_shares(shares, scale):
     inputs = np.random.default_rng(0).normal(size=(4000, 3)) + np.array([2, 0, 0])
     target = Examples(inputs, None, None, domains := np.zeros(4000, int))
     heads = Heads(scale * np.stack([np.eye(3)] * 2), np.zeros((2, 3)))
-    moved = linear.with_priors(heads, target, np.array(shares))
+    moved = self_training.with_priors(heads, target, np.array(shares))
     found = np.bincount(moved(inputs, domains).argmax(1), minlength=3) / 4000
     assert found == pytest.approx(shares, abs=0.03) and not moved.biases[1].any()
 
@@ -107,8 +107,8 @@ def test_the_shift_that_is_removed_changes_no_answer_and_holds_no_change_of_shar
     kernel, means = draw.normal(size=(9, 3)), draw.normal(size=(3, 9))
     source = Examples(means, np.arange(3), np.ones(3), np.zeros(3))
     skewed = means[[0, 0, 0, 1, 2, 2]]
-    assert linear.covariate_shift(kernel, source, skewed) == pytest.approx(0)
-    shift = linear.covariate_shift(kernel, source, skewed + draw.normal(size=9))
+    assert self_training.covariate_shift(kernel, source, skewed) == pytest.approx(0)
+    shift = self_training.covariate_shift(kernel, source, skewed + draw.normal(size=9))
     assert np.ptp(shift @ kernel) < 1e-9 < 1 < np.linalg.norm(shift)
 
 

@@ -41,7 +41,7 @@ def job_files(folder: Path) -> list[Path]:
 
 def train(
     keys: dict[str, Any],
-    source: Rows,
+    source: Rows | None,
     target: Rows | None,
     test: Rows,
     few: Any = None,
@@ -60,12 +60,19 @@ def train(
             tables.append(table_in_memory(key, rows.texts, rows.labels, rows.domains))
             override(config, key, key)
     for key, value in keys.items():
+        if key == "teacher.weak_labels":
+            weak = [table_in_memory(f"voter {n}", x.texts, x.labels) for n, x in enumerate(value)]
+            tables, value = tables + weak, [x.table.name for x in weak]
         override(config, key, value)
-    if source.domains is not None:
+    if source and source.domains is not None:
         config.source.domain_column = "domain"
     settings = validate(config)
-    store = earlier.store.with_source_alone() if earlier else None
-    return fit(settings, corpus_for(settings, tables), store)
+    corpus = corpus_for(settings, tables)
+    if earlier and source:
+        fitted = fit(settings, corpus, earlier.store.with_source_alone())
+        if fitted.config.max_length == earlier.config.max_length:  # It chose the same reading.
+            return fitted
+    return fit(settings, corpus)
 
 
 def outputs(model: JaxModel, rows: Rows, max_features: int = 0) -> ExitOutputs:

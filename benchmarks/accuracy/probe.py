@@ -1,4 +1,4 @@
-"""`dadee train` on the paper's 30 pairs, skewed targets and other jobs, beside simpler models.
+"""The suite: `dadee train` on the paper's 30 pairs, skewed targets and other jobs, beside rivals.
 
 Each fifth of a target is scored by a model that adapted and calibrated on the other four. The first
 is the very run that `dadee train` makes.
@@ -8,6 +8,7 @@ import argparse
 import collections
 import functools
 import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,12 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
+from benchmarks.accuracy.advice import kinds_of_advice, zero_shot_answers
 from benchmarks.accuracy.fits import Rows, job_files, names_of, read, train
+from benchmarks.accuracy.setfit_peer import TESTED, setfit_answers
 from benchmarks.common import tfidf_model, write_json
 from dadee_jax.data import splits
+from dadee_jax.data.parts import Part
 from dadee_jax.fitting.fit import Fit
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
@@ -29,12 +33,19 @@ SKEWS = {
     "mostly positive": ("positive", 9),
     "2% negative": ("positive", 49),
 }
+ADVICE = ("none", "descriptions", "descriptions alone", "rules", "rules alone", "random answers")
 FOLDS = 5
+
+
+def whole_source(fitted: Fit) -> Part:
+    """With the validation texts, from which our adapted model learns too."""
+    train, validation = fitted.corpus.source_train, fitted.corpus.source_validation
+    return train._replace(rows=np.union1d(train.rows, validation.rows))
 
 
 def baselines(fitted: Fit, test: Rows) -> dict[str, np.ndarray]:
     """TF-IDF, and logistic regression on the frozen encoder's last layer, on the same source."""
-    model, source = fitted.model("source"), fitted.corpus.source_train
+    model, source = fitted.model("source"), whole_source(fitted)
     texts = [x.text for x in source.examples()]
     known, asked = (
         model.encoder.features(model.text_tokenizer.encode(x))[:, -1].astype(np.float32)
@@ -50,20 +61,29 @@ def baselines(fitted: Fit, test: Rows) -> dict[str, np.ndarray]:
 
 
 def by_folds(
-    keys: dict[str, Any], source: Rows, target: Rows, earlier: Fit | None = None, folds: int = FOLDS
+    keys: dict[str, Any],
+    source: Rows | None,
+    target: Rows,
+    earlier: Fit | None = None,
+    folds: int = FOLDS,
+    setfit: bool = False,
 ) -> tuple[dict[str, Any], Fit]:
     """The scores on the first `folds` fifths of the target, and the last fit."""
     target = target.take(np.sort(np.unique(target.hashes, return_index=True)[1]))  # As a run does.
     fold_of, parts = (FOLDS * splits.draws(target.hashes, 0, "test")).astype(int), []
+    readings = []
     for fold in range(folds):
         rest, test = target.take(fold_of != fold), target.take(fold_of == fold)
         earlier = fitted = train(keys, source, rest, test, earlier=earlier)
         before, after = (fitted.outputs(x, fitted.corpus.target_test) for x in ("source", "adapt"))
+        readings.append(fitted.config.max_length)
         parts.append([before.answers, after.probabilities[:, -1], *after.under(fitted.rule())])
     unadapted, full, early, layers = map(np.concatenate, zip(*parts, strict=True))
     model, scored = fitted.model(), target.take(np.argsort(fold_of, kind="stable")[: len(full)])
     ways = {"unadapted": unadapted, "teacher": full.argmax(1), "early_exit": early.argmax(1)}
-    answers = baselines(fitted, scored) | {way: names_of(model, x) for way, x in ways.items()}
+    answers = {way: names_of(model, x) for way, x in ways.items() if source or way != "unadapted"}
+    if source and not fitted.settings.teacher.has_advice:
+        answers = baselines(fitted, scored) | answers
     changed, truth = ways["teacher"] != ways["early_exit"], scored.labels
     rarest = collections.Counter(truth).most_common()[-1][0]
     column = model.model_config.label_names.index(rarest)
@@ -77,8 +97,25 @@ def by_folds(
             ),
         }
 
-    return {
+    def beside(rows: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+        """A slow rival answers only some texts, and we are scored on the same."""
+        both = {"theirs": theirs, "ours": answers["early_exit"][rows]}
+        return {
+            "texts": len(rows),
+            **{k: round(np.mean(x == truth[rows]), 4) for k, x in both.items()},
+        }
+
+    rivals = {}
+    if fitted.corpus.descriptions and not source:
+        rivals["zero_shot"] = beside(*zero_shot_answers(fitted, scored))
+    if setfit:
+        rows, known = splits.evenly_spaced(len(truth), TESTED), whole_source(fitted)
+        texts = [x.text for x in known.examples()]
+        found = setfit_answers(model.model_config, texts, known.labels, scored.texts[rows])
+        rivals["setfit"] = beside(rows, names_of(model, found))
+    return rivals | {
         "texts": len(early),
+        "tokens_read": readings,
         "num_layers": model.model_config.num_layers,
         "mean_exit": round(layers.mean(), 3),
         "disagreement": round(changed.mean(), 4),
@@ -110,7 +147,14 @@ def measure(keys: dict[str, Any], flags: argparse.Namespace) -> Iterator[tuple[s
     """The name of each setting and of its pair or job, and the scores."""
     for job in flags.jobs:
         source, target = map(read, job_files(job))
-        yield "jobs", job.name, by_folds(keys, source, target)[0]
+        earlier = None
+        if "none" in flags.advice:
+            scores, earlier = by_folds(keys, source, target, setfit=job.name in flags.setfit)
+            yield "jobs", job.name, scores
+        for title, more, has_source in kinds_of_advice(job.name, target):
+            if title in flags.advice:
+                scores, _ = by_folds(keys | more, source if has_source else None, target, earlier)
+                yield title, job.name, scores
     reviews = functools.cache(lambda name: read(f"sentiment:{name}", flags.data_dir))
     for name, own in itertools.groupby(sorted(flags.pairs), lambda pair: pair.partition(":")[0]):
         earlier = None
@@ -123,16 +167,19 @@ def measure(keys: dict[str, Any], flags: argparse.Namespace) -> Iterator[tuple[s
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy.probe", description=__doc__)
     add = parser.add_argument
-    add("out", type=Path, help="a JSON file")
+    add("out", type=Path, help="a JSON file, to which the scores are added")
     add("--model", help="instead of the default backbone")
     add("--pairs", nargs="*", default=[*map(":".join, itertools.permutations(DOMAINS, 2))])
     add("--skews", nargs="*", choices=SKEWS, default=["even"])
     add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
+    add("--advice", nargs="*", choices=ADVICE, default=ADVICE, help="for the jobs (default: all)")
+    add("--setfit", nargs="*", default=[], help="the names of jobs; it needs the peers extra")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     keys = {"model.name": flags.model} if flags.model else {}
     report: dict[str, Any] = {"backbone": flags.model or "auto", "seed": 0}
     for setting, name, scores in measure(keys, flags):
+        report |= json.loads(flags.out.read_text()) if flags.out.exists() else {}
         report.setdefault(setting, {})[name] = scores
         print(setting, name, scores["accuracy"], scores["mean_exit"], flush=True)
         write_json(flags.out, report)

@@ -11,9 +11,11 @@ import numpy as np
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import splits
+from dadee_jax.data.advice import class_list, read_weak_files, unmatched_texts
 from dadee_jax.data.class_shares import parse_class_shares
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Dataset, Inventory
+from dadee_jax.data.descriptions import in_class_order, read_descriptions
 from dadee_jax.data.labels import several_in_one, spellings
 from dadee_jax.data.parts import (
     RENAME,
@@ -30,6 +32,7 @@ from dadee_jax.data.target_split import (
     split_target,
     within_limit,
 )
+from dadee_jax.data.weak_labels import Votes
 from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -54,20 +57,33 @@ class Corpus:
     # For each file of which a sample is used: its "texts", those "used", and the limiting "key".
     sampled: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     sample_weights: np.ndarray | None = None  # The estimator's, for `source_train`, with mean 1.
+    descriptions: list[str] | None = None  # One for each class.
+    weak_labels: list[Votes] = dataclasses.field(default_factory=list)
+    weak_texts: list[Part] = dataclasses.field(default_factory=list)  # The target lacks these.
 
     def parts(self) -> dict[str, Part]:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Part)}
-        return parts | ({"target_labelled": self.few_labels.part} if self.few_labels else {})
+        parts |= {"target_labelled": self.few_labels.part} if self.few_labels else {}
+        return parts | {f"weak_labels_{n}": part for n, part in enumerate(self.weak_texts, 1)}
+
+    @property
+    def target_parts(self) -> list[Part]:
+        """The target's texts that are learnt from."""
+        few = [self.few_labels.part] if self.few_labels else []
+        return [self.target_train, *few, *self.weak_texts]
 
     @property
     def trained_parts(self) -> list[Part]:
-        few = [self.few_labels.part] if self.few_labels else []
-        return [self.source_train, self.target_train, *few]
+        return [self.source_train, *self.target_parts]
+
+    @property
+    def has_source(self) -> bool:
+        return len(self.source_train.rows) > 0
 
     @property
     def seen_hashes(self) -> np.ndarray:
         """The hash of every text that shaped the model."""
-        parts = self.source_train, self.source_validation, self.target_train
+        parts = self.source_validation, *self.trained_parts
         few = [self.few_labels.hashes] if self.few_labels else []
         return np.unique(np.concatenate([*(part.hashes for part in parts), *few]))
 
@@ -78,7 +94,8 @@ class Corpus:
 
     @property
     def has_pairs(self) -> bool:
-        return self.source_train.inventory.dataset.columns.text_pair is not None
+        first = self.source_train if self.has_source else self.target_train
+        return first.inventory.dataset.columns.text_pair is not None
 
     @property
     def seen_test_texts(self) -> int:
@@ -97,17 +114,19 @@ def read_corpus(
     For the second kind, if fewer than `texts_needed` target texts can be held out for calibration,
     none is, and all are used for adaptation.
     """
-    source, seed = settings.source, settings.seed
+    source = settings.source
     read = functools.partial(read_inventory, settings, in_memory=in_memory)
-    labelled = read(source.path, Request(source, "source.", "required"))
-    check_classes(labelled)
-    known = labelled.hashes, labelled.labels
-    train, validation = splits.stratified_split(*known, source.validation_share, seed)
-    offered = {"source": len(train)}
-    train = splits.stratified_sample(train, *known, source.max_examples, seed)
-    validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
-    if len(train) < len(labelled.label_names):
-        raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
+    given = settings.teacher.descriptions
+    descriptions = None if given is None else read_descriptions(given, settings.data_dir)
+    if source.path:
+        check_classes(labelled := read(source.path, Request(source, "source.", "required")))
+        weak_files = read_weak_files(settings, labelled.dataset.columns, read)
+        train, validation, offered_source = _split_source(settings, labelled)
+    else:  # A list of the classes stands in for the source, and none of its rows is used.
+        weak_files = read_weak_files(settings, None, read)
+        labelled = class_list(descriptions, weak_files)
+        train, validation, offered_source = np.arange(0), np.arange(0), 0
+    offered = {"source": offered_source}
     source_validation, target = Part(labelled, validation), settings.target
     path = target.labelled_path
     few = read_few_labels(settings, path, labelled, read) if path else None
@@ -135,11 +154,16 @@ def read_corpus(
         target_calibration=calibration,
         class_priors=priors,
         few_labels=few,
+        descriptions=None if descriptions is None else in_class_order(descriptions, names),
+        weak_labels=[votes for file in weak_files for votes in file.votes(names)],
     )
+    more = unmatched_texts(weak_files, corpus.weak_labels, [*corpus.parts().values()], learnt)
+    corpus = dataclasses.replace(corpus, weak_texts=more)
     if settings.domain_column:
         corpus = dataclasses.replace(corpus, domain_names=_domain_names(corpus, settings))
-    for part in corpus.parts().values():
-        _check_same_kind(labelled, part.inventory)
+    first, *others = (part.inventory for part in corpus.parts().values() if len(part.rows))
+    for other in (*others, *(file.texts for file in weak_files)):
+        _check_same_kind(first, other)
     used = {"source": len(train), "target": len(target_train.rows)}
     sampled = {
         side: {"texts": offered[side], "used": used[side], "key": f"{side}.max_examples"}
@@ -156,6 +180,17 @@ def read_corpus(
     return corpus
 
 
+def _split_source(settings: Settings, labelled: Inventory) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows for training and for validation, and how many there were to train on."""
+    source, seed, known = settings.source, settings.seed, (labelled.hashes, labelled.labels)
+    offered, validation = splits.stratified_split(*known, source.validation_share, seed)
+    train = splits.stratified_sample(offered, *known, source.max_examples, seed)
+    validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
+    if len(train) < len(labelled.label_names):
+        raise InputError(f"source.max_examples is below the {len(labelled.label_names)} classes.")
+    return train, validation, len(offered)
+
+
 def _fingerprints(corpus: Corpus) -> dict[str, str]:
     def of(part: Part, labels: np.ndarray | None, more: str = "") -> str:
         known = b"" if labels is None else labels.tobytes()
@@ -168,6 +203,9 @@ def _fingerprints(corpus: Corpus) -> dict[str, str]:
         "test": of(corpus.target_test, corpus.test_labels),
         **({"labelled": of(few.part, few.labels)} if few else {}),
     }
+    if corpus.descriptions or corpus.weak_labels:
+        votes = b"".join(x.rows.tobytes() + x.probabilities.tobytes() for x in corpus.weak_labels)
+        found["teacher"] = short_digest(repr(corpus.descriptions).encode() + votes)
     if names := corpus.domain_names:  # The tree precedes every stage, and reads the target too.
         facts = b"".join(x.domains_in(names).tobytes() for x in corpus.parts().values())
         found["domains"] = short_digest(facts + target.hashes.tobytes() + repr(names).encode())
@@ -217,11 +255,11 @@ def check_classes(source: Inventory) -> None:
 
 def _domain_names(corpus: Corpus, settings: Settings) -> list[str]:
     trained = corpus.trained_parts
-    if few := corpus.few_labels:
-        column = corpus.target_train.inventory.dataset.domain_column
-        if column and not few.part.inventory.dataset.domain_column:
-            raise InputError(f"{few.part.inventory.name} needs the domain column {column!r} too.")
-    files = [part.inventory for part in trained]
+    column = corpus.target_train.inventory.dataset.domain_column
+    for file in (part.inventory for part in corpus.target_parts):
+        if column and not file.dataset.domain_column:
+            raise InputError(f"{file.name} needs the domain column {column!r} too.")
+    files = [part.inventory for part in trained[not corpus.has_source :]]
     if not any(x.dataset.domain_column for x in files):
         raise InputError(
             f"The domain column is {settings.domain_column!r}, but {files[0].name} has the columns "

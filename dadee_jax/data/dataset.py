@@ -97,6 +97,10 @@ class Dataset:
         for batch in self.batches(need_labels, skipped or Skipped()):
             yield from map(Example, *batch)
 
+    def usable_rows(self, need_labels: bool = False) -> Iterator[Row]:
+        """The row of each example."""
+        return (x for x in self.table.rows() if not _why_unusable(x, self.example(x), need_labels))
+
     def batches(self, need_labels: bool, skipped: Skipped) -> Iterator[Batch]:
         blocks = self.table.blocks() if self.table.blocks else [Block(None, self.table.rows)]
         for block in blocks:
@@ -243,9 +247,8 @@ def _domains(dataset: Dataset, need_labels: bool, rows: int) -> tuple[np.ndarray
     if dataset.domain_column is None:
         names = [dataset.domain] if dataset.domain else []
         return np.broadcast_to(np.int32(len(names) - 1), rows), names
-    codes, all_rows = _Codes(), dataset.table.rows()
-    usable = (x for x in all_rows if not _why_unusable(x, dataset.example(x), need_labels))
-    for values in chunked(map(dataset.domain_of, usable), _BATCH):
+    codes = _Codes()
+    for values in chunked(map(dataset.domain_of, dataset.usable_rows(need_labels)), _BATCH):
         codes.add(values)
     return codes.result()
 

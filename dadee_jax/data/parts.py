@@ -73,9 +73,11 @@ class Part(NamedTuple):
             return tokenizer.encode_cached(texts(), cache, identity)
 
 
-def table_in_memory(name: str, texts: Any, labels: Any = None, domains: Any = None) -> Dataset:
-    """It takes the place of a file whose path is `name`."""
-    columns = {"text": texts, "label": labels, "domain": domains}
+def table_in_memory(
+    name: str, texts: Any, labels: Any = None, domains: Any = None, more: Any = ()
+) -> Dataset:
+    """It takes the place of a file whose path is `name`. `more` maps names to other columns."""
+    columns = {"text": texts, "label": labels, "domain": domains} | dict(more)
     cells = {key: values for key, values in columns.items() if values is not None}
     if pairs := any(isinstance(text, tuple) for text in cells["text"]):
         cells["text"], cells["text_pair"] = zip(*cells["text"], strict=True)

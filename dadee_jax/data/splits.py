@@ -90,12 +90,15 @@ def sample_by_turns(
     rows: np.ndarray, hashes: np.ndarray, groups: np.ndarray, limit: int, seed: int
 ) -> np.ndarray:
     """Samples as `sample` does, but the groups take turns, so large ones lose rows first."""
-    if len(rows) <= limit:
-        return rows
+    return rows if len(rows) <= limit else np.sort(by_turns(rows, hashes, groups, seed)[:limit])
+
+
+def by_turns(rows: np.ndarray, hashes: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Shuffles the rows of each group, and deals them out with the groups in turn."""
     mixed = shuffled(rows, hashes, seed)
     by_group = mixed[np.argsort(groups[mixed], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(groups[by_group], groups[by_group])
-    return np.sort(by_group[np.argsort(turns, kind="stable")[:limit]])
+    return by_group[np.argsort(turns, kind="stable")]
 
 
 def shuffled(rows: np.ndarray, hashes: np.ndarray, seed: int) -> np.ndarray:

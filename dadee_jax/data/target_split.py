@@ -19,7 +19,7 @@ from dadee_jax.data.writing import as_typed
 from dadee_jax.settings import Reading, Settings
 
 _log = logging.getLogger(__name__)
-_MOST_WITHOUT_STEPS = 20_000  # The features of so many target texts are in memory at once.
+MOST_WITHOUT_STEPS = 20_000  # The features of so many target texts are in memory at once.
 
 Read = Callable[..., Inventory]
 
@@ -108,7 +108,7 @@ def split_calibration(
 
 def within_limit(settings: Settings, target: Part, source_size: int, takes_steps: bool) -> Part:
     """Texts that the schedule would never draw need not be tokenised."""
-    limit = settings.target.max_examples or _MOST_WITHOUT_STEPS
+    limit = settings.target.max_examples or MOST_WITHOUT_STEPS
     if takes_steps:
         drawn = max(1, settings.adapt.total_steps(source_size)) * settings.adapt.batch_size
         limit = min(drawn, settings.target.max_examples or drawn)

@@ -27,11 +27,13 @@ class FrozenEncoder:
     classifier: Classifier
     weights: Params
     devices: Devices
+    skipped: int = 0  # The features of so many first layers are neither given nor cached.
+    title: str = "encoding"
 
     def features(self, tokens: Tokens) -> np.ndarray:
         """[texts, layers, size], in float16."""
         a = self.classifier.architecture
-        features = np.empty((len(tokens), a.num_layers, a.hidden_size), np.float16)
+        features = np.empty((len(tokens), a.num_layers - self.skipped, a.hidden_size), np.float16)
         for rows, window in self.windows(tokens):
             features[rows] = window
         return features
@@ -46,9 +48,10 @@ class FrozenEncoder:
         # Few layouts exist, so that the parts of a run share one compiled program.
         width = max(_NARROWEST, 1 << int(tokens.lengths.max() - 1).bit_length())
         layout = Layout(width, width // _TOKENS_A_SLOT)
-        batch_rows, forward = devices.rows_in_a_pass(width), _forward(self.classifier, devices)
+        batch_rows = devices.rows_in_a_pass(width)
+        forward = _forward(self.classifier, devices, self.skipped)
         size = max(_WINDOW, batch_rows * layout.slots)
-        layers = self.classifier.architecture.num_layers
+        layers = self.classifier.architecture.num_layers - self.skipped
 
         def launched(row_of: dict[bytes, int]) -> Iterator[tuple[list[bytes], jax.Array]]:
             keys, new = [*row_of], tokens.subset(np.array([*row_of.values()], int))
@@ -71,7 +74,7 @@ class FrozenEncoder:
         windows: Iterator[Any] = map(begun, parts)
         if not devices.is_cpu:  # It works on the next window while the host gathers this one.
             windows = one_ahead((*window, [*batches]) for *window, batches in windows)
-        with progress_bar("encoding", len(tokens), "text") as bar:
+        with progress_bar(self.title, len(tokens), "text") as bar:
             bar.leave = False
             for rows, keys, found, missing, batches in windows:
                 for done, values in batches:
@@ -85,7 +88,7 @@ class FrozenEncoder:
     def _identity(self) -> bytes:
         """A hash of the weights themselves, since a name can come to mean other ones."""
         c = self.classifier
-        settings = dataclasses.astuple(c.architecture), c.pooling, c.dtype
+        settings = dataclasses.astuple(c.architecture), c.pooling, c.dtype, self.skipped
         digest = hashlib.sha256(repr(settings).encode())
         for weight in jax.tree.leaves(to_host(self.weights)):
             digest.update(np.ascontiguousarray(weight).data)
@@ -106,8 +109,8 @@ def _leading_rows(values: jax.Array, count: int) -> jax.Array:
 
 
 @functools.cache
-def _forward(classifier: Classifier, devices: Devices) -> Callable[..., jax.Array]:
+def _forward(classifier: Classifier, devices: Devices, skipped: int) -> Callable[..., jax.Array]:
     def forward(encoder: Params, batch: Packed) -> jax.Array:
-        return classifier.features(encoder, batch).swapaxes(0, 1).astype(np.float16)
+        return classifier.features(encoder, batch)[skipped:].swapaxes(0, 1).astype(np.float16)
 
     return precise_jit(forward, out_shardings=devices.replicated)

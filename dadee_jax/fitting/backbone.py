@@ -16,6 +16,7 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.weights import load_weights
 from dadee_jax.exits.calibration import check_exit_settings
 from dadee_jax.fitting.language import check_readable
+from dadee_jax.fitting.reading import with_reading
 from dadee_jax.fitting.registry import find_method, model_spec
 from dadee_jax.models import pretrained
 from dadee_jax.models.classifier import Params
@@ -24,6 +25,7 @@ from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.provenance import STAGE_VERSIONS
 from dadee_jax.settings import Settings
+from dadee_jax.teachers.entailment import check_model
 from dadee_jax.training.workdir import warn_if_other_code
 from dadee_jax.tree.related import arrange, given_tree
 from dadee_jax.tree.text_router import TextRouter
@@ -52,7 +54,8 @@ def prepare_backbone(
 ) -> Backbone:
     """Loads and checks all that can fail. `own` is the run's folder, if it has a source model."""
     model, plan = settings.model, model_spec(settings)
-    stored = own or _earlier_run(settings, corpus)
+    stored, is_open = own or _earlier_run(settings, corpus), model.truncation == "auto"
+    length, truncation = model.max_length, "head_tail" if is_open else str(model.truncation)
     if stored is None:
         architecture = pretrained.load_architecture(model.reference)
         tokenizer, tokenizer_config = pretrained.load_tokenizer(model.reference, architecture)
@@ -62,14 +65,16 @@ def prepare_backbone(
         architecture, tokenizer = earlier.architecture, stored.read_tokenizer()
         tokenizer_config = storage.read_json(stored.tokenizer_config)
         pooling, prefix = earlier.pooling, earlier.prefix
+        if is_open:
+            length, truncation = min(length, earlier.max_length), earlier.truncation
     model_config = ModelConfig(
         backbone=model.name,
         architecture=dataclasses.replace(architecture, adapter_width=plan.adapter_width),
         label_names=corpus.label_names,
         pairs=corpus.has_pairs,
         pooling=pooling,
-        max_length=model.max_length,
-        truncation=model.truncation,
+        max_length=length,
+        truncation=truncation,
         dtype=model.dtype,
         early_exits=plan.early_exits,
         frozen=plan.frozen,
@@ -83,10 +88,16 @@ def prepare_backbone(
     )
     _check(settings, corpus, backbone)
     tree = given_tree(model.tree, corpus.domain_names)
+    if corpus.descriptions and own is None:
+        check_model(settings.teacher.model)
     if stored is None:
         weights.append({"encoder": pretrained.load_encoder(model.reference, architecture)})
     else:
         weights.append(load_weights(stored.weights("source"), devices))
+    if is_open and stored is None:
+        model_config = with_reading(model_config, tokenizer, weights[0]["encoder"], corpus, devices)
+        reader = model_config.text_tokenizer(tokenizer)
+        backbone = Backbone(model_config, reader, tokenizer_config, weights.pop)
     if not corpus.domain_names:
         return backbone
     if stored is None:

@@ -36,7 +36,8 @@ class Evidence(NamedTuple):
         part = target._replace(rows=target.rows[stored["rows"]])
         is_new = ~np.isin(part.hashes, corpus.source_train.hashes)
         held_out = tokenize(corpus.target_calibration or target._replace(rows=target.rows[:0]))
-        has_target = len(held_out) or is_new.sum() >= texts_to_calibrate(aim)
+        is_enough = is_new.sum() >= texts_to_calibrate(aim)
+        has_target = len(held_out) or is_enough or not corpus.has_source
         if config.domains or not has_target:
             held_out = tokenize(corpus.source_validation.distinct()).joined(held_out)
         is_new &= bool(config.domains or has_target)

@@ -20,6 +20,7 @@ from dadee_jax.engine.model import JaxModel
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, StoredRule, rule_from_json, rule_to_json
 from dadee_jax.exits.selection import BRIEFLY, best_rule, score_rule
+from dadee_jax.fitting.advice import advice
 from dadee_jax.fitting.backbone import prepare_backbone
 from dadee_jax.fitting.exit_policy import Evidence
 from dadee_jax.fitting.guard import train_guarded
@@ -32,7 +33,7 @@ from dadee_jax.paper.source import source_task
 from dadee_jax.settings import Settings
 from dadee_jax.training.context import Context
 from dadee_jax.training.method import RuleInputs, Trained, Work
-from dadee_jax.training.texts import with_features
+from dadee_jax.training.texts import Texts, with_features
 
 _log = logging.getLogger(__name__)
 MODELS = ("source", "adapt")
@@ -85,7 +86,7 @@ class Fit:
         self.tokens = {name: self.tokenize(part) for name, part in corpus.parts().items()}
         source, target = (self.tokens[f"{x}_train"].truncated_share for x in ("source", "target"))
         _log.info(
-            f"Cut to {settings.model.max_length} tokens: {source:.0%} of the source texts and "
+            f"Cut to {self.config.max_length} tokens: {source:.0%} of the source texts and "
             f"{target:.0%} of the target texts."
         )
         self._context = self._make_context()
@@ -105,7 +106,8 @@ class Fit:
 
     def adapt(self) -> None:
         context, method, store = self._context, self._method, self.store
-        has_target = len(context.target) or len(context.target_labelled)
+        # Without a source, the first stage has learnt from the target already.
+        has_target = len(context.source) and (len(context.target) or len(context.target_labelled))
         if store.summary("adapt"):
             pass
         elif not (method.adapts and has_target and self.settings.adapt.total_steps(1)):
@@ -149,6 +151,11 @@ class Fit:
         tokens = part.tokenize(self.backbone.text_tokenizer, self.store.token_cache)
         return tokens.in_domains(part.domains_in(self.config.domains).clip(0))
 
+    def embed(self, texts: list[str]) -> np.ndarray:
+        """The pretrained encoder's last features."""
+        tokens = self.backbone.text_tokenizer.encode(texts)
+        return self._pretrained.features(tokens)[:, -1].astype(np.float32)
+
     def _network(self, stage: str) -> JaxModel:
         """The model without its rule. It stays in memory, so this is only for after training."""
         if (name := self._weights_of(stage)) not in self._models:
@@ -175,18 +182,26 @@ class Fit:
         settings, corpus, devices = self.settings, self.corpus, self.store.devices
         classifier, few = build_classifier(self.config, settings.model.remat), corpus.few_labels
 
-        def texts(name: str, labels: np.ndarray | None = None) -> Any:
-            tokens = self.tokens.get(name, self.tokens["source_train"].subset(np.arange(0)))
+        def texts(tokens: Tokens, labels: np.ndarray | None = None) -> Texts:
             return with_features(tokens, labels, lambda x: self._pretrained.features(x))
 
+        tokens, nothing = self.tokens, self.tokens["source_train"].subset(np.arange(0))
+        others = (x for name, x in tokens.items() if name.startswith(("target_labelled", "weak")))
+        more = functools.reduce(Tokens.joined, others, nothing)
+        labels = np.full(len(more), -1)
+        if few:
+            labels[: len(few.labels)] = few.labels
         return Context(
             settings=settings,
             classifier=classifier,
             devices=devices,
-            source=texts("source_train", corpus.source_train.labels),
-            target=texts("target_train"),
-            validation=texts("source_validation", corpus.source_validation.labels),
-            target_labelled=texts("target_labelled", few.labels if few else None),
+            source=texts(tokens["source_train"], corpus.source_train.labels),
+            target=texts(tokens["target_train"]),
+            validation=texts(tokens["source_validation"], corpus.source_validation.labels),
+            target_labelled=texts(more, labels),
+            advice=functools.partial(advice, settings, corpus, self.embed, devices)
+            if settings.teacher.has_advice
+            else None,
             class_priors=corpus.class_priors,
             paths=self.config.paths,
             mask_id=self.backbone.special_id("mask_token"),
@@ -252,5 +267,7 @@ class Fit:
         self, stage: str, rules: Sequence[StoredRule]
     ) -> dict[StoredRule, dict[str, float]]:
         part = self.corpus.source_validation
+        if len(part.rows) == 0:
+            return {x: {} for x in rules}
         outputs = self.outputs(stage, part)
         return {x: score_rule(self.config, x, outputs, part.labels, BRIEFLY) for x in rules}

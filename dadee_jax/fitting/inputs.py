@@ -41,7 +41,14 @@ def _check_supported(settings: Settings) -> None:
             f"{name} cannot learn from target.labelled_path (--labels) here. {others}, when they "
             "adapt. For another method, add those texts to the source."
         )
-    if not target.path and (not is_frozen or target.class_shares is not None):
+    if settings.teacher.has_advice and not (uses_knowledge and settings.adapt.total_steps(1)):
+        raise InputError(
+            f"{name} cannot learn from descriptions or weak labels here. {others}, when they adapt."
+        )
+    if not settings.source.path and (not is_frozen or settings.source.run):
+        raise InputError(f"{'source.run' if is_frozen else name} needs a labelled source.")
+    is_known = target.class_shares is not None or settings.teacher.has_advice
+    if not target.path and (not is_frozen or is_known):
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.exit.per_layer and not settings.exit.calibrates:
         raise InputError("exit.per_layer needs exit.tolerance or exit.speedup to aim at.")
@@ -57,7 +64,7 @@ def _warn_of_calibration(settings: Settings, corpus: Corpus, needed: int) -> Non
             "probe always does, and dadee_plus unless method_options.calibrates is false."
         )
     is_few = held_out is None and len(corpus.target_train.rows) < needed
-    if is_few and settings.target.path and not corpus.domain_names:
+    if is_few and settings.target.path and corpus.has_source and not corpus.domain_names:
         _log.warning(
             "There are too few target texts to calibrate on. The threshold will come "
             "from source texts, and promises nothing on the target."

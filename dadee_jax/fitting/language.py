@@ -15,14 +15,24 @@ from dadee_jax.settings import Settings
 _log = logging.getLogger(__name__)
 ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENGLISH_NLI = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+MULTILINGUAL_NLI = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 _TEXTS_SAMPLED, _MOST_UNREADABLE = 300, 0.5
 
 
 def with_backbone(settings: Settings, corpus: Corpus) -> Settings:
-    """With a backbone in place of the name "auto"."""
-    if settings.model.name != "auto":
+    """With a backbone, and an NLI model if one is needed, in place of the name "auto"."""
+    needs_nli = settings.teacher.model == "auto" and corpus.descriptions
+    if settings.model.name != "auto" and not needs_nli:
         return settings
     found = {name: languages_of(texts) for name, texts in _samples(corpus).items()}
+    if needs_nli:
+        in_english = {*found.get(corpus.target_train.inventory.name, ())} <= {"en"}
+        nli = ENGLISH_NLI if in_english else MULTILINGUAL_NLI
+        teacher = dataclasses.replace(settings.teacher, model=nli)
+        settings = dataclasses.replace(settings, teacher=teacher)
+    if settings.model.name != "auto":
+        return settings
     is_english = all(code == "en" for codes in found.values() for code in codes)
     name = ENGLISH if is_english else MULTILINGUAL
     each = (f"{', '.join(codes) or 'unclear'} in {file}" for file, codes in found.items())

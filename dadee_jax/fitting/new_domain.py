@@ -14,7 +14,7 @@ from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import ExitPolicy, for_texts
 from dadee_jax.settings import ExitSettings
 from dadee_jax.students.ridge import fit_exits, over_domains
-from dadee_jax.teachers.linear import self_trained
+from dadee_jax.teachers.self_training import self_trained
 from dadee_jax.training.regression import Views
 from dadee_jax.training.texts import with_features
 

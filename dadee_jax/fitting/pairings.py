@@ -21,8 +21,10 @@ _TEACHERS = {"corrected": corrected_teacher, "plain": plain_teacher, "probe": li
 
 
 def _unadapted_probe(context: Context, pretrained: Callable[[], Params]) -> Trained:
-    nothing = context.source.take(np.arange(0))
-    context = dataclasses.replace(context, target=nothing, target_labelled=nothing)
+    """Without a source there is nothing to adapt, so the first model learns from the target."""
+    if len(context.source):
+        nothing = context.source.take(np.arange(0))
+        context = dataclasses.replace(context, target=nothing, target_labelled=nothing)
     model = {"encoder": context.devices.put_state(pretrained())}
     return ridge_student(context, model, linear_teacher(context))
 
@@ -34,7 +36,7 @@ PROBE = Method(
     student=ridge_student,
     uses_target_knowledge=lambda _: True,
     defaults=lambda _: PROBE_DEFAULTS,
-    version=2,
+    version=3,
 )
 
 

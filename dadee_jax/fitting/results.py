@@ -38,6 +38,7 @@ def _results(fitted: Fit) -> Json:
         "num_layers": config.num_layers,
         "early_exits": config.early_exits,
         "first_exit": config.first_exit,
+        "reading": {"max_length": config.max_length, "truncation": config.truncation},
         "test_domain": "source" if corpus.tests_on_source else "target",
         "label_names": config.label_names,
         "devices": store.devices.describe(),
@@ -52,7 +53,7 @@ def _results(fitted: Fit) -> Json:
         "exit_rule": done["rules"]["adapt"],
         "calibration": done.get("calibration"),
         "source_validation": done["source_validation"],
-        "source": _source_scores(fitted),
+        "source": _source_scores(fitted) if corpus.has_source else None,
         "target": _target_scores(fitted),
         "a_distance": _a_distances(fitted),
         **(_domain_results(fitted) if config.domains else {}),
@@ -69,6 +70,8 @@ def answers_of(fitted: Fit, before: ExitOutputs, after: ExitOutputs) -> dict[str
         "final_layer": (after.answers, every_layer),
         "early_exit": (probabilities.argmax(-1), exits + config.first_exit),
     }
+    if not fitted.corpus.has_source:
+        del ways["unadapted"]
     if online_exits := find_method(settings.method).online_exits:
         exits = online_exits(after.probabilities, method_options(settings), settings.seed)
         answers = after.logits[np.arange(len(exits)), exits].argmax(-1)
@@ -107,13 +110,14 @@ def _target_scores(fitted: Fit) -> Json:
         return [scored(x, every_layer)[measure] for x in outputs.logits.argmax(-1).T]
 
     results = {
+        "unadapted": None,
         **{way: scored(*x) for way, x in answers_of(fitted, before, after).items()},
         "adaptation_gain": None,
         "accuracy_by_layer": None,
         "agreement_by_layer": by_layer(after, "agreement") if config.early_exits else None,
         **tradeoffs(config, fitted.rule(), before, after, labels),
     }
-    if labels is not None:
+    if labels is not None and fitted.corpus.has_source:
         right = ((x.answers == labels)[labels >= 0] for x in (before, after))
         results["adaptation_gain"] = paired_gain(*right)
     if labels is not None and config.early_exits:
@@ -140,7 +144,7 @@ def _a_distances(fitted: Fit) -> dict[str, list[float | None]]:
         parts = fitted.corpus.source_validation, fitted.corpus.target_test
         return a_distances(*(fitted.outputs(stage, part).features for part in parts))
 
-    if fitted.corpus.tests_on_source:
+    if fitted.corpus.tests_on_source or not fitted.corpus.has_source:
         return {"unadapted": [], "adapted": []}
     unadapted, (before, after) = of("source"), _on_test(fitted)
     has_moved = not fitted.config.frozen and after is not before

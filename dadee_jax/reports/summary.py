@@ -22,6 +22,7 @@ _ROWS = {
     "early_exit": "early exit",
     "online": "learning online",
 }
+_VOTERS_NAMED = 12
 CLASS_COLUMNS = ("precision", "recall", "F1", "texts")
 _RULE_ORIGINS = {
     "ceebert": "was learnt on unlabelled target texts",
@@ -42,7 +43,8 @@ def verdict(results: dict[str, Any]) -> list[str]:
     """How good the model is as far as is known, how fast it is, and what to beware of."""
     adaptation = results["training"]["adapt"]
     guarded = [guard_verdict(adaptation)] if "guard" in adaptation else []
-    lines = [_adaptation_verdict(results), *guarded, *outlook(results), *samples(results)]
+    lines = [_adaptation_verdict(results), *guarded, *_teacher_verdict(results)]
+    lines += [*outlook(results), *samples(results)]
     lines += _exit_verdict(results)
     routing = [routing_verdict(results)] if "routing" in results else []
     return lines + routing + warnings_of(results) + method_caveats(results)
@@ -63,6 +65,9 @@ def _adaptation_verdict(results: dict[str, Any]) -> str:
     unknown = "Without labels, accuracy is unknown on the target."
     if results["test_domain"] == "source":
         text = f"There was no target text to score, so these scores are of the source. {unknown}"
+    elif target["unadapted"] is None:
+        has_score = target["early_exit"]["accuracy"] is not None
+        text = "There was no labelled source." + ("" if has_score else f" {unknown}")
     elif adaptation["chosen_step"] == 0:
         text = "The model was not adapted." + ("" if target["adaptation_gain"] else f" {unknown}")
     elif target["adaptation_gain"] is None:
@@ -76,6 +81,24 @@ def _adaptation_verdict(results: dict[str, Any]) -> str:
             f"beside which the source has a weight of {adaptation['source_weight']:g} in 1."
         )
     return text
+
+
+def _teacher_verdict(results: dict[str, Any]) -> list[str]:
+    facts, lines = results["training"]["source"] | results["training"]["adapt"], []
+    voters = facts.get("voters", [])
+    for voter in voters[:_VOTERS_NAMED]:
+        use = f"it agrees with {voter['agreement']:.0%} of those answers"
+        if not voter["is_used"]:
+            use = "they were left out, since nothing else agrees with them more than by chance"
+        lines.append(f"It had {voter['texts']:,} answers from {voter['name']}, and {use}.")
+    if rest := len(voters[_VOTERS_NAMED:]):
+        lines.append(f"results.json describes {rest} more voters.")
+    if facts.get("templated"):
+        lines.append(
+            "It did not self-train on texts that are full of boilerplate, since it would learn "
+            f"their forms. It reads up to {results['reading']['max_length']} tokens of a text."
+        )
+    return lines
 
 
 def gain_verdict(gain: dict[str, float], texts: str) -> str:

@@ -26,7 +26,8 @@ _FIRST_STAGE: dict[str, str | None] = {
     **dict.fromkeys(
         ("the share kept for calibration", "method", "adapt.", "target.", "data.target"), "adapt"
     ),
-    "data.labelled": "adapt",
+    **dict.fromkeys(("data.labelled", "data.teacher", "teacher."), "adapt"),
+    **dict.fromkeys(("teacher.descriptions", "teacher.weak_labels")),
     "target.labelled_path": None,
     "exit.": "exit",
     "data.test": "evaluate",
@@ -132,8 +133,7 @@ def _by_prefix(stages: Mapping[str, str | None], key: str) -> str | None:
 
 
 def _first_stage(key: str, config: Mapping[str, Any]) -> str | None:
-    if key == _HAS_TEST_FILE:
-        return "adapt"
     if key in _OF_THE_TEST_SPLIT and config["target.test_path"]:
         return "evaluate"
-    return _by_prefix(_FIRST_STAGE, key)
+    stage = "adapt" if key == _HAS_TEST_FILE else _by_prefix(_FIRST_STAGE, key)
+    return "source" if stage == "adapt" and not config["source.path"] else stage

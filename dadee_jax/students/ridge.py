@@ -52,7 +52,7 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
         source.tokens, target.tokens, limit=np.clip(limit, _FEWEST_NGRAMS, MOST_NGRAMS)
     )
     layers, each = context.classifier.architecture.num_layers, []
-    views, known = Views.of(source, layers), len(context.target_labelled)
+    views, known = Views.of(source if len(source) else target, layers), len(context.target_labelled)
     left_out: dict[int, np.ndarray] = {}
     for domain, closeness in enumerate(tracked(related[:, domains], "fitting exits", "domain")):
         rows = nearest_rows(closeness, np.sum(domains == domain) + _BORROWED)

@@ -1,226 +1,148 @@
-"""Logistic heads on the frozen encoder's deep layers, adapted to the target by self-training.
+"""Logistic heads on the frozen encoder's deep layers, adapted by all that is known of the target.
 
 There is a head for each domain of a tree. Without named domains, the tree has one leaf.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
-from dadee_jax.base.progress import tracked
+from dadee_jax.data.templates import is_templated
+from dadee_jax.data.weak_labels import Votes
 from dadee_jax.paper.source import source_weights
-from dadee_jax.teachers.few_labels import best_source_weight, is_lopsided, mixed
 from dadee_jax.teachers.logistic import Examples, Heads, fit_heads, path_scales
+from dadee_jax.teachers.self_training import Fit, adapted, rounds_for, usual_penalty, with_priors
+from dadee_jax.teachers.voters import corrected_by_votes
 from dadee_jax.training.context import Context
 from dadee_jax.training.method import Teacher
 from dadee_jax.training.regression import Views, fit_temperature, logit_scale
 from dadee_jax.training.texts import Texts
 
 OWN_SHARES = (0.25, 0.6, 0.95)  # The nodes below the root hold one of these shares of a head.
-_LEAST_WEIGHT_A_CLASS = 800  # Fewer texts weigh this much, or the penalty would drown them.
-_SHIFT_REMOVED = 0.75  # The rest lets self-training move a head towards the target's class priors.
-_SOURCE_WEIGHT = 0.5  # In self-training the source weighs this, and the whole target 1.
-_MOST_TARGET_WEIGHT = 2.5  # One text weighs at most this, so a handful cannot outvote the source.
-_MOST_CONFIDENT = 0.8  # A round trains on this share of the target.
-_FOLDS = 5
-_ROUNDS, _ROUNDS_WITH_PRIORS = 3, 6
-_SHARPNESS = 5  # At this scale of the logits, mean probabilities are near the shares of answers.
-_TEXTS_TO_TRUST = 250  # With so many texts a class and no source, self-training counts half.
 
-Fit = Callable[[Examples], Heads]
+
+class Question(NamedTuple):
+    """A choice of one among `classes`. A target label of -1 is unknown."""
+
+    source: Examples
+    validation: Examples
+    target: Examples
+    classes: int
+    priors: np.ndarray | None
+    paths: np.ndarray
+
+    def fitter(self, own_share: float) -> Fit:
+        penalty = usual_penalty(self.source, self.classes)
+        scales = path_scales(self.paths, own_share)
+        return partial(fit_heads, scales=scales, classes=self.classes, penalty=penalty)
 
 
 def linear_teacher(context: Context, *_: Any) -> Teacher:
     """With nothing known of the target, it is the unadapted head."""
-    classes, labels = context.classifier.num_classes, context.source.labels
-    views = Views.of(context.source, context.classifier.architecture.num_layers)
+    layers = context.classifier.architecture.num_layers
+    views = Views.of(context.source if len(context.source) else context.target, layers)
+    question, facts = _question(context, views), dict[str, Any]()
+    own_share, heads = _unadapted(question)
+    if len(context.paths) > 1:
+        facts["own_share"] = own_share
+    elif len(context.target):  # The held-out source has done its work, and can teach too.
+        question = question._replace(source=question.source.joined(question.validation))
+    target = question.target
+    trains = (target.labels >= 0) | ~np.isin(target.domains, skipped := _templated(context))
+    if len(skipped):
+        facts["templated"] = True
+    if len(target.labels) and not context.advice:
+        heads, more = _adapted(heads, question._replace(target=target.take(trains)), own_share)
+        facts |= more
+    elif len(target.labels):
+        assert context.advice
+        unlabelled = question._replace(target=target.take(trains & (target.labels < 0)))
+        heads = _adapted(heads, unlabelled, own_share)[0]
+        votes = context.advice(heads(target.inputs, target.domains))
+        heads, more = _advised(heads, question, votes, own_share)
+        facts |= more
+    rounds = rounds_for(context.class_priors) if len(context.target) else min(len(trains), 1)
+    return Teacher(lambda texts: heads(views(texts), texts.domains), facts, rounds)
 
+
+def _question(context: Context, views: Views) -> Question:
     def examples(texts: Texts) -> Examples:
         known = np.full(len(texts), -1) if texts.labels is None else texts.labels
         return Examples(views(texts), known, np.ones(len(texts)), texts.domains)
 
-    source = examples(context.source).weighted(source_weights(context, labels.max() + 1))
-    fit = partial(fit_heads, classes=classes, penalty=_penalty(source, classes))
-    own_share, heads, scale = _unadapted(source, examples(context.validation), context.paths, fit)
-    facts = {"own_share": own_share} if len(context.paths) > 1 else {}
-    target, rounds = examples(context.target).joined(examples(context.target_labelled)), 0
-    if len(target.labels):
-        fit = partial(fit, scales=path_scales(context.paths, own_share))
-        adapted, unseen, more = _adapted(heads, source, target, context, fit)
-        # Pseudo-labels make a head more confident, and give it no more reason to be.
-        before, after = (
-            x(target.inputs, target.domains)[:, : labels.max() + 1] for x in (heads, adapted)
-        )
-        heads, scale, facts = (
-            adapted,
-            scale * logit_scale(before) / logit_scale(after),
-            facts | more,
-        )
-        if unseen is not None:  # The labels set the temperature anew.
-            few = target.labels[target.labels >= 0]
-            scale *= fit_temperature(scale * logit_scale(after) * unseen, few)[0]
-        rounds = _rounds(context.class_priors) if len(context.target) else 1
-    return Teacher(lambda texts: scale * heads(views(texts), texts.domains), facts, rounds)
+    source, validation = examples(context.source), examples(context.validation)
+    if len(source.labels):
+        classes = source.labels.max() + 1
+        source = source.weighted(source_weights(context, classes))
+        totals, counts = (np.bincount(source.labels, x, classes) for x in (source.weights, None))
+        validation = validation.weighted((totals / counts.clip(1))[validation.labels])
+    target = examples(context.target).joined(examples(context.target_labelled))
+    facts = context.classifier.num_classes, context.class_priors, context.paths
+    return Question(source, validation, target, *facts)
 
 
-def _adapted(
-    heads: Heads, source: Examples, target: Examples, context: Context, fit: Fit
-) -> tuple[Heads, np.ndarray | None, dict[str, float]]:
-    """Removes each domain's shift, and self-trains. A target label of -1 is unknown.
-
-    It also gives cross-validated logits for the labelled target texts, at a scale of 1, if they can
-    stand for the target.
-    Only a domain's nearest labelled domains count as its source, since others may label otherwise.
-    """
-    closeness = (context.paths @ context.paths.T)[:, source.domains]
-    nearest, shifts = (
-        closeness == closeness.max(1, keepdims=True),
-        np.zeros(heads.kernels.shape[:2]),
-    )
-    for d in np.unique(target.domains):
-        own = target.inputs[target.domains == d]
-        shifts[d] = _SHIFT_REMOVED * covariate_shift(heads.kernels[d], source.take(nearest[d]), own)
-    target = target._replace(inputs=target.inputs - shifts.astype(np.float32)[target.domains])
-    few, unlabelled = target.take(target.labels >= 0), target.take(target.labels < 0)
-    each = min(len(source.labels) / max(len(unlabelled.labels), 1), _MOST_TARGET_WEIGHT)
-    train = partial(
-        self_train, target=unlabelled.weighted(each), priors=context.class_priors, fit=fit
-    )
-    has_labels, adapted, facts = np.isin(range(len(shifts)), few.domains), heads, {}
-    unseen = None
-    if not has_labels.all():
-        adapted = train(heads, source.weighted(_SOURCE_WEIGHT))
-    if has_labels.any():  # They may outvote the source, so they change only their own domains.
-        rows, answers = nearest[has_labels].any(0), heads(target.inputs, target.domains).argmax(1)
-        penalty = _penalty(source, heads.biases.shape[1])
-        weight = facts["source_weight"] = best_source_weight(
-            source.take(rows), few, answers, penalty
-        )
-
-        def training(labelled: Examples) -> Examples:
-            return mixed(source.take(rows), labelled, weight).joined(source.take(~rows))
-
-        if is_lopsided(answers, target.labels >= 0):
-            # Fitted to such labels first, a head would unlearn the texts that they leave out.
-            start = train(heads, source.weighted(_SOURCE_WEIGHT))
-        else:
-            start, classes = fit(training(few)), source.labels.max() + 1
-            unseen = _cross_validated(target, lambda x: fit(training(x)), classes)
-        with_labels = train(start, training(few))
-        adapted = Heads(
-            *(np.where(has_labels, x.T, y.T).T for x, y in zip(with_labels, adapted, strict=True))
-        )
-    biases = adapted.biases - np.einsum("di,dic->dc", shifts, adapted.kernels)
-    return Heads(adapted.kernels, biases.astype(np.float32)), unseen, facts
+def _templated(context: Context) -> np.ndarray:
+    """The domains in which self-training would follow the texts' forms, and not their classes."""
+    tokens = context.target.tokens
+    domains = np.unique(tokens.domains) if context.class_priors is None else ()
+    return np.array([x for x in domains if is_templated(tokens.subset(tokens.domains == x))], int)
 
 
-def _cross_validated(target: Examples, fit: Fit, classes: int) -> np.ndarray | None:
-    """Each labelled text's logits from a fit without it, scaled by the source's `classes`."""
-    if len(rows := np.flatnonzero(target.labels >= 0)) < 2:
-        return None
-    folds, found = np.arange(len(rows)) % _FOLDS, []
-    for fold in np.unique(folds):
-        logits = fit(target.take(rows[folds != fold]))(target.inputs, target.domains)
-        found.append(logits[rows] / logit_scale(logits[:, :classes]))
-    return np.stack(found)[folds, np.arange(len(rows))]
+def _unadapted(question: Question) -> tuple[float, Heads]:
+    """The one of `OWN_SHARES` that suits source validation, and its heads at their temperature."""
+    source, validation, target, classes, _, paths = question
+    if len(source.labels) == 0:
+        kernels = np.zeros((len(paths), target.inputs.shape[1], classes), np.float32)
+        return OWN_SHARES[0], Heads(kernels, kernels[:, 0].copy())
 
-
-def _unadapted(
-    source: Examples, validation: Examples, paths: np.ndarray, fit: Callable[..., Heads]
-) -> tuple[float, Heads, float]:
-    """The one of `OWN_SHARES` that suits source validation, its heads and inverse temperature."""
-
-    def tried(own_share: float) -> tuple[float, float, Heads, float]:
-        heads = fit(source, path_scales(paths, own_share))
+    def tried(own_share: float) -> tuple[float, float, Heads]:
+        heads = question.fitter(own_share)(source)
         logits = heads(validation.inputs, validation.domains)
         scale = fit_temperature(logits, validation.labels)[0]
         log_p = log_softmax(scale * logits, axis=1)[np.arange(len(logits)), validation.labels]
-        return -log_p.mean(), own_share, heads, scale
+        return -log_p.mean(), own_share, heads.times(scale)
 
-    return min(map(tried, OWN_SHARES if len(paths) > 1 else [0.0]))[1:]
-
-
-def _rounds(priors: np.ndarray | None) -> int:
-    return _ROUNDS if priors is None else _ROUNDS_WITH_PRIORS
+    return min(map(tried, OWN_SHARES if len(paths) > 1 else [0.0]), key=lambda x: x[0])[1:]
 
 
-def self_train(
-    heads: Heads, labelled: Examples, target: Examples, priors: np.ndarray | None, fit: Fit
-) -> Heads:
-    """Rounds of training on the most confident answers. Only `priors` fix the classes' shares."""
-    if len(target.labels) == 0:
-        return heads
-    for _ in tracked(range(_rounds(priors)), "self-training", "round"):
-        logits = with_priors(heads, target, priors)(target.inputs, target.domains)
-        answered = target._replace(labels=logits.argmax(1))
-        # Choosing within classes is only safe at the true priors: most answers of a rare class
-        # may be wrong.
-        groups = target.domains * logits.shape[1] + (priors is not None) * answered.labels
-        heads = fit(labelled.joined(answered.take(most_confident(logits, groups))))
-    return with_priors(heads, target, priors)
+def _adapted(heads: Heads, question: Question, own_share: float) -> tuple[Heads, dict[str, Any]]:
+    """After self-training, and learning from any labelled target texts."""
+    source, _, target, _, priors, paths = question
+    if len(source.labels) == 0:
+        return heads, {}
+    fit = question.fitter(own_share)
+    found, unseen, facts = adapted(heads, source, target, paths, priors, fit)
+    # Pseudo-labels make a head more confident, and give it no more reason to be.
+    texts, known = target if len(target.labels) else source, np.unique(source.labels)
+    before, after = (logit_scale(x(texts.inputs, texts.domains)[:, known]) for x in (heads, found))
+    scale = before / after
+    if unseen is not None:  # The labels set the temperature anew.
+        scale *= fit_temperature(before * unseen, target.labels[target.labels >= 0])[0]
+    return found.times(scale), facts
 
 
-def self_trained(inputs: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """Another teacher's logits after self-training, where no labelled text is at hand.
-
-    Its own answers stand in for the source. The fewer the texts, the less its logits change.
-    """
-    (count, classes), one_domain = logits.shape, np.zeros(len(logits), int)
-    answered = Examples(inputs, logits.argmax(1), np.ones(count), one_domain)
-    penalty = _penalty(answered, classes)
-    fit = partial(fit_heads, scales=np.ones((1, 1)), classes=classes, penalty=penalty)
-    heads = self_train(fit(answered), answered.weighted(_SOURCE_WEIGHT), answered, None, fit)
-    found, seen = heads(inputs, one_domain), np.unique(answered.labels)
-    found, weight = found[:, seen], count / (count + _TEXTS_TO_TRUST * len(seen))
-    scale = logit_scale(logits[:, seen]) / logit_scale(found)
-    mixture = logits.copy()
-    mixture[:, seen] += weight * (scale * _centred(found) - _centred(logits[:, seen]))
-    return mixture
-
-
-def _centred(logits: np.ndarray) -> np.ndarray:
-    return logits - logits.mean(1, keepdims=True)
-
-
-def _penalty(labelled: Examples, classes: int) -> float:
-    return min(1, len(labelled.labels) / (_LEAST_WEIGHT_A_CLASS * classes))
-
-
-def covariate_shift(kernel: np.ndarray, source: Examples, target: np.ndarray) -> np.ndarray:
-    """The gap between the domains' mean inputs, less what label shift could explain.
-
-    Label shift is estimated from the change in the head's mean logits. Subtracting the remaining
-    shift therefore changes no prediction.
-    """
-    present = np.unique(source.labels)
-    means = np.stack([source.inputs[source.labels == label].mean(0) for label in present], 1)
-    steps, directions = (x[:, 1:] - x[:, :1] for x in (means, kernel[:, present]))
-    gap = target.mean(0) - source.inputs.mean(0)
-    return gap - steps @ np.linalg.lstsq(directions.T @ steps, directions.T @ gap)[0]
-
-
-def most_confident(logits: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Which texts have the largest margins within their group."""
-    margins, cuts = np.diff(np.sort(logits)[:, -2:])[:, 0], np.zeros(groups.max() + 1)
-    for group in np.unique(groups):
-        cuts[group] = np.quantile(margins[groups == group], 1 - _MOST_CONFIDENT)
-    return margins >= cuts[groups]
-
-
-def with_priors(heads: Heads, target: Examples, priors: np.ndarray | None) -> Heads:
-    """With the biases under which the target's answers have those priors, by Sinkhorn's iteration.
-
-    The domains that have no target texts keep theirs.
-    """
-    if priors is None:
-        return heads
-    logits, offsets = heads(target.inputs, target.domains).astype(float), np.zeros(len(priors))
-    sharpness, biases = _SHARPNESS / logit_scale(logits), heads.biases.copy()
-    for _ in range(200):
-        found = softmax(sharpness * logits + offsets, axis=1).mean(0)
-        offsets += np.log((priors + 1e-6) / (found + 1e-12))
-    biases[np.unique(target.domains)] += offsets / sharpness
-    return Heads(heads.kernels, biases)
+def _advised(
+    heads: Heads, question: Question, votes: list[Votes], own_share: float
+) -> tuple[Heads, dict[str, Any]]:
+    """Corrected by the votes, and then by any labelled target texts, which outrank them."""
+    source, _, target, classes, priors, _ = question
+    is_new, biases = ~np.isin(range(classes), source.labels), heads.biases.copy()
+    if not is_new.all():  # A class that the source lacks starts as an average one.
+        biases[:, is_new] = biases[:, ~is_new].mean(1, keepdims=True)
+    logits = Heads(heads.kernels, biases)(target.inputs, target.domains)
+    scale, change, record = corrected_by_votes(target.inputs, logits, votes)
+    if any(voter["is_used"] for voter in record):
+        own = np.isin(range(len(biases)), target.domains)
+        corrected = Heads(scale * heads.kernels + change.kernel, scale * biases + change.bias)
+        heads = with_priors(corrected.where(own, heads), target, priors)
+    facts: dict[str, Any] = {"voters": record}
+    if (is_labelled := target.labels >= 0).any():  # Its own answers now stand in for the source.
+        answers = heads(target.inputs, target.domains).argmax(1)
+        others = source.take(~np.isin(source.domains, target.domains))
+        stand_in = target._replace(labels=answers).take(~is_labelled).joined(others)
+        found, more = _adapted(heads, question._replace(source=stand_in), own_share)
+        heads = found.where(np.isin(range(len(biases)), target.domains[is_labelled]), heads)
+        facts |= more
+    return heads, facts

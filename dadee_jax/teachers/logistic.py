@@ -36,6 +36,13 @@ class Heads(NamedTuple):
             logits[domains == domain] += inputs[domains == domain] @ self.kernels[domain]
         return logits
 
+    def times(self, scale: float) -> "Heads":
+        return Heads(*(np.float32(scale) * x for x in self))
+
+    def where(self, domains: np.ndarray, others: "Heads") -> "Heads":
+        """Its own for the domains that are marked, and those of `others` for the rest."""
+        return Heads(*(np.where(domains, x.T, y.T).T for x, y in zip(self, others, strict=True)))
+
 
 def path_scales(paths: np.ndarray, own_share: float) -> np.ndarray:
     """[domains, nodes], with rows of length 1, so that a path is penalised as one head is.

@@ -10,6 +10,7 @@ from jax import Array
 
 from dadee_jax.data.batches import Batcher, Shuffle
 from dadee_jax.data.tokens import Tokens
+from dadee_jax.data.weak_labels import Votes
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.full_pass import full_pass
 from dadee_jax.exits.outputs import ExitOutputs
@@ -36,11 +37,14 @@ class Context:
     source: Texts
     target: Texts  # These have no labels.
     validation: Texts  # Held-out source texts.
-    target_labelled: Texts  # From `target.labelled_path` alone, and often empty.
+    # These are from `target.labelled_path`, and then any that only weak labels answer, with -1.
+    target_labelled: Texts
     class_priors: np.ndarray | None = None  # The target's, where the user has stated them.
     paths: np.ndarray = dataclasses.field(default_factory=lambda: paths_of(None, []))
     mask_id: int | None = None
     sample_weights: np.ndarray | None = None  # These are for the source's texts.
+    # Given logits for `target` and `target_labelled`, it gathers the votes on those texts.
+    advice: Callable[[np.ndarray], list[Votes]] | None = None
 
     def full_pass(self, params: Params, texts: Texts) -> ExitOutputs:
         return full_pass(self.classifier, params, texts.tokens, self.devices)

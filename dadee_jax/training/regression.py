@@ -92,10 +92,10 @@ def sparse_ridge(
     inputs: sparse.csr_matrix, values: np.ndarray, weights: np.ndarray, penalty: float
 ) -> tuple[Head, np.ndarray]:
     """The fit, and each row's prediction from a fit without its fold."""
-    from sklearn.linear_model import Ridge  # Slow to import.
+    from sklearn.linear_model import Ridge as Sparse  # Slow to import.
 
     def fit(rows: np.ndarray) -> Head:
-        model = Ridge(penalty, solver="sparse_cg", tol=1e-2)
+        model = Sparse(penalty, solver="sparse_cg", tol=1e-2)
         model.fit(inputs[rows], values[rows], weights[rows])
         return Head(model.coef_.T.astype(np.float32), model.intercept_.astype(np.float32))
 
@@ -105,15 +105,25 @@ def sparse_ridge(
     return fit(folds >= 0), left_out
 
 
+class Ridge:
+    """Ridge regression on fixed inputs, for any number of sets of values."""
+
+    def __init__(self, inputs: np.ndarray, weights: np.ndarray, penalty: float) -> None:
+        self._inputs, self._weights, self._centre = inputs, weights, np.average(inputs, 0, weights)
+        x = self._scaled = np.sqrt(weights)[:, None] * (inputs - self._centre)
+        self._inverse = np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
+        leverages = ((x @ self._inverse.astype(np.float32)) * x).sum(1) + weights / weights.sum()
+        self._room = np.maximum(1 - leverages, 1e-4)[:, None]
+
+    def __call__(self, values: np.ndarray) -> tuple[Head, np.ndarray]:
+        """The fit, and each row's prediction from a fit without that row, in closed form."""
+        mean, roots = np.average(values, 0, self._weights), np.sqrt(self._weights)[:, None]
+        kernel = (self._inverse @ (self._scaled.T @ (roots * (values - mean)))).astype(np.float32)
+        head = Head(kernel, mean - self._centre @ kernel)
+        return head, values - (values - head(self._inputs)) / self._room
+
+
 def dense_ridge(
     inputs: np.ndarray, values: np.ndarray, weights: np.ndarray, penalty: float
 ) -> tuple[Head, np.ndarray]:
-    """The fit, and each row's prediction from a fit without that row, in closed form."""
-    centre, mean = (np.average(x, 0, weights) for x in (inputs, values))
-    roots = np.sqrt(weights)[:, None]
-    x = roots * (inputs - centre)
-    inverse = np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
-    kernel = (inverse @ (x.T @ (roots * (values - mean)))).astype(np.float32)
-    head = Head(kernel, mean - centre @ kernel)
-    leverages = ((x @ inverse.astype(np.float32)) * x).sum(1) + weights / weights.sum()
-    return head, values - (values - head(inputs)) / np.maximum(1 - leverages, 1e-4)[:, None]
+    return Ridge(inputs, weights, penalty)(values)

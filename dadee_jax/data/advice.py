@@ -1,0 +1,53 @@
+"""Fits the descriptions and the files of weak labels into a run's data."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data import splits
+from dadee_jax.data.columns import Request
+from dadee_jax.data.dataset import Columns, Inventory, take_inventory
+from dadee_jax.data.parts import Part, listed, table_in_memory
+from dadee_jax.data.target_split import MOST_WITHOUT_STEPS, Read
+from dadee_jax.data.weak_labels import Votes, WeakFile
+from dadee_jax.settings import Reading, Settings
+
+
+def read_weak_files(settings: Settings, usual: Columns | None, read: Read) -> list[WeakFile]:
+    target, usual = settings.target, usual or Columns("text", None, None)
+    like = Columns(
+        target.text_column or usual.text, target.text_pair_column or usual.text_pair, None
+    )
+    request = Request(Reading(domain_column=settings.domain_column), "target.", "ignored", like)
+    return [
+        WeakFile.of(read(x, request)) for x in dict.fromkeys(settings.teacher.weak_labels or ())
+    ]
+
+
+def class_list(descriptions: Mapping[str, str] | None, files: Sequence[WeakFile]) -> Inventory:
+    """A row for each class that is described, or else that the weak labels name."""
+    names = [*(descriptions or itertools.chain(*(file.class_names() for file in files)))]
+    found = take_inventory(table_in_memory("the classes", names, names), True) if names else None
+    if found is None or len(found.label_names) < 2:
+        raise InputError(
+            f"Without a source, the {'descriptions' if descriptions else 'weak labels'} must name "
+            f"two classes or more, and they name {listed(names) or 'none'}."
+        )
+    return found
+
+
+def unmatched_texts(
+    files: Sequence[WeakFile], votes: Sequence[Votes], parts: Sequence[Part], learnt: np.ndarray
+) -> list[Part]:
+    """The texts with a vote that are in none of the run's `parts`. It learns from them too."""
+    taken, found = np.concatenate([learnt, *(part.hashes for part in parts)]), []
+    answered, room = np.concatenate([taken[:0], *(x.rows for x in votes)]), MOST_WITHOUT_STEPS
+    for file in files:
+        is_new = np.isin(file.hashes[0], answered) & ~np.isin(file.hashes, taken).any(0)
+        rows = Part(file.texts, np.flatnonzero(is_new)).distinct().rows
+        if len(rows := splits.sample(rows, file.texts.hashes, room, 0)):
+            found.append(Part(file.texts, rows))
+            taken, room = np.r_[taken, file.hashes[:, rows].ravel()], room - len(rows)
+    return found

@@ -1,0 +1,46 @@
+"""Reads `teacher.descriptions`: for each class, a sentence that is true of its texts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.columns import Request
+from dadee_jax.data.dataset import Columns, Skipped
+from dadee_jax.data.formats.table import cell_text
+from dadee_jax.data.labels import class_index, label_key, tidy_label
+from dadee_jax.data.parts import listed
+from dadee_jax.data.reader import open_dataset
+
+_KEY, _MOST_WORDS = "teacher.descriptions", 30
+
+
+def read_descriptions(given: Any, data_dir: str) -> dict[str, str]:
+    """`given` is a mapping, or the path of a file with the columns `label` and `description`."""
+    if isinstance(given, Mapping):
+        pairs = [(cell_text(name), text) for name, text in given.items()]
+    elif isinstance(given, str):
+        like, skipped = Columns("description", None, "label"), Skipped()
+        dataset = open_dataset(
+            given, Request(prefix="source.", labels="required", like=like), data_dir
+        )
+        pairs = [(str(x.label), x.text) for x in dataset.examples(True, skipped)]
+        skipped.warn(given)
+    else:
+        raise InputError(f"{_KEY} must be a file, or a dict of sentences, not {given!r:.60}.")
+    found: dict[str, str] = {}
+    for name, text in ((tidy_label(name), text) for name, text in pairs):
+        if not (name and isinstance(text, str) and 0 < len(text.split()) <= _MOST_WORDS):
+            raise InputError(f"{_KEY} must give {name!r} a sentence of 1 to {_MOST_WORDS} words.")
+        if label_key(name) in map(label_key, found):
+            raise InputError(f"{_KEY} describes {name!r} twice.")
+        if text.strip() in found.values():
+            raise InputError(f"{_KEY} gives {name!r} the same sentence as another class.")
+        found[name] = text.strip()
+    return found
+
+
+def in_class_order(descriptions: Mapping[str, str], names: list[str]) -> list[str]:
+    by_index = {class_index(name, names, _KEY): text for name, text in descriptions.items()}
+    if missing := [name for index, name in enumerate(names) if index not in by_index]:
+        raise InputError(f"{_KEY} has no sentence for {listed(missing)}. Describe every class.")
+    return [by_index[index] for index in range(len(names))]

@@ -1,0 +1,156 @@
+"""Reads `teacher.weak_labels`: answers for target texts that may be wrong, blank or in conflict."""
+
+import collections
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dadee_jax.base.errors import InputError
+from dadee_jax.data.dataset import Inventory
+from dadee_jax.data.examples import Example
+from dadee_jax.data.formats.table import cell_text
+from dadee_jax.data.labels import label_key, spellings, tidy_label
+from dadee_jax.data.names import ANY_LABELS, is_bookkeeping, name_key
+from dadee_jax.data.parts import listed
+from dadee_jax.data.splits import text_hash
+from dadee_jax.data.writing import as_typed
+
+_log = logging.getLogger(__name__)
+_PREDICTED, _PROBABILITY = "predicted_label", "probability_"  # As `dadee predict` names them.
+_ABSTAINS = {"abstain", "-1", "none", "null", "nan", "na", "n/a", "unknown", "unsure"}
+_AROUND = " .!*`'\""  # A language model may put these around its answer.
+_LEAST_SHARE = 0.005  # Without known classes, a rarer answer is taken for a slip.
+
+
+class Votes(NamedTuple):
+    """What one voter says: a file, a column of one, or the descriptions."""
+
+    name: str
+    rows: np.ndarray  # These are the texts that it answers, as hashes or as indices.
+    probabilities: np.ndarray  # [rows, classes]
+
+    def among(self, hashes: np.ndarray) -> "Votes":
+        """With indices into `hashes` for its own hashes, which ascend."""
+        rows = np.flatnonzero(np.isin(hashes, self.rows))
+        return Votes(self.name, rows, self.probabilities[self.rows.searchsorted(hashes[rows])])
+
+
+class WeakFile(NamedTuple):
+    texts: Inventory
+    hashes: np.ndarray  # Each row has one as it is, and one as it was before CSV made it inert.
+    columns: dict[str, list[str]]  # These are all but the texts' columns.
+
+    @classmethod
+    def of(cls, texts: Inventory) -> "WeakFile":
+        dataset, table = texts.dataset, texts.dataset.table
+        taken = {*dataset.columns[:2], dataset.domain_column}
+        columns: dict[str, list[str]] = {name: [] for name in table.names if name not in taken}
+        typed = []
+        for row in dataset.usable_rows():
+            typed.append(text_hash(Example(*map(as_typed, dataset.example(row)[:2]))))
+            for name, cells in columns.items():
+                cells.append(tidy_label(as_typed(cell_text(table.value(row.cells, name)))))
+        return cls(texts, np.stack([texts.hashes, np.array(typed, np.uint64)]), columns)
+
+    def class_names(self) -> list[str]:
+        """The classes that it speaks of, for a run that has no other list of them."""
+        if named := [x for x in self.columns if x.startswith(_PROBABILITY)]:
+            return [tidy_label(x.removeprefix(_PROBABILITY)) for x in named]
+        content = {k: x for k, x in self.columns.items() if not is_bookkeeping(k) and any(x)}
+        chosen = [_PREDICTED] if _PREDICTED in self.columns else _label_like(content) or [*content]
+        if len(chosen) > 1 and all(_numbers(self.columns[x]) is not None for x in chosen):
+            return [tidy_label(x.rpartition(".")[2]) for x in chosen]
+        answers = (x.strip(_AROUND) for name in chosen for x in self.columns[name])
+        counts = collections.Counter(x for x in answers if x and x.lower() not in _ABSTAINS)
+        by_key = collections.Counter(map(label_key, counts.elements()))
+        least = max(2, _LEAST_SHARE * counts.total() / max(len(by_key), 1))
+        return [name for key, name in spellings(counts).items() if by_key[key] >= least]
+
+    def votes(self, names: list[str]) -> list[Votes]:
+        """One voter if it holds probabilities, or else one for each column of answers."""
+        file = os.path.basename(self.texts.name)
+        if (probabilities := self._probabilities(names)) is not None:
+            return [self._votes(file, probabilities)]
+        found = dict(self._answers(names))
+        if _PREDICTED in found:
+            found = {_PREDICTED: found[_PREDICTED]}
+        if not found:
+            raise InputError(
+                f"No column of {self.texts.name} holds the classes {listed(names)}, or a "
+                f"probability for each. Its other columns are: {listed([*self.columns]) or 'none'}."
+            )
+        if len(found) > 1 and (labels := _label_like(found)):
+            raise InputError(
+                f"Cannot tell whether {labels[0]!r} in {self.texts.name} is to be learnt from, as "
+                f"{listed([*found])} all hold classes. Remove it, or give it another name."
+            )
+        for column, (_, others) in found.items():
+            if others:
+                unknown = f"{len(others):,} answers in {column!r}", listed([*dict.fromkeys(others)])
+                _log.warning("%s: %s are no class, and count as blank: %s.", file, *unknown)
+        named = {column: f"{file}: {column}" if len(found) > 1 else file for column in found}
+        return [self._votes(named[column], x) for column, (x, _) in found.items()]
+
+    def _answers(self, names: list[str]) -> Iterator[tuple[str, tuple[np.ndarray, list[str]]]]:
+        """Each column that holds mostly classes, as probabilities, and its other values."""
+        index_of = {label_key(name): index for index, name in enumerate(names)}
+        table = np.r_[np.eye(len(names)), np.full((1, len(names)), np.nan)]
+        for column, cells in self.columns.items():
+            keys = [label_key(x) for x in cells]
+            indices = np.array([index_of.get(x, index_of.get(x.strip(_AROUND), -1)) for x in keys])
+            unread = (cells[row] for row in np.flatnonzero(indices < 0))
+            others = [x for x in unread if x and x.lower().strip(_AROUND) not in _ABSTAINS]
+            if np.count_nonzero(indices >= 0) > len(others):
+                yield column, (table[indices], others)
+
+    def _probabilities(self, names: list[str]) -> np.ndarray | None:
+        def key(column: str) -> str:
+            return label_key(tidy_label(column.removeprefix(_PROBABILITY)))
+
+        by_key = {key(x.rpartition(".")[2]): x for x in self.columns}
+        by_key |= {key(x): x for x in self.columns}
+        chosen = [by_key.get(label_key(name)) for name in names]
+        found = [None if x is None else _numbers(self.columns[x]) for x in chosen]
+        if len(names) == 2 and sum(x is None for x in chosen) == 1:  # One implies the other.
+            given = found[chosen.index(None) - 1]
+            found[chosen.index(None)] = None if given is None else 1 - given
+        if any(x is None for x in found):
+            return None
+        values = np.stack([x for x in found if x is not None], 1)
+        if (wrong := (values < 0) | (values > 1)).any():
+            raise InputError(
+                f"{self.texts.name} must hold probabilities from 0 to 1, and its row "
+                f"{wrong.any(1).argmax() + 1} does not."
+            )
+        totals = (values := np.nan_to_num(values)).sum(1, keepdims=True)
+        return values / np.where(totals > 0, totals, np.nan)
+
+    def _votes(self, name: str, probabilities: np.ndarray) -> Votes:
+        """A text that it answers several times gets the mean of those answers."""
+        rows = np.flatnonzero(~np.isnan(probabilities).all(1))
+        hashes, places = np.unique(self.hashes[:, rows].ravel(), return_inverse=True)
+        totals = np.zeros((len(hashes), probabilities.shape[1]))
+        np.add.at(totals, places, np.tile(probabilities[rows], (2, 1)))
+        return Votes(name, hashes, totals / np.bincount(places)[:, None])
+
+
+def _label_like(columns: Any) -> list[str]:
+    return [name for name in columns if name_key(name) in ANY_LABELS]
+
+
+def _numbers(cells: Sequence[str]) -> np.ndarray | None:
+    """A blank is NaN. None means that some cell is no number."""
+    words = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
+
+    def number(cell: str) -> float:
+        scale = 100 if cell.endswith("%") else 1
+        return words[cell] if cell in words else float(cell.rstrip("%").replace(",", ".")) / scale
+
+    try:
+        return np.array([number(x.lower()) for x in cells])
+    except ValueError:
+        return None

@@ -1,0 +1,139 @@
+"""Learns how far to trust voters that may be wrong, and corrects a head by their votes.
+
+This is Dawid and Skene's model (1979) with a classifier as its prior, as in Raykar et al. (2010).
+The classifier judges each text by a fit without it, so no voter can vouch for itself.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from dadee_jax.base.progress import tracked
+from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.data.weak_labels import Votes
+from dadee_jax.training.regression import Head, Ridge, fit_temperature
+
+_ROUNDS, _STEP = 10, 4  # The step is the inverse of the logistic loss's greatest curvature.
+_FIRST_TRUST = 2.0  # At first a vote adds this to its class's logit.
+_FIRST_CONFIDENCE = 0.75  # The head starts at most this confident, so that votes can overrule it.
+_GRADES = 3  # Probabilities are trusted apart in so many grades of their margin.
+_PRIOR_TEXTS = 2  # Each class starts with so many texts on which a voter says nothing of it.
+_SILENCE = 0.25  # A rule that does not fire counts this much, since one rule finds only some texts.
+_CLEAR = 3  # So many standard errors tell a voter from chance.
+_MOST_SILENT, _MOST_WEIGHT = 3000, 4  # Texts without a vote hold the head in place.
+
+
+class _Voter(NamedTuple):
+    claims: np.ndarray  # [texts, classes]: a 1 at its answer, if it has one.
+    outcomes: np.ndarray  # [texts]: 0 for silence, or else a number for the answer and its grade.
+
+    @classmethod
+    def of(cls, votes: Votes, texts: int) -> "_Voter":
+        log_p = np.log(votes.probabilities.clip(1e-30))
+        margins, answers = np.diff(np.sort(log_p)[:, -2:])[:, 0], log_p.argmax(1)
+        claims, outcomes = np.zeros((texts, log_p.shape[1]), np.float32), np.zeros(texts, int)
+        if (says := margins > 0).any():
+            cuts = np.quantile(margins[says], np.arange(1, _GRADES) / _GRADES)
+            claims[votes.rows, answers] = says
+            outcomes[votes.rows] = says * (1 + _GRADES * answers + np.searchsorted(cuts, margins))
+        return cls(claims, outcomes)
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it only ever names one class, so that all it says is where."""
+        return self.claims.any(0).sum() == 1
+
+    def surprises(self) -> np.ndarray:
+        """Its claims less their mean, which would be noise if it answered at random."""
+        counted = (self.outcomes > 0)[:, None] | self.is_rule
+        return counted * (self.claims - self.claims.sum(0) / max(counted.sum(), 1))
+
+    def evidence(self, posterior: np.ndarray) -> np.ndarray:
+        """[texts, classes]: the log-likelihood of what it said, under each class."""
+        counts = np.zeros((self.outcomes.max() + 1, posterior.shape[1]))
+        np.add.at(counts, self.outcomes, posterior)
+        counts += _PRIOR_TEXTS * (counts.sum(1, keepdims=True) + 0.1) / len(posterior)
+        table = np.log(counts / counts.sum(0))
+        table[0] *= _SILENCE * self.is_rule
+        return table[self.outcomes]
+
+
+def corrected_by_votes(
+    inputs: np.ndarray, logits: np.ndarray, votes: Sequence[Votes]
+) -> tuple[float, Head, list[dict[str, Any]]]:
+    """The new logits are `logits` times the first result, plus the head's. The last is the record.
+
+    Without a head to correct, `logits` are zero.
+    """
+    has_vote = np.isin(np.arange(len(inputs)), np.concatenate([x.rows for x in votes]))
+    silent = np.flatnonzero(~has_vote)
+    silent = silent[evenly_spaced(len(silent), max(_MOST_SILENT, has_vote.sum()))]
+    rows = np.sort(np.r_[np.flatnonzero(has_vote), silent])
+    voters = [_Voter.of(x._replace(rows=rows.searchsorted(x.rows)), len(rows)) for x in votes]
+    weight = np.clip(len(silent) / max(has_vote.sum(), 1), 1, _MOST_WEIGHT)
+    ridge = Ridge(inputs[rows], np.where(has_vote[rows], weight, 1).astype(np.float32), 1)
+    scale = _softening(logits := logits[rows])
+    is_used = _better_than_chance(voters, scale * logits, ridge)
+    if not (logits.any() or any(is_used)):  # There is nothing else to go by.
+        is_used = [True] * len(voters)
+    if used := [x for x, uses in zip(voters, is_used, strict=True) if uses]:
+        scale, head, logits = _learnt(used, scale, logits, ridge)
+    else:
+        scale, head = 1, ridge(0 * logits)[0]
+    record = [
+        {
+            "name": given.name,
+            "texts": int(texts := np.count_nonzero(voter.outcomes)),
+            "is_used": uses,
+            "agreement": float(
+                voter.claims[range(len(rows)), logits.argmax(1)].sum() / max(texts, 1)
+            ),
+        }
+        for given, voter, uses in zip(votes, voters, is_used, strict=True)
+    ]
+    return scale, head, record
+
+
+def _learnt(
+    voters: Sequence[_Voter], scale: float, logits: np.ndarray, ridge: Ridge
+) -> tuple[float, Head, np.ndarray]:
+    """Expectation-maximisation. It also gives each text's logits from a fit without it."""
+    evidence: Any = _FIRST_TRUST * sum(x.claims for x in voters)
+    start, change = scale * logits, np.zeros_like(logits)
+    for _ in tracked(range(_ROUNDS), "weighing votes", "round"):
+        posterior = softmax(start + change + evidence, axis=1)
+        evidence = sum(x.evidence(posterior) for x in voters)
+        posterior, prior = (softmax(start + change + x, axis=1) for x in (evidence, 0))
+        head, change = ridge((change + _STEP * (posterior - prior)).astype(np.float32))
+    answered = np.any([x.outcomes > 0 for x in voters], 0) | (
+        not any(x.outcomes.any() for x in voters)
+    )
+    heat = fit_temperature((start + change)[answered], posterior[answered].argmax(1))[0]
+    return heat * scale, Head(heat * head.kernel, heat * head.bias), start + change
+
+
+def _softening(logits: np.ndarray) -> float:
+    scales = 0.9 ** np.arange(60)
+    confidences = np.array([softmax(x * logits, axis=1).max(1).mean() for x in scales])
+    return float(scales[np.argmax(confidences <= _FIRST_CONFIDENCE)])
+
+
+def _better_than_chance(voters: Sequence[_Voter], logits: np.ndarray, ridge: Ridge) -> list[bool]:
+    """A voter counts if the others agree with it, or else if the texts explain its answers and the
+    others do not contradict them."""
+    total = logits + _FIRST_TRUST * sum(x.claims for x in voters)
+
+    def clearness(surprises: np.ndarray, guesses: np.ndarray) -> float:
+        terms = (surprises * (guesses - guesses.mean(0))).sum(1)
+        return float(terms.sum() / max(np.linalg.norm(terms), 1e-6))
+
+    def counts(voter: _Voter) -> bool:
+        surprises = voter.surprises()
+        agreement = clearness(surprises, softmax(total - _FIRST_TRUST * voter.claims, axis=1))
+        # Each pair of texts enters this sum twice, which doubles its variance.
+        explained = clearness(surprises, ridge(surprises)[1]) / 2**0.5
+        return agreement > _CLEAR or (explained > _CLEAR and agreement > -_CLEAR)
+
+    return [*map(counts, voters)]
