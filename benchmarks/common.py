@@ -76,7 +76,7 @@ def processor() -> str:
     return f"{os.cpu_count()} cores of {found[1] if found else platform.processor()}{vnni}"
 
 
-def tfidf_model() -> Any:
+def tfidf_model(wrap: Any = lambda model: model) -> Any:
     """The simplest baseline."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
@@ -84,5 +84,5 @@ def tfidf_model() -> Any:
 
     return make_pipeline(
         TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
-        LogisticRegression(C=10, class_weight="balanced"),
+        wrap(LogisticRegression(C=10, class_weight="balanced")),
     )

@@ -35,6 +35,7 @@ _TRAIN_KEYS = {
     "text_column": "source.text_column",
     "text_pair_column": "source.text_pair_column",
     "label_column": "source.label_column",
+    "label_separator": "source.label_separator",
     "delimiter": "source.delimiter",
     "encoding": "source.encoding",
 }
@@ -308,6 +309,11 @@ def _parser() -> Parser:
     for exits_early in (predict, evaluate, serve):
         exits_early.add_argument(
             "--threshold", type=_threshold, help="1 is full depth (default: the run's)"
+        )
+
+    for reads_labels in (training, inspect, evaluate, calibrate):
+        reads_labels.add_argument(
+            "--label-separator", metavar="MARK", help="between several labels of one text, as in ;"
         )
 
     command("info", _info, "describe a run or an export").add_argument("run", help=_RUN)

@@ -1,6 +1,5 @@
 """Offers the same training as a scikit-learn estimator."""
 
-import dataclasses
 import itertools
 import warnings
 from collections.abc import Mapping, Sized
@@ -9,18 +8,30 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from dadee_jax.api import load
 from dadee_jax.base import storage
 from dadee_jax.base.errors import InputError
 from dadee_jax.config import load_config, override
-from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.examples import Text
-from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.parts import short_digest, table_in_memory
-from dadee_jax.exits.predictor import Predictor, checked_texts
+from dadee_jax.estimator_inputs import (
+    answers_of,
+    classes_of,
+    columns_of,
+    flattened,
+    labels_of,
+    names_of,
+    renamed,
+    texts_of,
+    voters_of,
+    weak_table,
+    weighted,
+    weights_of,
+)
+from dadee_jax.evaluation.answers import likeliest
+from dadee_jax.exits.predictor import Predictor
 from dadee_jax.fitting.fit import fit
 from dadee_jax.fitting.inputs import corpus_for
 from dadee_jax.fitting.results import results_of
@@ -78,6 +89,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
@@ -106,7 +118,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: The source's texts, or pairs of texts, in a list, an array or pandas columns.
                 It and `y` may be None, if there are `descriptions` or `weak_labels`.
-            y: Their labels.
+            y: Their labels. For several a text, give lists of labels, or rows of 0 and 1.
             X_target: Texts of the domain to adapt to. Like the target's other inputs, it may be a
                 function that returns them, which cross-validation never slices.
             y_target: Labels for some of those, and None or NaN for the rest.
@@ -121,7 +133,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
             InputError: If an input is of the wrong kind or length, or too small to learn from.
         """
         has_source = X is not None or (self.descriptions is None and weak_labels is None)
-        source, labels = (_texts(X), _labels(y, "y")) if has_source else ([], [])
+        source, labels = (texts_of(X), labels_of(y, "y")) if has_source else ([], [])
         if isinstance(X_target, Sized) and len(X_target) == len(source):
             warnings.warn(_SLICED, stacklevel=2)
         X_target, y_target, target_domains, weak_labels = (
@@ -129,8 +141,8 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         )
         self._remember_columns(X if has_source else X_target)
         target = [] if X_target is None else self._texts_like_x(X_target, "X_target")
-        known = [None] * len(target) if y_target is None else _labels(y_target, "y_target")
-        places = [None if x is None else _labels(x, "domains") for x in (domains, target_domains)]
+        known = [None] * len(target) if y_target is None else labels_of(y_target, "y_target")
+        places = [None if x is None else labels_of(x, "domains") for x in (domains, target_domains)]
         for name, texts, given in (
             *(("y", source, labels), ("y_target", target, known)),
             *(("domains", source, places[0]), ("target_domains", target, places[1])),
@@ -139,24 +151,24 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError(f"{name} has {len(given):,} labels for {len(texts):,} texts.")
         if None in labels:
             raise InputError(f"y has no label at position {labels.index(None)}.")
-        weights = _weights(sample_weight, len(source))
+        weights = weights_of(sample_weight, len(source))
         columns: Any = source, labels, places[0]
         source, labels, places[0] = (x and [*itertools.compress(x, weights)] for x in columns)
-        voters = _voters(weak_labels, len(target))
-        named = labels or [*(self.descriptions or ())] or _answers_of(voters)
-        classes = _classes(named, known)
-        names = dict(zip(classes.tolist(), _names(classes), strict=True))
+        voters = voters_of(weak_labels, len(target))
+        named = labels or [*(self.descriptions or ())] or answers_of(voters)
+        classes = np.array(columns_of(y) or classes_of(flattened(named), flattened(known)))
+        names = dict(zip(classes.tolist(), names_of(classes), strict=True))
         tables = {
-            "source.path": table_in_memory("X", source, [*map(names.get, labels)], places[0]),
+            "source.path": table_in_memory("X", source, renamed(labels, names), places[0]),
             "target.path": table_in_memory("X_target", target, None, places[1]),
         }
         if rows := [row for row, label in enumerate(known) if label is not None]:
-            columns = target, [*map(names.get, known)], places[1]
+            columns = target, renamed(known, names), places[1]
             few = (x and [x[row] for row in rows] for x in columns)
             tables["target.labelled_path"] = table_in_memory("y_target", *few)
         is_given = {"source.path": has_source, "target.path": target}
         paths: dict[str, Any] = {k: x.table.name for k, x in tables.items() if is_given.get(k, 1)}
-        weak = [_weak_table(name, target, x, names, places[1]) for name, x in voters.items()]
+        weak = [weak_table(name, target, x, names, places[1]) for name, x in voters.items()]
         if weak:
             paths["teacher.weak_labels"] = tuple(x.table.name for x in weak)
         if places != [None, None]:
@@ -165,7 +177,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         if lost := set(names.values()) - set(corpus.label_names):
             raise InputError(f"The class {min(lost)} has only empty texts, or too few answers.")
         if sample_weight is not None:
-            corpus = _weighted(corpus, source, weights[weights > 0])
+            corpus = weighted(corpus, source, weights[weights > 0])
         if self.workdir is None:
             fitted, self.run_folder_ = fit(settings, corpus), None
             self.results_, self.model_ = results_of(fitted), Predictor.of(fitted.model())
@@ -188,11 +200,22 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         return found.probabilities[:, self._columns].astype(np.float64)
 
     def predict(self, X: Any, domains: Any = None) -> np.ndarray:
-        """Returns one of `classes_` for each text. A blank text has none, so it is an error."""
+        """Returns one of `classes_` for each text, or with several labels a row of 0 and 1.
+
+        A blank text has no answer, so it is an error.
+        """
         probabilities = self.predict_proba(X, domains)
         if len(blank := np.flatnonzero(np.isnan(probabilities[:, 0]))):
             raise InputError(f"Text {blank[0]} is blank, so it has no class. Leave it out.")
-        return self.classes_[probabilities.argmax(1)]
+        answers = likeliest(probabilities, self.model_.multi_label)
+        return answers if self.model_.multi_label else self.classes_[answers]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. With several labels, a text is right only if all of them are."""
+        check_is_fitted(self, "classes_")
+        if self.model_.multi_label:
+            y = [[name in tags for name in self.classes_.tolist()] for tags in labels_of(y, "y")]
+        return float(super().score(X, y, sample_weight))
 
     def _remember_columns(self, X: Any) -> None:
         for name in ("feature_names_in_", "n_features_in_"):
@@ -210,7 +233,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
                 f"{name} has the columns {names}, but the classifier is fitted on {known}. "
                 "Give it the same names in the same order."
             )
-        return _texts(given)
+        return texts_of(given)
 
     def _settings(self, paths: dict[str, Any], names: dict[Any, str]) -> Settings:
         config = load_config("auto")
@@ -227,93 +250,3 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
                 plain = float if key == "class_shares" else lambda x: x
                 values[group][key] = {names.get(k, repr(k)): plain(x) for k, x in given.items()}
         return validate(values)
-
-
-def _texts(given: Any) -> list[Text]:
-    if isinstance(given, str):
-        raise InputError("Expected a sequence of texts, not one string.")
-    if getattr(given, "ndim", 1) == 2 and given.shape[1] <= 2:
-        rows = np.asarray(given, object)
-        given = (rows[:, 0] if given.shape[1] == 1 else rows).tolist()
-    texts = list(checked_texts(given))
-    if len({type(text) for text in texts}) > 1:
-        raise InputError("Some texts are pairs and some are not.")
-    return texts
-
-
-def _labels(given: Any, name: str) -> list[Any]:
-    """With None for every kind of missing value."""
-    if (values := np.asarray(given, object)).shape[1:] == (1,):
-        values = column_or_1d(values, warn=True)
-    if values.ndim != 1:
-        raise InputError(f"{name} should be a 1d array, with one label a text.")
-    plain = (x.item() if isinstance(x, np.generic) else x for x in values)
-    # NaN is not equal to itself, and pandas' NA gives no truth value at all.
-    return [x if (x == x) is True and x != "" else None for x in plain]
-
-
-def _voters(given: Any, count: int) -> dict[str, Any]:
-    """Each voter's labels in a list, or its probabilities in an array."""
-    several = isinstance(given, Mapping) or hasattr(given, "columns")
-    voters = {}
-    for key, answers in (given if several else {} if given is None else {"": given}).items():
-        name, answers = f"weak_labels {key}".strip(), np.asarray(answers, object)
-        if answers.shape[:1] != (count,):
-            raise InputError(
-                f"{name} must have an answer or None for each of {count:,} target texts."
-            )
-        voters[name] = answers if answers.shape[1:] > (1,) else _labels(answers, name)
-    return voters
-
-
-def _answers_of(voters: dict[str, Any]) -> list[Any]:
-    each = (range(x.shape[1]) if isinstance(x, np.ndarray) else x for x in voters.values())
-    return [answer for answers in each for answer in answers if answer is not None]
-
-
-def _weak_table(
-    name: str, texts: Any, answers: Any, names: dict[Any, str], domains: Any
-) -> Dataset:
-    if not isinstance(answers, np.ndarray):
-        columns = {"answer": [names.get(x, x) for x in answers]}
-    elif answers.shape[1:] == (len(names),):
-        columns = {f"probability_{k}": x for k, x in zip(names.values(), answers.T, strict=True)}
-    else:
-        raise InputError(f"{name} must have a probability for each of the {len(names)} classes.")
-    return table_in_memory(name, texts, None, domains, columns)
-
-
-def _weights(given: Any, count: int) -> np.ndarray:
-    weights = np.ones(count) if given is None else np.asarray(given, float)
-    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError(f"sample_weight must be {count:,} numbers, none of them negative.")
-    if count and not weights.any():
-        raise InputError("Every sample_weight is zero.")
-    return weights
-
-
-def _weighted(corpus: Corpus, texts: list[Text], weights: np.ndarray) -> Corpus:
-    """The corpus's rows count only the texts that are not blank."""
-    is_read = [all(map(str.strip, [x] if isinstance(x, str) else x)) for x in texts]
-    trained = weights[is_read][corpus.source_train.rows]
-    relative = (trained / trained.mean()).astype(np.float32)
-    fingerprints = corpus.fingerprints | {"weights": short_digest(relative.tobytes())}
-    return dataclasses.replace(corpus, sample_weights=relative, fingerprints=fingerprints)
-
-
-def _classes(labels: list[Any], known: list[Any]) -> np.ndarray:
-    # The source's spelling comes first, since pandas turns 1 into 1.0 beside a missing value.
-    distinct = dict.fromkeys([*labels, *(x for x in known if x is not None)])
-    if any(isinstance(x, float) and not x.is_integer() for x in distinct):
-        raise InputError("The labels are continuous numbers, and a classifier needs classes.")
-    try:
-        return np.array(sorted(distinct))
-    except TypeError as error:
-        raise InputError(f"The labels must be of one type: {error}.") from error
-
-
-def _names(classes: np.ndarray) -> list[str]:
-    """As they print, unless a file's reader would change or merge any. Then their numbers."""
-    names = [str(x) for x in classes.tolist()]
-    survive = all(tidy_label(x) == x for x in names) and len({*map(label_key, names)}) == len(names)
-    return names if survive else [str(number) for number in range(len(names))]

@@ -53,7 +53,7 @@ def results(stored: Json) -> Json:
     """A classifier's results.json, with the fields that later versions added."""
     added: Json = {"early_exits": True, "first_exit": 1, "test_domain": "target"}
     added |= {"calibration": None, "source": None, "sampled": {}, "stated_class_shares": None}
-    return added | {"reading": None} | stored
+    return added | {"reading": None, "multi_label": False} | stored
 
 
 def cell(stored: Json) -> Json:

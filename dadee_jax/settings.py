@@ -58,6 +58,7 @@ class Reading:
     sheet: str | None = None
     delimiter: str | None = None
     domain_column: str | None = None
+    label_separator: str | None = None  # If set, a text can have several labels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,6 +181,11 @@ class Settings:
     def domain_column(self) -> str | None:
         """Set if the run serves many domains. The target's is likelier in the files to come."""
         return self.target.domain_column or self.source.domain_column or None
+
+    @property
+    def label_separator(self) -> str | None:
+        """That of the target's files, which is the source's unless they have their own."""
+        return self.target.label_separator or self.source.label_separator or None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -62,7 +62,7 @@ def advised(voters, bias=3, has_source=True, **known):
             world, **dict.fromkeys(("source", "validation"), target.take([]))
         )
     votes = voters(target)
-    teacher = linear_teacher(dataclasses.replace(world, advice=votes and (lambda _: votes)))
+    teacher = linear_teacher(dataclasses.replace(world, advice=votes and (lambda *_: votes)))
     return teacher, np.mean(teacher.soft_labels(test).argmax(1) == test.labels)
 
 
@@ -113,6 +113,20 @@ def test_probabilities_count_for_more_than_their_likeliest_class():
         return [Votes("model", np.arange(900), softmax(np.c_[0 * log_odds, log_odds], 1))]
 
     assert advised(biased)[1] > 0.9
+
+
+@pytest.mark.parametrize(("right", "bias", "has_most"), [(0.9, 3, True), (0.3, 0, False)])
+def test_a_voter_that_the_source_can_check_has_a_say_by_its_errors(right, bias, has_most):
+    def voters(target):
+        on_source = noisy(domain(EVEN, False, 200).labels, right)
+        soft = (
+            x._replace(probabilities=0.1 + 0.8 * x.probabilities)
+            for x in (noisy(target.labels, right), on_source)
+        )
+        return [next(soft)._replace(on_source=next(soft))]
+
+    teacher, accuracy = advised(voters, bias)
+    assert (teacher.facts["voters"][0]["say"] > 0.5) == has_most and accuracy > 0.9
 
 
 def test_labels_and_class_shares_outrank_a_voter():

@@ -56,7 +56,9 @@ def context(priors, target, few=None, stated=None, classes=None, weighting="bala
     """The source has those priors."""
     source, settings = domain(priors, False), Settings(train=TrainSettings(class_weights=weighting))
     classifier = SimpleNamespace(
-        num_classes=classes or len(priors), architecture=SimpleNamespace(num_layers=LAYERS)
+        multi_label=False,
+        num_classes=classes or len(priors),
+        architecture=SimpleNamespace(num_layers=LAYERS),
     )
     unlabelled, few = dataclasses.replace(target, labels=None), few or source.take(np.arange(0))
     texts = source, unlabelled, domain(priors, False, 200), few

@@ -6,6 +6,7 @@ import pickle
 import random
 import re
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -75,7 +76,11 @@ def test_the_cutoffs_of_worked_examples():
 def test_a_text_below_the_cutoff_takes_the_likeliest_other_class():
     probabilities = np.float32([[0.7, 0.1, 0.2], [0.5, 0.3, 0.2], [0.1, 0.6, 0.3]])
     answers = [
-        decide(probabilities, [*"abc"], Promise("b", "recall", 0.9, cutoff, *[1] * 5, {})).tolist()
+        decide(
+            probabilities,
+            SimpleNamespace(label_names=[*"abc"], multi_label=False),
+            Promise("b", "recall", 0.9, cutoff, *[1] * 5, {}),
+        ).tolist()
         for cutoff in (0.3, 0.65)
     ]
     assert answers == [[0, 1, 1], [0, 0, 2]]

@@ -1,6 +1,5 @@
 """The descriptions and weak labels that `benchmarks.accuracy.probe --advice` gives each job."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from benchmarks.accuracy.fits import Rows
 from dadee_jax.data import splits
 from dadee_jax.fitting.advice import zero_shot
 from dadee_jax.fitting.fit import Fit
+from dadee_jax.teachers.entailment import Entailment
 
 KNOWLEDGE = json.loads(Path(__file__).with_name("knowledge.json").read_text())
 _SCORED = 1250  # About so many texts are in the sample of one fold or another.
@@ -40,9 +40,8 @@ def kinds_of_advice(job: str, target: Rows) -> Iterator[tuple[str, dict[str, Any
 def zero_shot_answers(fitted: Fit, target: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Some of the target's rows, and the classes that the NLI model alone gives them."""
     rows = splits.shuffled(np.arange(len(target.texts)), target.hashes, 0)[:_SCORED]
-    teacher = dataclasses.replace(fitted.settings.teacher, max_examples=_SCORED)
-    settings = dataclasses.replace(fitted.settings, teacher=teacher)
+    model = Entailment.load(fitted.settings.teacher.model, fitted.store.devices)
     sentences, names = fitted.corpus.descriptions or [], np.array(fitted.config.label_names, object)
     texts, nothing = target.texts[rows].tolist(), np.zeros((len(rows), len(names)))
-    found = zero_shot(settings, texts, sentences, fitted.embed, fitted.store.devices, nothing)
+    found = zero_shot(model, texts, sentences, fitted.embed, nothing, _SCORED)
     return rows[: len(found)], names[found.argmax(1)]

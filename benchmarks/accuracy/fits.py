@@ -7,15 +7,19 @@ import numpy as np
 
 import dadee_jax
 from dadee_jax.config import override
+from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import take_inventory
 from dadee_jax.data.parts import table_in_memory
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.engine.model import JaxModel
+from dadee_jax.evaluation.answers import named
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.fitting.fit import Fit, fit
 from dadee_jax.fitting.inputs import corpus_for
 from dadee_jax.settings import validate
+
+FOLDS = 5
 
 
 class Rows(NamedTuple):
@@ -31,12 +35,21 @@ class Rows(NamedTuple):
 def read(path: str | Path, data_dir: str = "") -> Rows:
     found = take_inventory(open_dataset(str(path), Request(), data_dir), need_labels=False)
     texts = np.array([x.text for x in found.select(np.arange(len(found)))], object)
-    return Rows(texts, found.hashes, np.array([*found.label_names, None], object)[found.labels])
+    return Rows(texts, found.hashes, np.fromiter(named(found.labels, found.label_names), object))
 
 
 def job_files(folder: Path) -> list[Path]:
-    """A job's source and target, each a CSV file that may be gzipped."""
-    return [next(folder.glob(f"{side}.csv*")) for side in ("source", "target")]
+    """A job's source and target, in any format."""
+    return [next(folder.glob(f"{side}.*")) for side in ("source", "target")]
+
+
+def in_folds(target: Rows, folds: int = FOLDS) -> tuple[Rows, list[tuple[Rows, Rows]]]:
+    """The texts of the first `folds` fifths, and for each fifth the other texts and its own."""
+    target = target.take(np.sort(np.unique(target.hashes, return_index=True)[1]))  # As a run does.
+    fold_of = (FOLDS * splits.draws(target.hashes, 0, "test")).astype(int)
+    scored = np.argsort(fold_of, kind="stable")[: np.sum(fold_of < folds)]
+    each = [(target.take(fold_of != x), target.take(fold_of == x)) for x in range(folds)]
+    return target.take(scored), each
 
 
 def train(

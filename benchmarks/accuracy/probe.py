@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from benchmarks.accuracy.advice import kinds_of_advice, zero_shot_answers
-from benchmarks.accuracy.fits import Rows, job_files, names_of, read, train
+from benchmarks.accuracy.fits import FOLDS, Rows, in_folds, job_files, names_of, read, train
 from benchmarks.accuracy.setfit_peer import TESTED, setfit_answers
 from benchmarks.common import tfidf_model, write_json
 from dadee_jax.data import splits
@@ -34,7 +34,6 @@ SKEWS = {
     "2% negative": ("positive", 49),
 }
 ADVICE = ("none", "descriptions", "descriptions alone", "rules", "rules alone", "random answers")
-FOLDS = 5
 
 
 def whole_source(fitted: Fit) -> Part:
@@ -43,7 +42,7 @@ def whole_source(fitted: Fit) -> Part:
     return train._replace(rows=np.union1d(train.rows, validation.rows))
 
 
-def baselines(fitted: Fit, test: Rows) -> dict[str, np.ndarray]:
+def baselines(fitted: Fit, test: Rows, wrap: Any = lambda model: model) -> dict[str, np.ndarray]:
     """TF-IDF, and logistic regression on the frozen encoder's last layer, on the same source."""
     model, source = fitted.model("source"), whole_source(fitted)
     texts = [x.text for x in source.examples()]
@@ -52,11 +51,11 @@ def baselines(fitted: Fit, test: Rows) -> dict[str, np.ndarray]:
         for x in (texts, test.texts)
     )
     centre, scale = known.mean(0), np.linalg.norm(known.std(0))
-    head = LogisticRegression(C=4, class_weight="balanced", max_iter=300)
+    head = wrap(LogisticRegression(C=4, class_weight="balanced", max_iter=300))
     head.fit((known - centre) / scale, source.labels)
     return {
-        "tfidf": names_of(model, tfidf_model().fit(texts, source.labels).predict(test.texts)),
-        "last_layer": names_of(model, head.predict((asked - centre) / scale)),
+        "tfidf": tfidf_model(wrap).fit(texts, source.labels).predict(test.texts),
+        "last_layer": head.predict((asked - centre) / scale),
     }
 
 
@@ -69,21 +68,18 @@ def by_folds(
     setfit: bool = False,
 ) -> tuple[dict[str, Any], Fit]:
     """The scores on the first `folds` fifths of the target, and the last fit."""
-    target = target.take(np.sort(np.unique(target.hashes, return_index=True)[1]))  # As a run does.
-    fold_of, parts = (FOLDS * splits.draws(target.hashes, 0, "test")).astype(int), []
-    readings = []
-    for fold in range(folds):
-        rest, test = target.take(fold_of != fold), target.take(fold_of == fold)
+    (scored, each), parts, readings = in_folds(target, folds), [], []
+    for rest, test in each:
         earlier = fitted = train(keys, source, rest, test, earlier=earlier)
         before, after = (fitted.outputs(x, fitted.corpus.target_test) for x in ("source", "adapt"))
         readings.append(fitted.config.max_length)
         parts.append([before.answers, after.probabilities[:, -1], *after.under(fitted.rule())])
     unadapted, full, early, layers = map(np.concatenate, zip(*parts, strict=True))
-    model, scored = fitted.model(), target.take(np.argsort(fold_of, kind="stable")[: len(full)])
+    model = fitted.model()
     ways = {"unadapted": unadapted, "teacher": full.argmax(1), "early_exit": early.argmax(1)}
     answers = {way: names_of(model, x) for way, x in ways.items() if source or way != "unadapted"}
     if source and not fitted.settings.teacher.has_advice:
-        answers = baselines(fitted, scored) | answers
+        answers = {k: names_of(model, x) for k, x in baselines(fitted, scored).items()} | answers
     changed, truth = ways["teacher"] != ways["early_exit"], scored.labels
     rarest = collections.Counter(truth).most_common()[-1][0]
     column = model.model_config.label_names.index(rarest)

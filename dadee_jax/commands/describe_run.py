@@ -53,6 +53,8 @@ def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
             ("input", f"{kind}, up to {model_config.max_length} tokens"),
             ("labels", ", ".join(map(repr, model_config.label_names))),
         ]
+        if model_config.multi_label:
+            facts.append(("answers", "any number of labels a text"))
         if model_config.domains:
             facts.append(("domains", ", ".join(map(repr, model_config.domains))))
     if folder.exit_rule.exists():

@@ -13,9 +13,10 @@ from dadee_jax.commands.inputs import InputFile, all_rows, once_each
 from dadee_jax.data.parts import Part, in_source_classes
 from dadee_jax.data.sheets import fair_sample
 from dadee_jax.data.writing import output_file
+from dadee_jax.evaluation.answers import alike, confidence_in, named
 from dadee_jax.evaluation.classes import detailed_scores
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
-from dadee_jax.evaluation.scores import confusion, layer_speedup
+from dadee_jax.evaluation.scores import class_shares, confusion, layer_speedup
 from dadee_jax.exits.predictor import check_rule
 from dadee_jax.exits.promise import decide, warn_if_broken
 from dadee_jax.exits.rules import FULL_DEPTH, as_rule
@@ -50,7 +51,7 @@ def _evaluate(
         whole, config = all_rows(dataset, True), folder.read_model_config()
         test = _without_learnt_labels(folder, once_each(whole))
         seen = folder.read_hashes(folder.seen_texts)
-        labels = in_source_classes(test, names := config.label_names)
+        labels = in_source_classes(test, names := config.label_names, config.multi_label)
         assert labels is not None
         saved = read_classifier(folder, inside, stage)
         check_rule(rule := as_rule(threshold, saved.rule), config)
@@ -63,9 +64,10 @@ def _evaluate(
     at_exit, exits = after.under(rule)
     ways = {"as it predicts": at_exit, "full depth": after.probabilities[:, -1]}
     scores, full = (
-        detailed_scores(decide(p, names, promise), p, labels, names) for p in ways.values()
+        detailed_scores(decide(p, config, promise), p, labels, names) for p in ways.values()
     )
-    answers, counts = decide(at_exit, names, promise), np.bincount(labels)
+    answers, shares = decide(at_exit, config, promise), class_shares(labels, len(names))
+    commonest = {"label": names[shares.argmax()], "accuracy": shares.max()}
     low, high = wilson_interval(scores["accuracy"], len(labels))
     by_domain = scores_by_domain(config, rule, after, labels, promise) if config.domains else None
     scores = {
@@ -73,13 +75,14 @@ def _evaluate(
         **scores,
         "accuracy_low": low,
         "accuracy_high": high,
-        "commonest": {"label": names[counts.argmax()], "accuracy": counts.max() / len(labels)},
+        "commonest": None if config.multi_label else commonest,
         "speedup": layer_speedup(exits + config.first_exit, config.num_layers),
         "promise": promise and dataclasses.asdict(promise),
-        "confusion": confusion(answers, labels, names),
+        "confusion": None if config.multi_label else confusion(answers, labels, names),
         "full_depth": full | {"speedup": 1.0},
         "unadapted": before and score_rule(config, FULL_DEPTH, before, labels, BRIEFLY),
-        "adaptation_gain": before and paired_gain(*(x.answers == labels for x in (before, after))),
+        "adaptation_gain": before
+        and paired_gain(*(alike(x.answers, labels) for x in (before, after))),
         "texts_seen_in_training": None if seen is None else int(np.isin(test.hashes, seen).sum()),
         **({"domains": by_domain} if by_domain else {}),
         "mistakes": _confident_mistakes(test, answers, at_exit, labels, names),
@@ -103,14 +106,14 @@ def _without_learnt_labels(folder: RunFolder, whole: Part) -> Part:
 def _confident_mistakes(
     test: Part, answers: np.ndarray, probabilities: np.ndarray, labels: np.ndarray, names: list[str]
 ) -> list[dict[str, Any]]:
-    confidences = probabilities[np.arange(len(answers)), answers]
+    confidences = confidence_in(answers, probabilities)
     ranked = np.argsort(-confidences, kind="stable")
-    rows = np.sort(ranked[(answers != labels)[ranked]][:_MISTAKES_SHOWN])
+    rows = np.sort(ranked[~alike(answers, labels)[ranked]][:_MISTAKES_SHOWN])
     mistakes = [
         {
             "text": " | ".join(filter(None, example[:2])),
-            "label": names[labels[row]],
-            "predicted_label": names[answers[row]],
+            "label": named(labels[[row]], names)[0],
+            "predicted_label": named(answers[[row]], names)[0],
             "confidence": float(confidences[row]),
         }
         for row, example in zip(rows, test._replace(rows=test.rows[rows]).examples(), strict=True)

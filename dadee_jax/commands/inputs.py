@@ -41,7 +41,10 @@ class InputFile(NamedTuple):
             named.get("text_pair_column"),
             named.get("label_column"),
         )
-        request = Request(self.reading, "--", labels, like, usual_domain=model.domain_column)
+        reading, tags = self.reading, tuple(model.label_names) if model.multi_label else None
+        if tags and not reading.label_separator:
+            reading = dataclasses.replace(reading, label_separator=named.get("label_separator"))
+        request = Request(reading, "--", labels, like, usual_domain=model.domain_column, tags=tags)
         dataset = open_dataset(self.path, request, self.data_dir)
         if self.domain is not None:
             dataset = dataclasses.replace(dataset, domain_column=None, domain=self.domain)

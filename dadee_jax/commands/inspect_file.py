@@ -7,17 +7,16 @@ from dadee_jax.data.dataset import Dataset, take_inventory
 from dadee_jax.data.labels import several_in_one
 from dadee_jax.data.parts import listed
 from dadee_jax.data.writing import json_line
+from dadee_jax.evaluation.answers import is_known, named
 
 _CLASSES_SHOWN, _ROWS_SHOWN = 30, 3
 
 
 def print_rows(dataset: Dataset) -> None:
     inventory = take_inventory(dataset, need_labels=False)
-    names = [*inventory.label_names, None]
-    for example, label in zip(
-        inventory.select(np.arange(len(inventory))), inventory.labels, strict=True
-    ):
-        print(json_line(example._asdict() | {"label": names[label]}))
+    labels = named(inventory.labels, inventory.label_names)
+    for example, label in zip(inventory.select(np.arange(len(inventory))), labels, strict=True):
+        print(json_line(example._asdict() | {"label": label}))
     inventory.skipped.warn(dataset.table.name)
 
 
@@ -31,16 +30,23 @@ def describe_file(dataset: Dataset) -> list[tuple[str, str]]:
     facts.append(("rows", f"{len(inventory):,} ({distinct:,} different texts)"))
     facts += [("skipped", line) for line in inventory.skipped.lines()]
     if dataset.columns.label is not None:
-        unlabelled, *counts = np.bincount(inventory.labels + 1)
+        labels, names = inventory.labels, inventory.label_names
+        counts = (
+            (labels > 0).sum(0)[: len(names)] if dataset.tagging else np.bincount(labels + 1)[1:]
+        )
+        unlabelled = np.count_nonzero(~is_known(labels))
         classes = sorted(zip(inventory.label_names, counts, strict=True), key=lambda item: -item[1])
         shown = [f"{name!r:.60} {count:,}" for name, count in classes[:_CLASSES_SHOWN]]
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         facts.append((f"{len(classes):,} classes", ", ".join(shown) + more))
+        if dataset.tagging:
+            empty = np.count_nonzero(~labels.any(1))
+            facts.append(("kind", f"any number of labels a text; {empty:,} rows have no tag"))
         if unlabelled:
             facts.append(("no label", f"{unlabelled:,} rows"))
         if several := several_in_one(inventory.label_names):
             facts.append(
-                ("warning", f"{several!r:.60} looks like several labels, and a text can have one")
+                ("warning", f"{several!r:.60} looks like several labels: see --label-separator")
             )
     elif possible := possible_labels(dataset):
         facts.append(

@@ -31,7 +31,6 @@ from dadee_jax.exits.promise import Promise, warn_if_broken
 from dadee_jax.run_folder.opening import opened
 
 _log = logging.getLogger(__name__)
-_ADDED = ("predicted_label", "confidence", "exit_layer")
 _WRITERS = {"csv": write_csv, "jsonl": write_jsonl}
 
 
@@ -58,11 +57,18 @@ def predict_file(job: Job) -> None:
         total, classes = counts.total(), config.label_names if job.probabilities else []
         domain = ["predicted_domain"] if config.domains else []
         added: list[str] = []
-        for name in (*_ADDED, *domain, *(f"probability_{name}" for name in classes)):
+        first = "predicted_labels" if config.multi_label else "predicted_label"
+        for name in (
+            first,
+            "confidence",
+            "exit_layer",
+            *domain,
+            *(f"probability_{name}" for name in classes),
+        ):
             added.append(unused_name(name, columns + added))
         with output_file(job.output) as file:
             saved = read_classifier(folder, inside, job.stage)
-            _check_promise(saved.promise, job)
+            _check_promise(saved.promise, job, config.multi_label)
             watch = Watch(saved, folder.read_hashes(folder.seen_texts))
             answers = _answered(Predictor.of(saved), dataset, added, job, total, watch)
             if kind == "csv" and job.output and _is_from_spreadsheet(dataset.table):
@@ -74,13 +80,15 @@ def predict_file(job: Job) -> None:
         _log.info("Wrote %s rows to %s.", f"{total:,}", job.output)
 
 
-def _check_promise(promise: Promise | None, job: Job) -> None:
+def _check_promise(promise: Promise | None, job: Job, multi_label: bool) -> None:
     warn_if_broken(promise, job.exit)
-    if promise and promise.measure == "recall" and job.min_confidence > promise.cutoff:
-        raise InputError(
-            f"--min-confidence would empty answers of {promise.label!r} that the promised recall "
-            f"needs. It must be below the cut-off, {promise.cutoff:.3g}."
-        )
+    if promise and promise.measure == "recall":
+        most = min(promise.cutoff, 0.5) if multi_label else promise.cutoff
+        if job.min_confidence > most:
+            raise InputError(
+                f"--min-confidence would empty answers of {promise.label!r} that the promised "
+                f"recall needs. It must be below {most:.3g}."
+            )
 
 
 def _records(table: Table) -> Iterator[Row]:

@@ -18,6 +18,7 @@ from dadee_jax.data.sheets import check_none_skipped, fair_sample
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.engine.model import JaxModel
+from dadee_jax.evaluation.answers import memberships
 from dadee_jax.evaluation.cutoffs import Measure, find_cutoff, members_needed, texts_for_precision
 from dadee_jax.exits.drift import Profile
 from dadee_jax.exits.model import Model
@@ -38,12 +39,15 @@ def promise_run(run: str, stage: str | None, file: InputFile, aim: Aim, output: 
     """Returns what to tell the user."""
     out = empty_destination(output)
     with opened(run) as (folder, inside):
-        names = folder.read_model_config().label_names
+        names = (config := folder.read_model_config()).label_names
         column = class_index(aim.label, names, f"--{aim.measure}")
         check_none_skipped(dataset := fair_sample(file.open(folder, "required")))
         part = unseen(folder, once_each(all_rows(dataset, True)))
-        labels, aim = in_source_classes(part, names), aim._replace(label=names[column])
-        members = np.asarray(labels) == column
+        labels, aim = (
+            in_source_classes(part, names, config.multi_label),
+            aim._replace(label=names[column]),
+        )
+        members = memberships(np.asarray(labels), len(names))[:, column]
         _check_enough(members, aim, dataset.table.name)
         saved = read_classifier(folder, inside, stage)
         tokenizer_config = storage.read_json(folder.tokenizer_config)
@@ -85,7 +89,7 @@ def promise_of(model: Model, tokens: Tokens, members: np.ndarray, aim: Aim) -> P
         recall=float(flagged[members].mean()),
         precision=float(members[flagged].mean()),
         flagged=float(flagged.mean()),
-        profile=Profile.of(probabilities, layers, config.num_layers).to_json(),
+        profile=Profile.of(probabilities, layers, config.num_layers, config.multi_label).to_json(),
     )
 
 

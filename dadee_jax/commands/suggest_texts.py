@@ -13,6 +13,7 @@ from dadee_jax.data.labels import class_index
 from dadee_jax.data.parts import Part, listed
 from dadee_jax.data.sheets import CHOSEN, FAIRLY, UNEVENLY
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv
+from dadee_jax.evaluation.answers import choices, confidence
 from dadee_jax.evaluation.sampling import unsure_and_varied
 from dadee_jax.exits.model import Model
 from dadee_jax.run_folder.opening import opened
@@ -64,6 +65,8 @@ def suggest_texts(
     elif is_random:
         use += " For a score or a promise, give a file of which the run learnt no labels."
     names = listed(config.label_names)
+    if config.multi_label:
+        names = f"any number of labels, with commas between, or [] for none: {names}"
     return f"Wrote {len(rows):,} texts to {output}. Fill in its label column with {names}{use}"
 
 
@@ -90,6 +93,8 @@ def _by_answers(pool: Part, count: int, model: Model, sought: int | None) -> np.
     outputs = model.outputs(model.tokenize(pool._replace(rows=rows)), len(rows) * (sought is None))
     probabilities = outputs.probabilities[:, -1]
     if sought is None:
+        if outputs.multi_label:  # A text is as unsure as its least certain label.
+            probabilities = choices(confidence(probabilities, True), True)
         picks = unsure_and_varied(probabilities, outputs.features[:, -1], count)
     else:
         picks = np.argsort(-probabilities[:, sought], kind="stable")[:count]

@@ -22,14 +22,19 @@ def read_weak_files(settings: Settings, usual: Columns | None, read: Read) -> li
     )
     request = Request(Reading(domain_column=settings.domain_column), "target.", "ignored", like)
     return [
-        WeakFile.of(read(x, request)) for x in dict.fromkeys(settings.teacher.weak_labels or ())
+        WeakFile.of(read(x, request), settings.label_separator)
+        for x in dict.fromkeys(settings.teacher.weak_labels or ())
     ]
 
 
-def class_list(descriptions: Mapping[str, str] | None, files: Sequence[WeakFile]) -> Inventory:
+def class_list(
+    descriptions: Mapping[str, str] | None, files: Sequence[WeakFile], separator: str | None
+) -> Inventory:
     """A row for each class that is described, or else that the weak labels name."""
     names = [*(descriptions or itertools.chain(*(file.class_names() for file in files)))]
-    found = take_inventory(table_in_memory("the classes", names, names), True) if names else None
+    is_multi = separator or any(file.has_lists for file in files)
+    labels = [[name] if is_multi else name for name in names]
+    found = take_inventory(table_in_memory("the classes", names, labels), True) if names else None
     if found is None or len(found.label_names) < 2:
         raise InputError(
             f"Without a source, the {'descriptions' if descriptions else 'weak labels'} must name "

@@ -2,30 +2,30 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from dadee_jax.base.errors import InputError
-from dadee_jax.base.schema import suggest
-from dadee_jax.data.labels import label_key, tidy_label
+from dadee_jax.data.labels import class_index
 
 _ROUNDING = 0.02  # So that thirds may be written as 0.33.
 
 
-def parse_class_shares(given: Any, names: Sequence[str], source_counts: np.ndarray) -> np.ndarray:
-    """A share for each of `names`. Those not given divide the rest as they do the source."""
-    index_of = {label_key(name): index for index, name in enumerate(names)}
+def stated_shares(given: Any, names: list[str]) -> np.ndarray:
+    """A share for each of `names`, or NaN. With several labels a text, they need not add up."""
     shares = np.full(len(names), np.nan)
     for name, value in _pairs(given):
-        if (index := index_of.get(label_key(tidy_label(str(name))))) is None:
-            raise _wrong(
-                f"names {name!r}, which is no class of the source. {suggest(str(name), names)}"
-            )
-        if not np.isnan(shares[index]):
+        if not np.isnan(shares[index := class_index(str(name), names, "target.class_shares")]):
             raise _wrong(f"names {name!r} twice.")
         shares[index] = _share(name, value)
+    return shares
+
+
+def parse_class_shares(given: Any, names: list[str], source_counts: np.ndarray) -> np.ndarray:
+    """A share for each of `names`. Those not given divide the rest as they do the source."""
+    shares = stated_shares(given, names)
     missing, total = np.isnan(shares), np.nansum(shares)
     if total > 1 + _ROUNDING or (total < 1 - _ROUNDING and not missing.any()):
         raise _wrong(f"adds up to {total:g}, and should add up to 1.")

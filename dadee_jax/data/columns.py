@@ -10,8 +10,10 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data import names
 from dadee_jax.data.dataset import Columns, Dataset
 from dadee_jax.data.formats.table import Row, Table, cell_text, is_blank
-from dadee_jax.data.labels import tidy_label
+from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.names import could_be_texts, is_bookkeeping, is_number, last_word, name_key
+from dadee_jax.data.sheets import CHOSEN
+from dadee_jax.data.tags import find_tagging
 from dadee_jax.settings import Reading
 
 _SAMPLE = 500
@@ -32,6 +34,7 @@ class Request:
     like: Columns | None = None  # Another file has these columns, and this one should match it.
     split: str = "train"  # This part of a TFDS data set is read. It may also be "held out".
     usual_domain: str | None = None  # A column of this name, if there is one, holds the domains.
+    tags: tuple[str, ...] | None = None  # These are the task's labels, if a text can have several.
 
     def setting(self, name: str) -> str:
         return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
@@ -52,6 +55,9 @@ def with_columns(table: Table, request: Request) -> Dataset:
         request = dataclasses.replace(request, like=None)
     reading, domain = request.reading, find_domain_column(table, request)
     text, pair = (_stated(table, request, key) for key in ("text_column", "text_pair_column"))
+    stated = [x.strip() for x in (reading.label_column or "").split(",")]
+    if len(stated) > 1 and {*stated} <= {*table.names} and reading.label_column not in table.names:
+        table = _with_flags(table, str(reading.label_column), {x: x for x in stated}, True)
     label = None if request.labels == "ignored" else _stated(table, request, "label_column")
     if text is None:
         table, text, partner = _find_texts(table, _sample(table, pair, label, domain), request)
@@ -70,7 +76,10 @@ def with_columns(table: Table, request: Request) -> Dataset:
         raise _ask(table, request, "label", others)
     if label in (text, pair or text):
         raise InputError(f"The column {label!r} of {table.name} cannot be both text and label.")
-    return Dataset(table, Columns(text, pair, label), domain_column=domain)
+    tagging = find_tagging(table, label, reading.label_separator, request.tags) if label else None
+    if tagging and CHOSEN in map(str.lower, table.columns):  # Its blank rows wait for a label.
+        tagging = tagging._replace(blank=None)
+    return Dataset(table, Columns(text, pair, label), domain_column=domain, tagging=tagging)
 
 
 def find_domain_column(table: Table, request: Request) -> str | None:
@@ -121,8 +130,8 @@ def _find_label(table: Table, sample: Sample, request: Request) -> tuple[Table, 
     by_name = [_called(outer, {name_key(familiar or "label")}), _called(outer, names.LABELS)]
     by_name.append([name for name in sample if name == familiar])
     is_open = request.labels != "evident" or not table.has_header
-    if not any(by_name) and (one_hot := _one_hot_label(table, sample, content)):
-        return one_hot if is_open or one_hot[1] == familiar else (table, None)
+    if not any(by_name) and (flags := _flagged_label(table, sample, content, request)):
+        return flags if is_open or flags[1] == familiar else (table, None)
     if is_open:
         # An object such as `labels: {id, name}` has its label under "name" or "value".
         objects = {re.sub(r"\.(name|value)$", "", x): x for x in sample if not is_bookkeeping(x)}
@@ -142,24 +151,49 @@ def _doubting(table: Table, request: Request, role: str, column: str) -> Table:
     return table.assuming(doubt) if table.has_header else table
 
 
-def _one_hot_label(table: Table, sample: Sample, content: list[str]) -> tuple[Table, str] | None:
-    """Derives the label from a column for each class, as in spaCy's `cats`, if one is set a row."""
+def _flagged_label(
+    table: Table, sample: Sample, content: list[str], request: Request
+) -> tuple[Table, str] | None:
+    """Derives the label from a column for each class or label, as in spaCy's `cats`."""
     inside = [x for x in sample if last_word(x.rpartition(".")[0]) in names.LABELS | {"cats"}]
-    flags = {x: x.rpartition(".")[2] if inside else x for x in inside or content}
-
-    def classes(cells: dict[str, Any]) -> list[str]:
-        values = {x: tidy_label(cell_text(table.value(cells, x))).lower() for x in flags}
-        return [flags[x] for x, value in values.items() if value not in _OFF]
-
+    known = {label_key(tag) for tag in request.tags or ()}
+    has_all = bool(known) and known <= {*map(label_key, sample)}
+    columns = inside or ([x for x in sample if label_key(x) in known] if has_all else content)
+    flags = {x: x.rpartition(".")[2] if inside else x for x in columns}
     values = {tidy_label(value).lower() for name in flags for value in sample[name]}
     if len(flags) < 2 or not values <= _ON | _OFF:
         return None
-    counts = [len(classes(cells)) for cells in _first_rows(table)]
-    if not inside and (max(counts) > 1 or counts.count(1) < 0.8 * len(counts)):
-        return None
     name = inside[0].rpartition(".")[0] if inside else "/".join(sorted(flags))
-    derived = {**table.derived, name: classes}
-    return dataclasses.replace(table, derived=derived, blocks=None), name
+    if has_all and not inside:  # It goes by the name that the source's label has.
+        name = (request.like and request.like.label) or name
+    found = _with_flags(table, name, flags, has_all)
+    counts = [len(found.cell(cells, name) or ()) for cells in _first_rows(table)]
+    if inside or has_all or (max(counts) <= 1 and counts.count(1) >= 0.8 * len(counts)):
+        return found, name
+    if len(flags) == 2 and not request.reading.label_separator:  # One may well be something else.
+        return None
+    setting = request.setting("label_column")
+    doubt = f"that a text can have any of the labels {_listed([*flags])}. Or else set {setting}"
+    return _with_flags(table, name, flags, True).assuming(doubt), name
+
+
+def _with_flags(table: Table, name: str, flags: dict[str, str], is_several: bool) -> Table:
+    """Adds the column `name`, which lists the `flags` whose own columns are on."""
+
+    def states(cells: dict[str, Any]) -> list[str]:
+        return [tidy_label(cell_text(table.value(cells, x))).lower() for x in flags]
+
+    writes_off = any({*states(cells)} & (_OFF - {""}) for cells in _first_rows(table))
+
+    def labels(cells: dict[str, Any]) -> Any:
+        if not any(found := states(cells)) and writes_off:
+            return None
+        if odd := [x for x in found if is_several and x not in _ON | _OFF]:
+            raise InputError(f"{table.name} has {odd[0]!r:.60} in a label's column of 0 and 1.")
+        on = [flag for flag, x in zip(flags.values(), found, strict=True) if x not in _OFF]
+        return tuple(on) if is_several else on
+
+    return dataclasses.replace(table, derived={**table.derived, name: labels}, blocks=None)
 
 
 def _with_a_row_for_each(table: Table, column: str) -> Table:
@@ -191,7 +225,7 @@ def _sample(table: Table, *taken: str | None) -> Sample:
     for name in (name for name in table.names if name not in taken):
         cells = (table.value(row, name) for row in rows)
         values = [x for cell in cells for x in (cell[:20] if isinstance(cell, list) else [cell])]
-        if not any(isinstance(value, dict) for value in values):
+        if not any(isinstance(value, dict) and "choices" not in value for value in values):
             sample[name] = [text for x in values if (text := cell_text(x)[:200].strip())]
     return sample
 
@@ -236,9 +270,12 @@ def _outer(table: Table, columns: Iterable[str]) -> list[str]:
 
 
 def _ask(table: Table, request: Request, role: str, candidates: list[str]) -> InputError:
+    several = " If each is a label that a text may have, list them all there, with commas."
     return InputError(
         f"Cannot tell which column of {table.name} holds the {role}. "
         f"Name one of {_listed(candidates)} with {request.setting(f'{role}_column')}."
+        + several
+        * (role == "label" and len(candidates) > 1)
     )
 
 

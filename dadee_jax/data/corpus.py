@@ -12,9 +12,9 @@ import numpy as np
 from dadee_jax.base.errors import InputError
 from dadee_jax.data import splits
 from dadee_jax.data.advice import class_list, read_weak_files, unmatched_texts
-from dadee_jax.data.class_shares import parse_class_shares
+from dadee_jax.data.class_shares import parse_class_shares, stated_shares
 from dadee_jax.data.columns import Request
-from dadee_jax.data.dataset import Dataset, Inventory
+from dadee_jax.data.dataset import MOST_CLASSES, Dataset, Inventory
 from dadee_jax.data.descriptions import in_class_order, read_descriptions
 from dadee_jax.data.labels import several_in_one, spellings
 from dadee_jax.data.parts import (
@@ -37,7 +37,7 @@ from dadee_jax.settings import Settings
 
 _log = logging.getLogger(__name__)
 _FEWEST = 3
-MOST_CLASSES, MOST_DOMAINS, MOST_HEADS = 1000, 500, 5000  # The last is their product.
+MOST_DOMAINS, MOST_HEADS = 500, 5000  # A domain has a head for each class.
 _IGNORE = "Rename them, or ignore the target's labels with --config.target.label_column=''."
 
 
@@ -66,6 +66,12 @@ class Corpus:
         parts |= {"target_labelled": self.few_labels.part} if self.few_labels else {}
         return parts | {f"weak_labels_{n}": part for n, part in enumerate(self.weak_texts, 1)}
 
+    def labels_of(self, source: Part) -> np.ndarray:
+        """Those of some source texts. They lack any label that only target texts have."""
+        if (labels := source.labels).ndim == 1:
+            return labels
+        return np.pad(labels, [(0, 0), (0, len(self.label_names) - labels.shape[1])])
+
     @property
     def target_parts(self) -> list[Part]:
         """The target's texts that are learnt from."""
@@ -75,6 +81,10 @@ class Corpus:
     @property
     def trained_parts(self) -> list[Part]:
         return [self.source_train, *self.target_parts]
+
+    @property
+    def multi_label(self) -> bool:
+        return self.source_train.inventory.tags is not None
 
     @property
     def has_source(self) -> bool:
@@ -124,7 +134,7 @@ def read_corpus(
         train, validation, offered_source = _split_source(settings, labelled)
     else:  # A list of the classes stands in for the source, and none of its rows is used.
         weak_files = read_weak_files(settings, None, read)
-        labelled = class_list(descriptions, weak_files)
+        labelled = class_list(descriptions, weak_files, settings.label_separator)
         train, validation, offered_source = np.arange(0), np.arange(0), 0
     offered = {"source": offered_source}
     source_validation, target = Part(labelled, validation), settings.target
@@ -141,7 +151,10 @@ def read_corpus(
         )
     offered["target"] = len(target_train.rows)
     target_train = within_limit(settings, target_train, len(train), takes_steps)
-    if target.class_shares is not None:
+    is_multi, advice = labelled.tags is not None, RENAME if target.test_path else _IGNORE
+    if target.class_shares is not None and is_multi:
+        priors = stated_shares(target.class_shares, names)
+    elif target.class_shares is not None:
         counts = np.bincount(labelled.labels, minlength=len(names)).clip(1)
         priors = parse_class_shares(target.class_shares, names, counts)
     corpus = Corpus(
@@ -150,12 +163,12 @@ def read_corpus(
         source_validation=source_validation,
         target_train=target_train,
         target_test=target_test,
-        test_labels=in_source_classes(target_test, names, RENAME if target.test_path else _IGNORE),
+        test_labels=in_source_classes(target_test, names, is_multi, advice),
         target_calibration=calibration,
         class_priors=priors,
         few_labels=few,
         descriptions=None if descriptions is None else in_class_order(descriptions, names),
-        weak_labels=[votes for file in weak_files for votes in file.votes(names)],
+        weak_labels=[votes for file in weak_files for votes in file.votes(names, is_multi)],
     )
     more = unmatched_texts(weak_files, corpus.weak_labels, [*corpus.parts().values()], learnt)
     corpus = dataclasses.replace(corpus, weak_texts=more)
@@ -182,7 +195,8 @@ def read_corpus(
 
 def _split_source(settings: Settings, labelled: Inventory) -> tuple[np.ndarray, np.ndarray, int]:
     """The rows for training and for validation, and how many there were to train on."""
-    source, seed, known = settings.source, settings.seed, (labelled.hashes, labelled.labels)
+    source, seed = settings.source, settings.seed
+    known = labelled.hashes, splits.strata(labelled.labels)
     offered, validation = splits.stratified_split(*known, source.validation_share, seed)
     train = splits.stratified_sample(offered, *known, source.max_examples, seed)
     validation = splits.stratified_sample(validation, *known, source.max_validation_examples, seed)
@@ -229,11 +243,13 @@ def check_classes(source: Inventory) -> None:
     names, column = source.label_names, source.dataset.columns.label
     if several := several_in_one(names):
         raise InputError(
-            f"The label {several!r} of {source.name} looks like several labels for one text, "
-            "which is not supported. Keep one for each text, or rename it if it is one class."
+            f"The label {several!r} of {source.name} looks like several labels for one text. If it "
+            "is, name the mark between them with --label-separator (source.label_separator). If it "
+            "is one class, rename it."
         )
-    if len(names) == 1:
-        raise InputError(f"{source.name} has only one class, {names[0]!r}. A classifier needs two.")
+    if len(names) < 2:
+        found = f"only one class, {names[0]!r}" if names else "no class"
+        raise InputError(f"{source.name} has {found}. A classifier needs two.")
     if len(names) > max(len(source) / 2, 5):
         raise InputError(
             f"The label column {column!r} of {source.name} has {len(names):,} different values in "
@@ -245,7 +261,13 @@ def check_classes(source: Inventory) -> None:
             f"{source.name} has {len(names):,} classes, and the limit is {MOST_CLASSES:,}."
         )
     _, firsts = np.unique(source.hashes, return_index=True)
-    distinct = np.bincount(source.labels[firsts], minlength=len(names))
+    if (labels := source.labels[firsts]).ndim == 2:
+        if always := [names[index] for index in np.flatnonzero(labels.all(0))]:
+            raise InputError(
+                f"Every text of {source.name} has {listed(always)}. Remove that label."
+            )
+        labels = labels.nonzero()[1]
+    distinct = np.bincount(labels, minlength=len(names))
     if small := [name for name, count in zip(names, distinct, strict=True) if count < 2]:
         raise InputError(
             f"Too small to split into training and validation: {listed(small)} in {source.name}. "

@@ -28,9 +28,11 @@ from dadee_jax.data.formats.table import (
 )
 from dadee_jax.data.labels import label_key, spellings, tidy_label
 from dadee_jax.data.splits import text_digests
+from dadee_jax.data.tags import Tagging
 
 _log = logging.getLogger(__name__)
 _PLACES_SHOWN, _BATCH, _SPOOL_IN_MEMORY = 5, 256, 2**24
+MOST_CLASSES = 1000
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
@@ -45,7 +47,7 @@ class Batch(NamedTuple):
 
     texts: Sequence[str]
     pairs: Sequence[str | None]
-    labels: Sequence[str | None]
+    labels: Sequence[Any]
 
 
 class Skipped:
@@ -80,6 +82,7 @@ class Dataset:
     renamed_labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
     domain_column: str | None = None
     domain: str | None = None  # Every row has this domain if no column holds one.
+    tagging: Tagging | None = None  # It is set if a text can have several labels.
 
     def domain_of(self, row: Row) -> str | None:
         if self.domain_column is None:
@@ -87,11 +90,13 @@ class Dataset:
         return tidy_label(cell_text(self._cell(row, self.domain_column))) or None
 
     def example(self, row: Row) -> Example:
-        text, pair, label = (name and self._cell(row, name) for name in self.columns)
+        text, pair = (name and self._cell(row, name) for name in self.columns[:2])
+        read = self.table.cell if self.tagging else lambda _, name: self._cell(row, name)
+        label = self.columns.label and read(row.cells, self.columns.label)
         text, pair = _tidy_text(text), None if self.columns.text_pair is None else _tidy_text(pair)
         if max(len(text), len(pair or "")) > MAX_FIELD_CHARACTERS:
             raise too_long(self.table.name, row.place)
-        return Example(text, pair, self._label(cell_text(label)))
+        return Example(text, pair, self._label(label))
 
     def examples(self, need_labels: bool, skipped: Skipped | None = None) -> Iterator[Example]:
         for batch in self.batches(need_labels, skipped or Skipped()):
@@ -134,13 +139,14 @@ class Dataset:
             return value
         inner = ", ".join(repr(x) for x in self.table.derived if x.startswith(f"{name}."))
         raise InputError(
-            f"{self.table.name}, line {row.place}: {name!r} holds several values, and a row can "
-            "have only one text and only one label."
-            + (f" The fields inside it are named {inner:.300}." if inner else "")
+            f"{self.table.name}, line {row.place}: {name!r} holds several values, where one "
+            "is needed." + (f" The fields inside it are named {inner:.300}." if inner else "")
         )
 
-    def _label(self, cell: str) -> str | None:
-        label = tidy_label(cell)
+    def _label(self, cell: object) -> Any:
+        if self.tagging:
+            return None if cell_text(cell) in _EXCEL_ERRORS else self.tagging.tags(cell)
+        label = tidy_label(cell_text(cell))
         # SNLI and MNLI write a dash where the annotators did not agree.
         if label in _EXCEL_ERRORS or (label == "-" and self.columns.label == "gold_label"):
             return None
@@ -178,7 +184,8 @@ class Inventory:
 
     dataset: Dataset
     hashes: np.ndarray
-    labels: np.ndarray  # Each is an index into `label_names`, or -1.
+    # Each is an index into `label_names`, or with `tagging` a row of 0 and 1. -1 is no label.
+    labels: np.ndarray
     label_names: list[str]
     text_fingerprint: str
     skipped: Skipped
@@ -192,6 +199,11 @@ class Inventory:
     @property
     def name(self) -> str:
         return self.dataset.table.name
+
+    @property
+    def tags(self) -> tuple[str, ...] | None:
+        """Its labels, if a text can have several."""
+        return tuple(self.label_names) if self.dataset.tagging else None
 
     def select(self, rows: np.ndarray) -> Iterator[Example]:
         """Yields the examples at those indices, in the file's order."""
@@ -220,9 +232,31 @@ class _Codes:
         return indices[codes], [*names.values()]
 
 
+class _Tags:
+    """Does what `_Codes` does, for a column with several labels a text."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._names, self._counts = file, _Codes(), array.array("i")
+
+    def add(self, values: Sequence[tuple[str, ...] | None]) -> None:
+        self._names.add([name for tags in values for name in tags or ()])
+        self._counts.extend(-1 if tags is None else len(tags) for tags in values)
+
+    def result(self) -> tuple[np.ndarray, list[str]]:
+        (columns, names), counts = self._names.result(), np.frombuffer(self._counts, np.int32)
+        if len(names) > MOST_CLASSES:
+            raise InputError(
+                f"{self._file} has {len(names):,} labels, and the limit is {MOST_CLASSES:,}."
+            )
+        table = np.zeros((len(counts), max(len(names), 1)), np.int8)
+        table[np.repeat(np.arange(len(counts)), counts.clip(0)), columns] = 1
+        table[counts < 0] = -1
+        return table, names
+
+
 def take_inventory(dataset: Dataset, need_labels: bool) -> Inventory:
     skipped, digest, spool = Skipped(), hashlib.sha256(), Spool()
-    hashes, labels = bytearray(), _Codes()
+    hashes, labels = bytearray(), _Tags(dataset.table.name) if dataset.tagging else _Codes()
     for batch in dataset.batches(need_labels, skipped):
         spool.add(batch)
         labels.add(batch.labels)

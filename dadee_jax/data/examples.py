@@ -1,7 +1,7 @@
 """Every reader yields examples."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Text = str | tuple[str, str]
 _BLANK = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")
@@ -10,7 +10,7 @@ _BLANK = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*")
 class Example(NamedTuple):
     text: str
     text_pair: str | None = None
-    label: str | None = None
+    label: Any = None  # A name, or a tuple of them if a text can have several.
 
     @property
     def texts(self) -> Text:

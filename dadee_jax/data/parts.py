@@ -19,6 +19,7 @@ from dadee_jax.data.formats.table import Row, Table
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.reader import open_dataset
 from dadee_jax.data.sheets import fair_sample
+from dadee_jax.data.tags import Tagging
 from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.settings import Settings
 
@@ -88,7 +89,11 @@ def table_in_memory(
 
     roles = Columns("text", "text_pair" if pairs else None, "label" if "label" in cells else None)
     domain_column = "domain" if "domain" in cells else None
-    return Dataset(Table(name, "memory", [*cells], rows), roles, domain_column=domain_column)
+    tagging = (
+        Tagging() if any(isinstance(x, list | tuple) for x in cells.get("label", ())) else None
+    )
+    table = Table(name, "memory", [*cells], rows)
+    return Dataset(table, roles, domain_column=domain_column, tagging=tagging)
 
 
 def read_inventory(
@@ -106,6 +111,7 @@ def read_inventory(
     inventory = take_inventory(dataset, need_labels=request.labels == "required")
     name = inventory.name
     chosen = ", ".join(f"{k}={v!r}" for k, v in dataset.columns._asdict().items() if v is not None)
+    chosen += ", any number a text" if dataset.tagging else ""
     if column := dataset.domain_column:
         chosen += f", domain={column!r}"
     elif dataset.domain:
@@ -118,8 +124,13 @@ def read_inventory(
 
 
 def in_source_classes(
-    test: Part, source_names: list[str], advice: str = RENAME
+    test: Part, source_names: list[str], multi_label: bool, advice: str = RENAME
 ) -> np.ndarray | None:
+    if test.labels.ndim == 2 and not multi_label:
+        raise InputError(
+            f"{test.inventory.name} gives a text several labels, and the task has one class for "
+            "each. To make it multi-label, give dadee train --label-separator."
+        )
     index_of = {label_key(name): index for index, name in enumerate(source_names)}
     names = test.inventory.label_names
     if unseen := [name for name in names if label_key(name) not in index_of]:
@@ -127,7 +138,13 @@ def in_source_classes(
             f"{test.inventory.name} has labels that the source lacks: {listed(unseen)}. "
             f"The source has {listed(source_names)}. {advice}"
         )
-    labels = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)[test.labels]
+    indices = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)
+    if test.labels.ndim == 1:  # With several labels, only a file without any comes here.
+        labels = indices[test.labels]
+    else:
+        labels = np.zeros((len(test.rows), len(source_names)), np.int8)
+        labels[:, indices[:-1]] = test.labels[:, : len(names)]
+        labels[test.labels[:, 0] < 0] = -1
     return labels if (labels >= 0).any() else None
 
 

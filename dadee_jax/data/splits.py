@@ -41,6 +41,14 @@ def draws(hashes: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     return ((bits ^ (bits >> 31)) >> 11) / 2**53
 
 
+def strata(labels: np.ndarray) -> np.ndarray:
+    """Returns each text's class. Of several labels it is the rarest, and none is a class too."""
+    if labels.ndim == 1:
+        return labels
+    order = np.argsort(labels.sum(0), kind="stable")
+    return np.c_[labels[:, order], np.ones(len(labels), labels.dtype)].argmax(1)
+
+
 def stratified_split(
     hashes: np.ndarray, labels: np.ndarray, fraction: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class FewLabels(NamedTuple):
     """The labelled rows of `target.labelled_path`."""
 
     part: Part
-    labels: np.ndarray  # Indices into `names`.
+    labels: np.ndarray  # As in an inventory, by `names`.
     names: list[str]  # The source's classes, then any new ones.
     hashes: np.ndarray  # Each text has one as it is, and one as it was before CSV made it inert.
 
@@ -38,15 +38,17 @@ def read_few_labels(settings: Settings, path: str, source: Inventory, read: Read
     stated = target.text_column, target.text_pair_column, target.label_column
     # These names are only a first guess, since `dadee suggest` writes its own.
     like = Columns._make(ours or theirs for ours, theirs in zip(stated, usual, strict=True))
-    reading = Reading(domain_column=settings.domain_column)
-    found = read(path, Request(reading, "target.", "required", like))
+    reading = Reading(
+        domain_column=settings.domain_column, label_separator=settings.label_separator
+    )
+    found = read(path, Request(reading, "target.", "required", like, tags=source.tags))
     part, known = Part(found, np.arange(len(found))), {label_key(x) for x in source.label_names}
     new = [name for name in found.label_names if label_key(name) not in known]
     if len(new) > max(len(found) / 2, 5):
         raise InputError(f"The labels of {found.name} look like free text or ids: {listed(new)}.")
     if new:
         _log.warning("%s adds classes that the source lacks: %s.", found.name, listed(new))
-    labels = in_source_classes(part, names := source.label_names + new)
+    labels = in_source_classes(part, names := source.label_names + new, source.tags is not None)
     assert labels is not None
     originals = [text_hash(Example(*map(as_typed, x[:2]))) for x in part.examples()]
     return FewLabels(part, labels, names, np.union1d(found.hashes, np.array(originals, np.uint64)))
@@ -58,9 +60,9 @@ def split_target(
     """Texts to adapt on and any to score, without those whose hashes are in `labelled`."""
     target = settings.target
     seed = settings.seed if target.test_seed is None else target.test_seed
-    request = Request(
-        target, "target.", "ignored" if target.test_path else "evident", source.dataset.columns
-    )
+    reading = dataclasses.replace(target, label_separator=settings.label_separator)
+    labels: Any = "ignored" if target.test_path else "evident"
+    request = Request(reading, "target.", labels, source.dataset.columns, tags=source.tags)
 
     def unlearnt(path: str, request: Request) -> Part:
         found = read(path, request, is_scored=True)

@@ -17,10 +17,12 @@ from dadee_jax.data.labels import label_key, spellings, tidy_label
 from dadee_jax.data.names import ANY_LABELS, is_bookkeeping, name_key
 from dadee_jax.data.parts import listed
 from dadee_jax.data.splits import text_hash
-from dadee_jax.data.writing import as_typed
+from dadee_jax.data.tags import Tagging, listed_items, usual_separators
+from dadee_jax.data.writing import as_typed, json_line
 
 _log = logging.getLogger(__name__)
-_PREDICTED, _PROBABILITY = "predicted_label", "probability_"  # As `dadee predict` names them.
+# These are the names that `dadee predict` gives its columns.
+_PREDICTED, _PROBABILITY = ("predicted_label", "predicted_labels"), "probability_"
 _ABSTAINS = {"abstain", "-1", "none", "null", "nan", "na", "n/a", "unknown", "unsure"}
 _AROUND = " .!*`'\""  # A language model may put these around its answer.
 _LEAST_SHARE = 0.005  # Without known classes, a rarer answer is taken for a slip.
@@ -31,7 +33,14 @@ class Votes(NamedTuple):
 
     name: str
     rows: np.ndarray  # These are the texts that it answers, as hashes or as indices.
-    probabilities: np.ndarray  # [rows, classes]
+    probabilities: np.ndarray  # [rows, classes]. Of several labels, some may be NaN.
+    on_source: "Votes | None" = None  # It may have answered some validation texts too.
+
+    def of_label(self, label: int) -> "Votes":
+        """What it says of one of several labels, as a choice between no and yes."""
+        says = ~np.isnan(yes := self.probabilities[:, label])
+        on_source = self.on_source and self.on_source.of_label(label)
+        return Votes(self.name, self.rows[says], np.c_[1 - yes, yes][says], on_source)
 
     def among(self, hashes: np.ndarray) -> "Votes":
         """With indices into `hashes` for its own hashes, which ascend."""
@@ -43,9 +52,10 @@ class WeakFile(NamedTuple):
     texts: Inventory
     hashes: np.ndarray  # Each row has one as it is, and one as it was before CSV made it inert.
     columns: dict[str, list[str]]  # These are all but the texts' columns.
+    separator: str | None
 
     @classmethod
-    def of(cls, texts: Inventory) -> "WeakFile":
+    def of(cls, texts: Inventory, separator: str | None = None) -> "WeakFile":
         dataset, table = texts.dataset, texts.dataset.table
         taken = {*dataset.columns[:2], dataset.domain_column}
         columns: dict[str, list[str]] = {name: [] for name in table.names if name not in taken}
@@ -53,31 +63,39 @@ class WeakFile(NamedTuple):
         for row in dataset.usable_rows():
             typed.append(text_hash(Example(*map(as_typed, dataset.example(row)[:2]))))
             for name, cells in columns.items():
-                cells.append(tidy_label(as_typed(cell_text(table.value(row.cells, name)))))
-        return cls(texts, np.stack([texts.hashes, np.array(typed, np.uint64)]), columns)
+                cell = table.cell(row.cells, name)
+                written = json_line(cell) if isinstance(cell, list | tuple) else cell_text(cell)
+                cells.append(tidy_label(as_typed(written)))
+        return cls(texts, np.stack([texts.hashes, np.array(typed, np.uint64)]), columns, separator)
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether it gives some text several labels."""
+        cells = (x for name in self._likely_columns() for x in self.columns[name])
+        return any(len(listed_items(x) or ()) > 1 for x in cells)
 
     def class_names(self) -> list[str]:
         """The classes that it speaks of, for a run that has no other list of them."""
         if named := [x for x in self.columns if x.startswith(_PROBABILITY)]:
             return [tidy_label(x.removeprefix(_PROBABILITY)) for x in named]
-        content = {k: x for k, x in self.columns.items() if not is_bookkeeping(k) and any(x)}
-        chosen = [_PREDICTED] if _PREDICTED in self.columns else _label_like(content) or [*content]
+        chosen = self._likely_columns()
         if len(chosen) > 1 and all(_numbers(self.columns[x]) is not None for x in chosen):
             return [tidy_label(x.rpartition(".")[2]) for x in chosen]
-        answers = (x.strip(_AROUND) for name in chosen for x in self.columns[name])
+        tagging = Tagging([self.separator] if self.separator else [])
+        cells = (tagging.tags(x) or () for name in chosen for x in self.columns[name])
+        answers = (x.strip(_AROUND) for tags in cells for x in tags)
         counts = collections.Counter(x for x in answers if x and x.lower() not in _ABSTAINS)
         by_key = collections.Counter(map(label_key, counts.elements()))
         least = max(2, _LEAST_SHARE * counts.total() / max(len(by_key), 1))
         return [name for key, name in spellings(counts).items() if by_key[key] >= least]
 
-    def votes(self, names: list[str]) -> list[Votes]:
+    def votes(self, names: list[str], multi_label: bool = False) -> list[Votes]:
         """One voter if it holds probabilities, or else one for each column of answers."""
         file = os.path.basename(self.texts.name)
-        if (probabilities := self._probabilities(names)) is not None:
+        if (probabilities := self._probabilities(names, multi_label)) is not None:
             return [self._votes(file, probabilities)]
-        found = dict(self._answers(names))
-        if _PREDICTED in found:
-            found = {_PREDICTED: found[_PREDICTED]}
+        found = dict(self._answers(names, multi_label))
+        found = {column: x for column, x in found.items() if column in _PREDICTED} or found
         if not found:
             raise InputError(
                 f"No column of {self.texts.name} holds the classes {listed(names)}, or a "
@@ -95,19 +113,32 @@ class WeakFile(NamedTuple):
         named = {column: f"{file}: {column}" if len(found) > 1 else file for column in found}
         return [self._votes(named[column], x) for column, (x, _) in found.items()]
 
-    def _answers(self, names: list[str]) -> Iterator[tuple[str, tuple[np.ndarray, list[str]]]]:
+    def _likely_columns(self) -> list[str]:
+        content = [name for name, x in self.columns.items() if not is_bookkeeping(name) and any(x)]
+        return [x for x in self.columns if x in _PREDICTED] or _label_like(content) or content
+
+    def _answers(self, names: list[str], multi_label: bool) -> Iterator[tuple[str, Any]]:
         """Each column that holds mostly classes, as probabilities, and its other values."""
         index_of = {label_key(name): index for index, name in enumerate(names)}
-        table = np.r_[np.eye(len(names)), np.full((1, len(names)), np.nan)]
+        separators = [self.separator] if self.separator else usual_separators(names)
+        tagging = Tagging(separators if multi_label else ())
         for column, cells in self.columns.items():
-            keys = [label_key(x) for x in cells]
-            indices = np.array([index_of.get(x, index_of.get(x.strip(_AROUND), -1)) for x in keys])
-            unread = (cells[row] for row in np.flatnonzero(indices < 0))
-            others = [x for x in unread if x and x.lower().strip(_AROUND) not in _ABSTAINS]
-            if np.count_nonzero(indices >= 0) > len(others):
-                yield column, (table[indices], others)
+            table, others = np.full((len(cells), len(names)), np.nan), []
+            for row, cell in enumerate(cells):
+                tags = (cell,) if label_key(cell) in index_of else tagging.tags(cell)
+                keys = [
+                    x if x in index_of else x.strip(_AROUND) for x in map(label_key, tags or ())
+                ]
+                others += [x for x in keys if x not in index_of and x not in _ABSTAINS]
+                if (known := [index_of[x] for x in keys if x in index_of]) or tags == ():
+                    table[row] = 0
+                    table[row, known] = 1
+            if np.nansum(table) > len(others):
+                if multi_label:  # It says nothing of a label that it never gives.
+                    table[:, np.nansum(table, 0) == 0] = np.nan
+                yield column, (table if multi_label else _normalised(table), others)
 
-    def _probabilities(self, names: list[str]) -> np.ndarray | None:
+    def _probabilities(self, names: list[str], multi_label: bool) -> np.ndarray | None:
         def key(column: str) -> str:
             return label_key(tidy_label(column.removeprefix(_PROBABILITY)))
 
@@ -115,7 +146,9 @@ class WeakFile(NamedTuple):
         by_key |= {key(x): x for x in self.columns}
         chosen = [by_key.get(label_key(name)) for name in names]
         found = [None if x is None else _numbers(self.columns[x]) for x in chosen]
-        if len(names) == 2 and sum(x is None for x in chosen) == 1:  # One implies the other.
+        if multi_label and any(x is not None for x in found):
+            found = [np.full(len(self.texts), np.nan) if x is None else x for x in found]
+        elif len(names) == 2 and sum(x is None for x in chosen) == 1:  # One implies the other.
             given = found[chosen.index(None) - 1]
             found[chosen.index(None)] = None if given is None else 1 - given
         if any(x is None for x in found):
@@ -126,16 +159,22 @@ class WeakFile(NamedTuple):
                 f"{self.texts.name} must hold probabilities from 0 to 1, and its row "
                 f"{wrong.any(1).argmax() + 1} does not."
             )
-        totals = (values := np.nan_to_num(values)).sum(1, keepdims=True)
-        return values / np.where(totals > 0, totals, np.nan)
+        return values if multi_label else _normalised(values)
 
     def _votes(self, name: str, probabilities: np.ndarray) -> Votes:
         """A text that it answers several times gets the mean of those answers."""
         rows = np.flatnonzero(~np.isnan(probabilities).all(1))
         hashes, places = np.unique(self.hashes[:, rows].ravel(), return_inverse=True)
-        totals = np.zeros((len(hashes), probabilities.shape[1]))
-        np.add.at(totals, places, np.tile(probabilities[rows], (2, 1)))
-        return Votes(name, hashes, totals / np.bincount(places)[:, None])
+        given = np.tile(probabilities[rows], (2, 1))
+        totals, counts = np.zeros((2, len(hashes), given.shape[1]))
+        np.add.at(totals, places, np.nan_to_num(given))
+        np.add.at(counts, places, ~np.isnan(given))
+        return Votes(name, hashes, totals / np.where(counts > 0, counts, np.nan))
+
+
+def _normalised(values: np.ndarray) -> np.ndarray:
+    totals = (values := np.nan_to_num(values)).sum(1, keepdims=True)
+    return values / np.where(totals > 0, totals, np.nan)
 
 
 def _label_like(columns: Any) -> list[str]:

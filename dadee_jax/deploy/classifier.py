@@ -49,11 +49,10 @@ def classifier_model(
         g: Graph, index: int, state: tuple[Value, Value], carried: Any, rows: list[Value]
     ) -> Value:
         leave, stay = g.branch(), g.branch()
-        sharp = g("Softmax", g("Mul", rows[-1], g("Gather", sharpness, len(rows) - 1)))
-        bar = g("Gather", g("Gather", bars, len(rows) - 1), g("ArgMax", sharp, axis=1, keepdims=0))
+        sharp = g("Mul", rows[-1], g("Gather", sharpness, len(rows) - 1))
         return g(
             "If",
-            g("GreaterOrEqual", g("ReduceMax", sharp, keepdims=0), bar),
+            _is_settled(g, sharp, g("Gather", bars, len(rows) - 1), config.multi_label),
             then_branch=leave.giving(leave("Concat", *rows, axis=0)),
             else_branch=stay.giving(onward(stay, index, state, carried, rows)),
         )
@@ -63,7 +62,11 @@ def classifier_model(
     logits = top(
         "Identity", decide(*start, [first]) if first else onward(*start, []), name="logits"
     )
-    top("Softmax", top("Gather", logits, -1), name="probabilities")
+    top(
+        "Sigmoid" if config.multi_label else "Softmax",
+        top("Gather", logits, -1),
+        name="probabilities",
+    )
     top("Add", top("Gather", top("Shape", logits), 0), config.first_exit - 1, name="exit_layer")
     inputs = [*encoder.inputs, typed("threshold", shape=[])]
     outputs = [
@@ -75,6 +78,16 @@ def classifier_model(
         inputs.append(typed("domain", TensorProto.INT64, []))
         outputs.append(typed(domain, TensorProto.INT64, []))
     return top.model(inputs, outputs)
+
+
+def _is_settled(g: Graph, logits: Value, bars: Value, multi_label: bool) -> Value:
+    """Whether the likeliest class reaches its threshold, or every label reaches its own."""
+    if multi_label:
+        spare = g("Sub", g("Sigmoid", g("Abs", logits)), bars)
+        return g("GreaterOrEqual", g("ReduceMin", spare, keepdims=0), 0.0)
+    sharp = g("Softmax", logits)
+    bar = g("Gather", bars, g("ArgMax", sharp, axis=1, keepdims=0))
+    return g("GreaterOrEqual", g("ReduceMax", sharp, keepdims=0), bar)
 
 
 def _of_domain(g: Graph, domain: Value, weights: Any) -> Any:

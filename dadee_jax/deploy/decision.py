@@ -5,11 +5,12 @@ import onnx
 
 from dadee_jax.deploy.graph import Graph, typed
 from dadee_jax.exits.promise import Promise
+from dadee_jax.run_folder.configs import ModelConfig
 
 LABEL, _PREFIX = "label", "decision_"
 
 
-def with_decision(content: bytes, names: list[str], promise: Promise | None) -> bytes:
+def with_decision(content: bytes, config: ModelConfig, promise: Promise | None) -> bytes:
     """It decides as `exits.promise.decide` does. Any earlier decision is removed."""
     model = onnx.load_from_string(content)
     graph = model.graph
@@ -19,10 +20,14 @@ def with_decision(content: bytes, names: list[str], promise: Promise | None) -> 
     if promise:
         g = Graph(prefix=_PREFIX)
         is_flagged = g("GreaterOrEqual", "probabilities", promise.cutoff)
-        is_promised = np.arange(len(names)) == names.index(promise.label)
+        is_promised = np.array([name == promise.label for name in config.label_names])
         merits = g("Where", is_promised, g("Where", is_flagged, 2.0, -1.0), "probabilities")
-        g("ArgMax", merits, keepdims=0, name=LABEL)
-        added = g.model([], [typed(LABEL, onnx.TensorProto.INT64, [])]).graph
+        if config.multi_label:
+            g("Cast", g("Greater", merits, 0.5), to=onnx.TensorProto.INT64, name=LABEL)
+        else:
+            g("ArgMax", merits, keepdims=0, name=LABEL)
+        shape = [len(is_promised)] if config.multi_label else []
+        added = g.model([], [typed(LABEL, onnx.TensorProto.INT64, shape)]).graph
         graph.node.extend(added.node)
         graph.initializer.extend(added.initializer)
         graph.output.extend(added.output)

@@ -101,7 +101,7 @@ class OnnxModel(Model):
         """The graph gives no features. What all its exits say of a text stands in for them."""
         logits = np.concatenate(self.engine().outputs(["logits"], tokens, FULL_DEPTH))
         features = logits.reshape(len(logits), 1, -1)[:max_features]
-        return ExitOutputs(logits, features, tokens.domains)
+        return ExitOutputs(logits, features, tokens.domains, self.model_config.multi_label)
 
     def with_rule(self, rule: Any, calibration: dict[str, Any] | None) -> Self:
         """With other thresholds, at the same sharpness."""
@@ -121,7 +121,7 @@ class OnnxModel(Model):
     def with_promise(self, promise: Promise | None) -> Self:
         from dadee_jax.deploy.decision import with_decision  # It imports onnx.
 
-        content = with_decision(self.content, self.model_config.label_names, promise)
+        content = with_decision(self.content, self.model_config, promise)
         return dataclasses.replace(self, promise=promise, content=content)
 
 

@@ -55,7 +55,8 @@ def early_exit(
     computed.
     """
     a, ahead = classifier.architecture, 1 - classifier.first_exit  # So many exits need no layer.
-    capacity, width = chunk.ids.shape
+    (capacity, width), is_multi = chunk.ids.shape, classifier.multi_label
+    squash = jax.nn.sigmoid if is_multi else jax.nn.softmax
 
     def run_layer(index: int, hidden: Array, texts: Chunk) -> tuple[Array, tuple[Array, Array]]:
         hidden = _in_tiles(partial(_advance, classifier, params, index), shape.tile, hidden, texts)
@@ -79,8 +80,8 @@ def early_exit(
         if (known := own.known) is not None:
             known = known.at[:, -1].add(carried)
             logits += known[:, index]
-        probabilities = own.probabilities.at[:, index].set(jax.nn.softmax(logits))
-        leaves = for_texts(rule, texts.domains).should_exit(probabilities, index)
+        probabilities = own.probabilities.at[:, index].set(squash(logits))
+        leaves = for_texts(rule, texts.domains, is_multi).should_exit(probabilities, index)
         waiting = jnp.logical_not(leaves | (layer == a.num_layers - 1))
         new = _State(waiting, own.exit_layers + 1, hidden, probabilities, known)
         return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
@@ -88,8 +89,10 @@ def early_exit(
     waiting = chunk.lengths > 0
     probabilities = jnp.zeros((capacity, classifier.num_exits, classifier.num_classes))
     if chunk.ngram_logits is not None:
-        probabilities = probabilities.at[:, 0].set(jax.nn.softmax(chunk.ngram_logits[:, 0]))
-        waiting &= ~for_texts(rule, chunk.domains).should_exit(probabilities, jnp.int32(0))
+        probabilities = probabilities.at[:, 0].set(squash(chunk.ngram_logits[:, 0]))
+        waiting &= ~for_texts(rule, chunk.domains, is_multi).should_exit(
+            probabilities, jnp.int32(0)
+        )
     start = _State(
         waiting=waiting,
         exit_layers=jnp.zeros(capacity, jnp.int32),

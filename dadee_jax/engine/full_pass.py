@@ -60,6 +60,7 @@ def _collect(
         np.empty((len(tokens), classifier.num_exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),
         tokens.domains,
+        classifier.multi_label,
     )
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))

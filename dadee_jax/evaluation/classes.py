@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax.evaluation.answers import choices, memberships
 from dadee_jax.evaluation.intervals import wilson_interval
 from dadee_jax.evaluation.scores import label_scores
 
@@ -18,9 +19,10 @@ def detailed_scores(
     from sklearn.metrics import average_precision_score  # This import takes a second.
 
     scores = label_scores(answers, labels, names)
+    ours, theirs = (memberships(x, len(names)) for x in (answers, labels))
     for column, row in enumerate(scores["per_class"].values()):
-        members = labels == column
-        for measure, counted in (("precision", answers == column), ("recall", members)):
+        members = theirs[:, column]
+        for measure, counted in (("precision", ours[:, column]), ("recall", members)):
             ends = wilson_interval(row[measure], counted.sum()) if counted.any() else (None, None)
             row[f"{measure}_low"], row[f"{measure}_high"] = ends
         ranking = members.any() and average_precision_score(members, probabilities[:, column])
@@ -29,7 +31,13 @@ def detailed_scores(
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest class's mean confidence and accuracy, in bins of equally many texts."""
+    """The likeliest class's mean confidence and accuracy, in bins of equally many texts.
+
+    With several labels, it is of each text's least certain label.
+    """
+    if labels.ndim == 2:
+        least = np.arange(len(labels)), np.abs(probabilities - 0.5).argmin(1)
+        probabilities, labels = choices(probabilities[least], True), labels[least]
     confidences, right = probabilities.max(1), probabilities.argmax(1) == labels
     count = np.clip(len(labels) // _FEWEST_IN_A_BIN, 1, _BINS)
     bins = np.array_split(np.argsort(confidences, kind="stable"), count)

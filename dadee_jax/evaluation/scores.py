@@ -1,19 +1,26 @@
-"""Computes accuracy, F1, agreement and speed-up, from answers given as class indices."""
+"""Computes accuracy, F1, agreement and speed-up, from answers as `answers.py` describes them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dadee_jax.evaluation.answers import alike, is_known, memberships
+
 
 def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    """Macro-F1 averages over the classes that occur or are predicted, as scikit-learn's does."""
-    counted = labels[predicted == labels], predicted, labels
-    hits, claimed, support = (np.bincount(x, minlength=len(names)) for x in counted)
-    f1 = 2 * hits / np.maximum(claimed + support, 1)
+    """Macro-F1 averages over the classes that occur or are predicted, as scikit-learn's does.
+
+    With several labels, a text counts for accuracy only if all its labels are right.
+    """
+    ours, theirs = (memberships(x, len(names)) for x in (predicted, labels))
+    hits, claimed, support = (x.sum(0) for x in (ours & theirs, ours, theirs))
+    f1, occurs = 2 * hits / np.maximum(claimed + support, 1), claimed + support > 0
+    micro = float(2 * hits.sum() / max(claimed.sum() + support.sum(), 1))
     return {
-        "accuracy": float(hits.sum() / len(labels)),
-        "macro_f1": float(f1[claimed + support > 0].mean()),
+        "accuracy": float(alike(predicted, labels).mean()),
+        **({"micro_f1": micro} if labels.ndim == 2 else {}),
+        "macro_f1": float(f1[occurs].mean()) if occurs.any() else 0.0,
         "per_class": {
             name: {
                 "precision": float(hits[i] / claimed[i]) if claimed[i] else None,
@@ -44,7 +51,7 @@ def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
 
 
 def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
-    return np.bincount(predicted, minlength=num_classes) / len(predicted)
+    return memberships(predicted, num_classes).mean(0)
 
 
 def score(
@@ -61,12 +68,13 @@ def score(
     in the figures that need no labels.
     """
     scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
-    if labels is not None and (known := labels >= 0).any():
+    scores |= {"micro_f1": None} if predicted.ndim == 2 else {}
+    if labels is not None and (known := is_known(labels)).any():
         scores = label_scores(predicted[known], labels[known], names)
     shares = class_shares(predicted, len(names))
     return scores | {
         "speedup": layer_speedup(exit_layers, depths[-1]),
         "exits_per_layer": np.bincount(exit_layers - depths[0], minlength=len(depths)).tolist(),
         "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
-        "agreement": float(np.mean(predicted == full_depth)),
+        "agreement": float(alike(predicted, full_depth).mean()),
     }

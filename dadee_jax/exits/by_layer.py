@@ -27,16 +27,17 @@ def agreement_curve(confidences: np.ndarray, agrees: np.ndarray) -> tuple[float,
     return slope, intercept
 
 
-def layer_candidates(probabilities: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+def layer_candidates(options: np.ndarray, levels: Sequence[float]) -> np.ndarray:
     """[levels, exits]. At the first exit, a text leaves if it is that likely to agree.
 
-    A later exit skips fewer layers, so it may take only that fraction of the risk.
+    A later exit skips fewer layers, so it may take only that fraction of the risk. `options` is
+    what `choices` makes of the probabilities.
     """
-    answers, early = probabilities.argmax(-1), probabilities.shape[1] - 1
+    answers, early = options.argmax(-1), options.shape[1] - 1
     columns = []
     for index in range(early):
-        agrees = answers[:, index] == answers[:, -1]
-        slope, intercept = agreement_curve(probabilities[:, index].max(-1), agrees)
+        agrees = (answers[:, index] == answers[:, -1]).all(-1)
+        slope, intercept = agreement_curve(options[:, index].max(-1).min(-1), agrees)
         risks = (1 - np.array(levels)) * (early - index) / early
         columns.append(special.expit((special.logit(1 - risks) - intercept) / slope))
     return np.stack([*columns, np.ones(len(levels))], 1).round(6)

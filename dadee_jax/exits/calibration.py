@@ -1,5 +1,6 @@
 """Thresholds from unlabelled texts, by how often early exit changes the full model's answer."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from scipy import special
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import Tokens
+from dadee_jax.evaluation.answers import choices, likeliest, memberships, to_probabilities
 from dadee_jax.evaluation.scores import layer_speedup
 from dadee_jax.exits.by_layer import layer_candidates
 from dadee_jax.exits.drift import Profile
@@ -32,29 +34,47 @@ _WITH_BORROWED = 400  # A domain with too few texts borrows related domains' up 
 
 
 class Trials(NamedTuple):
-    """What each candidate does to each text. The first two are [candidates, texts]."""
+    """What each candidate does to each text.
 
-    layers: np.ndarray
-    changed: np.ndarray  # Where early exit answers otherwise than the last layer.
+    With several labels, `changed` and `classes` have a last axis for the label, and each label's no
+    and yes count as two classes.
+    """
+
+    layers: np.ndarray  # [candidates, texts]
+    changed: np.ndarray  # [candidates, texts]: where early exit answers otherwise than the last.
     classes: np.ndarray  # [texts]: the last layer's answers.
     # [candidates, classes]: how many of each class's answers the exits themselves expect to change.
     expected: np.ndarray
 
     @classmethod
     def of(
-        cls, probabilities: np.ndarray, candidates: np.ndarray, first_exit: int, waiting: Any = ()
+        cls,
+        probabilities: np.ndarray,
+        candidates: np.ndarray,
+        first_exit: int,
+        waiting: Any = (),
+        multi_label: bool = False,
     ) -> "Trials":
         """`candidates` is [candidates, exits or 1]. No answer of a `waiting` class leaves early."""
-        confidences, answers = probabilities.max(-1), probabilities.argmax(-1)
-        confidences[np.isin(answers, waiting)] = -1
-        bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
-        confidences[:, -1], texts = np.inf, np.arange(len(answers))
-        exits = np.stack([(confidences >= row).argmax(1) for row in bars])
-        others = probabilities * (np.arange(probabilities.shape[-1]) != answers[..., None])
+        options, texts = choices(probabilities, multi_label), np.arange(len(probabilities))
+        confidences, answers = options.max(-1).min(-1), options.argmax(-1)
+        others = options * (np.arange(options.shape[-1]) != answers[..., None])
         others[:, -1] = 0
-        expected = np.stack([others[texts, row].sum(0) for row in exits])
-        changed = answers[texts, exits] != answers[:, -1]
+        answers = answers + 2 * np.arange(answers.shape[-1]) if multi_label else answers[..., 0]
+        confidences[np.isin(options[..., 0, :].argmax(-1), waiting)] = -1
+        bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
+        confidences[:, -1] = np.inf
+        exits = np.stack([(confidences >= row).argmax(1) for row in bars])
+        expected = np.stack([others[texts, row].sum(0).ravel() for row in exits])
+        changed = np.stack([answers[texts, row] != answers[:, -1] for row in exits])
         return cls(exits + first_exit, changed, answers[:, -1], expected)
+
+    def among(self, classes: Any) -> np.ndarray:
+        """[candidates, texts that have any of these answers]: whether any of those changed."""
+        has = np.isin(self.classes, classes).reshape(len(self.classes), -1)
+        changed = self.changed.reshape(len(self.changed), *has.shape)
+        rows = has.any(1)
+        return (changed[:, rows] & has[rows]).any(-1)
 
 
 def texts_needed(tolerance: float) -> int:
@@ -87,13 +107,13 @@ def within_each_class(trials: Trials, tolerance: float) -> int:
     to prove anything are tested together. If they are too few even then, none of their answers
     may change, and the exits' own probabilities must expect the tolerance to hold.
     """
-    counts = np.bincount(trials.classes, minlength=trials.expected.shape[1])
+    counts = np.bincount(trials.classes.ravel(), minlength=trials.expected.shape[1])
     is_rare, needed = counts < texts_needed(tolerance), texts_needed(tolerance)
-    each = [trials.changed[:, trials.classes == label] for label in np.flatnonzero(counts)]
+    each = [trials.among(label) for label in np.flatnonzero(counts)]
     limits = [within_tolerance(x, tolerance) for x in each if x.shape[1] >= needed]
     # No one rare class may take much more than its part of what they are allowed together.
     limits += [_last(x.sum(1) <= math.ceil(tolerance * x.shape[1])) for x in each]
-    if (rare := trials.changed[:, is_rare[trials.classes]]).shape[1] >= needed:
+    if (rare := trials.among(np.flatnonzero(is_rare))).shape[1] >= needed:
         limits.append(within_tolerance(rare, tolerance))
     elif is_rare.any():
         allowed = tolerance * max(rare.shape[1], _FEWEST_COUNTED)
@@ -116,7 +136,8 @@ def choose(trials: Trials, aim: ExitSettings, num_layers: int) -> int:
     if aim.tolerance is None:
         assert aim.speedup is not None
         return int(np.argmax(layers <= num_layers / aim.speedup))
-    chosen, saved = within_tolerance(trials.changed, aim.tolerance), num_layers - layers
+    by_label = np.moveaxis(np.atleast_3d(trials.changed), -1, 0)
+    chosen, saved = min(within_tolerance(x, aim.tolerance) for x in by_label), num_layers - layers
     if aim.saving_kept is not None and aim.saving_kept < 1:
         chosen = int(np.argmax(saved >= aim.saving_kept * saved[chosen]))
     return min(chosen, within_each_class(trials, aim.tolerance))
@@ -135,7 +156,11 @@ def waiting_classes(answers: np.ndarray, classes: int, aim: ExitSettings) -> np.
 
 
 def calibrate(
-    probabilities: np.ndarray, names: list[str], aim: ExitSettings, first_exit: int = 1
+    probabilities: np.ndarray,
+    names: list[str],
+    aim: ExitSettings,
+    first_exit: int = 1,
+    multi_label: bool = False,
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """One domain's thresholds [exits or 1, classes or 1], and what they do to this pass."""
     candidates, tried = np.array(CANDIDATES)[:, None], probabilities
@@ -144,25 +169,31 @@ def calibrate(
         if aim.tolerance is not None:  # A guarantee needs texts that shaped no candidate.
             shapes = np.arange(len(probabilities)) % _SHAPING_EVERY == _SHAPING_EVERY - 1
             shaping, tried = probabilities[shapes], probabilities[~shapes]
-        candidates = layer_candidates(shaping, CANDIDATES)
-    num_layers = probabilities.shape[1] + first_exit - 1
-    waiting = waiting_classes(probabilities[:, -1].argmax(-1), len(names), aim)
-    chosen = candidates[choose(Trials.of(tried, candidates, first_exit, waiting), aim, num_layers)]
-    (layers,), (changed,), classes, _ = Trials.of(probabilities, chosen[None], first_exit, waiting)
+        candidates = layer_candidates(choices(shaping, multi_label), CANDIDATES)
+    num_layers, waiting = probabilities.shape[1] + first_exit - 1, np.arange(0)
+    if not multi_label:
+        waiting = waiting_classes(probabilities[:, -1].argmax(-1), len(names), aim)
+    trials = functools.partial(
+        Trials.of, first_exit=first_exit, waiting=waiting, multi_label=multi_label
+    )
+    chosen = candidates[choose(trials(tried, candidates), aim, num_layers)]
+    result = trials(probabilities, chosen[None])
     waits = np.isin(np.arange(len(names) if len(waiting) else 1), waiting)
-    counts = np.bincount(tried[:, -1].argmax(-1), minlength=len(names))
+    counts = memberships(likeliest(tried[:, -1], multi_label), len(names)).sum(0)
     needed = texts_needed(aim.tolerance) if aim.tolerance else 0
+    each = 2 * np.arange(len(names)) + 1 if multi_label else np.arange(len(names))
 
-    def disagreement(rows: np.ndarray) -> dict[str, Any]:
+    def disagreement(classes: Any) -> dict[str, Any]:
+        (rows,) = result.among(classes)
         return {"texts": len(rows), "disagreement": float(rows.mean()) if len(rows) else None}
 
     return np.where(waits, 1, chosen[:, None]), {
         "tolerance": aim.tolerance,
         "speedup_wanted": aim.speedup,
         "texts_needed": None if aim.tolerance is None else texts_to_calibrate(aim),
-        "speedup": layer_speedup(layers, num_layers),
-        **disagreement(changed),
-        "by_class": {name: disagreement(changed[classes == i]) for i, name in enumerate(names)},
+        "speedup": layer_speedup(result.layers[0], num_layers),
+        **disagreement(result.classes),
+        "by_class": dict(zip(names, map(disagreement, each), strict=True)),
         "rare_classes": [names[i] for i in np.flatnonzero(counts < needed)],
         "waiting_classes": [names[i] for i in waiting],
     }
@@ -184,7 +215,7 @@ def calibrate_policy(
     """
     each, records = for_texts(policy, np.arange(len(config.paths))), {}
     tables, needed = list(each.thresholds), texts_to_calibrate(aim)
-    sharpness = each.sharpness[..., None].astype(np.float32)
+    sharpness, is_multi = each.sharpness[..., None].astype(np.float32), config.multi_label
     for domain in domains:
         logits = [left_out.logits[left_out.domains == domain]] if left_out else []
         own, more = int(np.sum(held_out.domains == domain)), sum(map(len, logits))
@@ -192,13 +223,13 @@ def calibrate_policy(
         rows = nearest_rows(closeness, own if own + more >= needed else max(needed, _WITH_BORROWED))
         if len(rows):
             logits.append(full_pass(held_out.subset(rows).in_domains(domain)).logits)
-        probabilities = special.softmax(sharpness[domain] * np.concatenate(logits), -1)
-        table, record = calibrate(probabilities, config.label_names, aim, config.first_exit)
+        sharp = to_probabilities(sharpness[domain] * np.concatenate(logits), is_multi)
+        table, record = calibrate(sharp, config.label_names, aim, config.first_exit, is_multi)
         tables[domain] = table
         if len(rows) == own > 0:  # Left-out logits are less sure than those of new texts.
-            outputs = ExitOutputs.of(logits[-1], np.zeros(own, int))
+            outputs = ExitOutputs.of(logits[-1], np.zeros(own, int), is_multi)
             at_exit, exits = outputs.under(ExitPolicy.of(table, each.sharpness[domain]))
-            profile = Profile.of(at_exit, exits + config.first_exit, config.num_layers)
+            profile = Profile.of(at_exit, exits + config.first_exit, config.num_layers, is_multi)
             record["profile"] = profile.to_json()
         if config.domains:
             facts = {"threshold": table.min(1).squeeze().tolist(), "borrowed": len(rows) - own}

@@ -8,6 +8,7 @@ import numpy as np
 
 from dadee_jax.data.examples import Example
 from dadee_jax.data.splits import text_digests
+from dadee_jax.evaluation.answers import confidence, likeliest, memberships
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import Predictions
 
@@ -26,10 +27,16 @@ class Profile(NamedTuple):
     layers: np.ndarray
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, layers: np.ndarray, num_layers: int) -> "Profile":
-        bins = np.searchsorted(CONFIDENCES, probabilities.max(-1))
+    def of(
+        cls,
+        probabilities: np.ndarray,
+        layers: np.ndarray,
+        num_layers: int,
+        multi_label: bool = False,
+    ) -> "Profile":
+        bins = np.searchsorted(CONFIDENCES, confidence(probabilities, multi_label))
         return cls(
-            np.bincount(probabilities.argmax(-1), minlength=probabilities.shape[-1]),
+            memberships(likeliest(probabilities, multi_label), probabilities.shape[-1]).sum(0),
             np.bincount(bins, minlength=len(CONFIDENCES) + 1),
             np.bincount(layers, minlength=num_layers + 1),
         )
@@ -43,7 +50,7 @@ class Profile(NamedTuple):
 
     @property
     def texts(self) -> int:
-        return int(self.classes.sum())
+        return int(self.layers.sum())
 
     def counts(self) -> np.ndarray:
         """Of each class, then of the texts up to each confidence, and then up to each layer."""
@@ -111,7 +118,7 @@ class Watch:
             own = [x[:2] for x in self._sample.values() if domain in (None, x[2])]
             if len(own) >= FEWEST_TEXTS:
                 probabilities, layers = map(np.array, zip(*own, strict=True))
-                profile = Profile.of(probabilities, layers, config.num_layers)
+                profile = Profile.of(probabilities, layers, config.num_layers, config.multi_label)
                 risk = _RISK / len(self._references)
                 where = f"in {domain!r:.60}, " if domain else ""
                 found += [

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.evaluation.answers import to_probabilities
 from dadee_jax.exits.rules import StoredRule, exit_indices, for_texts
 
 
@@ -11,25 +12,30 @@ class ExitOutputs(NamedTuple):
     logits: np.ndarray  # [texts, exits, classes]
     features: np.ndarray  # [sampled texts, layers, size]
     domains: np.ndarray  # [texts]
+    multi_label: bool = False
 
     @classmethod
-    def of(cls, logits: np.ndarray, domains: np.ndarray) -> "ExitOutputs":
+    def of(
+        cls, logits: np.ndarray, domains: np.ndarray, multi_label: bool = False
+    ) -> "ExitOutputs":
         """Without features."""
-        return cls(logits, np.empty(0), domains)
+        return cls(logits, np.empty(0), domains, multi_label)
 
     @property
     def probabilities(self) -> np.ndarray:
-        from scipy.special import softmax  # Slow to import.
-
-        return softmax(self.logits, axis=-1)
+        return to_probabilities(self.logits, self.multi_label)
 
     @property
     def answers(self) -> np.ndarray:
-        """Each text's class at full depth."""
-        return self.logits[:, -1].argmax(-1)
+        """Each text's class or labels at full depth."""
+        return self.answers_at(-1)
+
+    def answers_at(self, index: int) -> np.ndarray:
+        logits = self.logits[:, index]
+        return (logits > 0).astype(int) if self.multi_label else logits.argmax(-1)
 
     def under(self, rule: StoredRule) -> tuple[np.ndarray, np.ndarray]:
         """Each text's probabilities at the exit where it leaves, and that exit, from 0."""
         probabilities = self.probabilities
-        exits = exit_indices(for_texts(rule, self.domains), probabilities)
+        exits = exit_indices(for_texts(rule, self.domains, self.multi_label), probabilities)
         return probabilities[np.arange(len(exits)), exits], exits

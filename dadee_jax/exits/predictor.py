@@ -13,6 +13,7 @@ from dadee_jax.base.schema import NonNegative, checked
 from dadee_jax.data.examples import Text, is_blank_text, valid_unicode
 from dadee_jax.data.parts import domain_indices
 from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.evaluation.answers import confidence, confidence_in, named
 from dadee_jax.exits.bandit import DEPTH_COST, EXPLORATION, Bandit
 from dadee_jax.exits.model import Engine, Model
 from dadee_jax.exits.promise import Promise, decide
@@ -28,7 +29,7 @@ Domain = str | Iterable[str | None] | None
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
-    label: str | None  # A blank text has none, and its probabilities are NaN.
+    label: Any  # A name, or a list of them. A blank text has None, and its probabilities are NaN.
     confidence: float
     exit_layer: int
     probabilities: np.ndarray
@@ -37,7 +38,7 @@ class Prediction:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictions:
-    labels: list[str | None]
+    labels: list[Any]
     confidences: np.ndarray
     exit_layers: np.ndarray
     probabilities: np.ndarray
@@ -74,6 +75,7 @@ class Predictor:
     ) -> None:
         self._engine, self._text_tokenizer, self._config = engine, text_tokenizer, model_config
         self.num_layers, self.first_exit = model_config.num_layers, model_config.first_exit
+        self.multi_label = model_config.multi_label
         self.exit_rule, self._router, self.promise = exit_rule, router, promise
 
     @classmethod
@@ -104,7 +106,8 @@ class Predictor:
         Returns:
             `labels`, `confidences`, `exit_layers` and `probabilities` [texts, classes], in the
             order of `texts`, and any `domains`. Iterating gives one answer a text. A blank text
-            has the label None, and NaN for its probabilities.
+            has the label None, and NaN for its probabilities. If the model is `multi_label`, a
+            text's label is a list, and its confidence is that of its least certain label.
 
         Raises:
             InputError: If an item is no text of the model's kind, a domain is unknown, or the
@@ -140,7 +143,9 @@ class Predictor:
         depth_cost = checked(NonNegative, depth_cost, "depth_cost")
         exploration = checked(NonNegative, exploration, "exploration")
         exits, at_once = self.num_layers + 1 - self.first_exit, self._rule(0)
-        bandit = Bandit(len(self.label_names), exits, depth_cost, exploration)
+        bandit = Bandit(
+            2 if self.multi_label else len(self.label_names), exits, depth_cost, exploration
+        )
 
         def answer(text: Text) -> Prediction:
             # An engine reports only the exit taken, and the reward needs the first one's too.
@@ -148,9 +153,11 @@ class Predictor:
             (first,) = (taken,) = self.predict([text], at_once)
             if first.label is None:
                 return first
-            if first.probabilities.max() < rule.thresholds.item():
+            if (
+                before := confidence(first.probabilities, self.multi_label)
+            ) < rule.thresholds.item():
                 (taken,) = self.predict([text], rule)
-            gained = float(taken.probabilities.max() - first.probabilities.max())
+            gained = float(confidence(taken.probabilities, self.multi_label) - before)
             bandit.learn(arm, gained, taken.exit_layer - self.first_exit)
             return taken
 
@@ -189,13 +196,10 @@ class Predictor:
         self, probabilities: np.ndarray, exit_layers: np.ndarray, domains: np.ndarray
     ) -> Predictions:
         config = self._config
-        answers = decide(probabilities, config.label_names, self.promise)
-        confidences = probabilities[np.arange(len(answers)), answers]
+        answers = decide(probabilities, config, self.promise)
+        confidences = confidence_in(answers, probabilities)
         answers[np.isnan(confidences)] = -1
-        labels, names = (
-            np.array([*known, None], object)[indices].tolist()
-            for known, indices in ((config.label_names, answers), (config.domains, domains))
-        )
+        labels, names = named(answers, config.label_names), named(domains, config.domains)
         return Predictions(
             labels, confidences, exit_layers, probabilities, names if config.domains else None
         )

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from dadee_jax.base import storage
+from dadee_jax.evaluation.answers import likeliest
+from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -37,13 +39,13 @@ def read_promise(folder: RunFolder) -> Promise | None:
     return dataclasses.replace(Promise(**stored), in_int8=in_int8)
 
 
-def decide(probabilities: np.ndarray, names: list[str], promise: Promise | None) -> np.ndarray:
-    """Each text's class: the likeliest, except that a promised class goes by its cut-off."""
+def decide(probabilities: np.ndarray, config: ModelConfig, promise: Promise | None) -> np.ndarray:
+    """Each text's likeliest class or labels, except that a promised one goes by its cut-off."""
     if promise is None:
-        return probabilities.argmax(-1)
-    merits, column = probabilities.copy(), names.index(promise.label)
+        return likeliest(probabilities, config.multi_label)
+    merits, column = probabilities.copy(), config.label_names.index(promise.label)
     merits[:, column] = np.where(probabilities[:, column] >= promise.cutoff, 2, -1)
-    return merits.argmax(-1)
+    return likeliest(merits, config.multi_label)
 
 
 def warn_if_broken(promise: Promise | None, threshold: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.evaluation.answers import choices
 
 Array = Any  # NumPy's or JAX's: the stored rules use only operations that both have.
 R = TypeVar("R")
@@ -60,6 +61,15 @@ class ExitPolicy:
         return hash(self.thresholds.tobytes())
 
 
+class EveryLabel(ExitPolicy):
+    """The same policy for several labels a text: leave once each is that sure of its no or yes."""
+
+    def should_exit(self, probabilities: Array, layer: Array) -> Array:
+        bars, sharpness = (x[:, layer % x.shape[1]] for x in (self.thresholds, self.sharpness))
+        here = sharpened(choices(probabilities[:, layer], True), sharpness[:, None]).max(-1)
+        return ((here >= bars.astype(here.dtype)) & (bars.astype(here.dtype) < 1)).all(-1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Patience:
     """PABEE: leave once `patience` exits in a row have repeated the answer before them."""
@@ -85,11 +95,12 @@ def sharpened(probabilities: Array, sharpness: Array) -> Array:
     return probabilities.__array_namespace__().where(power == 1, probabilities, raised)
 
 
-def for_texts(rule: R, domains: Array) -> R | ExitPolicy:
+def for_texts(rule: R, domains: Array, multi_label: bool = False) -> R | ExitPolicy:
     """The rule as it applies to texts of those domains."""
     if not isinstance(rule, ExitPolicy):
         return rule
-    return ExitPolicy(*(x[domains % len(x)] for x in (rule.thresholds, rule.sharpness)))
+    kind = EveryLabel if multi_label else ExitPolicy
+    return kind(*(x[domains % len(x)] for x in (rule.thresholds, rule.sharpness)))
 
 
 def as_rule(choice: Any, default: ExitRule) -> Any:

@@ -12,7 +12,7 @@ from dadee_jax.exits.rules import ExitPolicy, Patience, StoredRule
 from dadee_jax.run_folder.configs import ModelConfig
 
 _THRESHOLDS_DRAWN = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 1.0)
-BRIEFLY = ("accuracy", "macro_f1", "speedup")
+BRIEFLY = ("accuracy", "micro_f1", "macro_f1", "speedup")
 
 
 def score_rule(
@@ -25,9 +25,9 @@ def score_rule(
 ) -> dict[str, Any]:
     """All the scores, or those that `keys` names."""
     probabilities, exits = outputs.under(rule)
-    answers, layers = decide(probabilities, config.label_names, promise), exits + config.first_exit
+    answers, layers = decide(probabilities, config, promise), exits + config.first_exit
     scores = score(answers, layers, outputs.answers, labels, config.label_names, config.depths)
-    return {key: scores[key] for key in keys or scores}
+    return {key: scores[key] for key in keys or scores if key in scores}
 
 
 def scores_by_domain(
@@ -68,7 +68,11 @@ def tradeoffs(
     """The paper's Figure 3: thresholds after adaptation, and PABEE's patience before it."""
     if not config.early_exits:
         return {"by_threshold": None, "by_patience": None}
-    keys, sharpness = ("accuracy", "agreement", "speedup"), getattr(rule, "sharpness", 1)
+    keys, sharpness = (
+        ("accuracy", "micro_f1", "agreement", "speedup"),
+        getattr(rule, "sharpness", 1),
+    )
+    patiences = range(1, 0 if config.multi_label else config.num_layers)
     return {
         "by_threshold": [
             {"threshold": t} | score_rule(config, ExitPolicy.of(t, sharpness), after, labels, keys)
@@ -76,6 +80,6 @@ def tradeoffs(
         ],
         "by_patience": [
             {"patience": t} | score_rule(config, Patience(t), before, labels, keys)
-            for t in range(1, config.num_layers)
+            for t in patiences
         ],
     }

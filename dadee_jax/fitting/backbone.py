@@ -81,6 +81,7 @@ def prepare_backbone(
         prefix=prefix,
         domains=corpus.domain_names,
         domain_column=settings.domain_column,
+        multi_label=corpus.multi_label,
     )
     weights: list[Params] = []
     backbone = Backbone(
@@ -161,6 +162,7 @@ def _earlier_run(settings: Settings, corpus: Corpus) -> RunFolder | None:
         ("a frozen encoder", model_config.frozen, plan.frozen),
         ("early exits", model_config.early_exits, plan.early_exits),
         ("the adapter width", model_config.architecture.adapter_width, plan.adapter_width),
+        ("several labels a text", model_config.multi_label, corpus.multi_label),
         ("the labels", model_config.label_names, corpus.label_names),
     ):
         if theirs != ours:

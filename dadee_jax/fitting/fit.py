@@ -188,16 +188,18 @@ class Fit:
         tokens, nothing = self.tokens, self.tokens["source_train"].subset(np.arange(0))
         others = (x for name, x in tokens.items() if name.startswith(("target_labelled", "weak")))
         more = functools.reduce(Tokens.joined, others, nothing)
-        labels = np.full(len(more), -1)
+        labels = np.full((len(more), len(corpus.label_names))[: 1 + corpus.multi_label], -1)
         if few:
             labels[: len(few.labels)] = few.labels
         return Context(
             settings=settings,
             classifier=classifier,
             devices=devices,
-            source=texts(tokens["source_train"], corpus.source_train.labels),
+            source=texts(tokens["source_train"], corpus.labels_of(corpus.source_train)),
             target=texts(tokens["target_train"]),
-            validation=texts(tokens["source_validation"], corpus.source_validation.labels),
+            validation=texts(
+                tokens["source_validation"], corpus.labels_of(corpus.source_validation)
+            ),
             target_labelled=texts(more, labels),
             advice=functools.partial(advice, settings, corpus, self.embed, devices)
             if settings.teacher.has_advice
@@ -266,8 +268,8 @@ class Fit:
     def _on_validation(
         self, stage: str, rules: Sequence[StoredRule]
     ) -> dict[StoredRule, dict[str, float]]:
-        part = self.corpus.source_validation
+        part, labels = self.corpus.source_validation, self.corpus.labels_of
         if len(part.rows) == 0:
             return {x: {} for x in rules}
         outputs = self.outputs(stage, part)
-        return {x: score_rule(self.config, x, outputs, part.labels, BRIEFLY) for x in rules}
+        return {x: score_rule(self.config, x, outputs, labels(part), BRIEFLY) for x in rules}

@@ -18,6 +18,11 @@ def corpus_for(settings: Settings, in_memory: Sequence[Dataset] = ()) -> Corpus:
     _check_supported(settings := with_method_defaults(settings))
     needed, takes_steps = texts_to_calibrate(settings.exit), not model_spec(settings).frozen
     corpus = read_corpus(settings, needed, takes_steps, in_memory)
+    if corpus.multi_label and takes_steps:
+        raise InputError(
+            f"{settings.method} gives a text one class, and {corpus.source_train.inventory.name} "
+            "has several labels for one. Use the method probe, which dadee train runs by default."
+        )
     if settings.exit.calibrates:
         _warn_of_calibration(settings, corpus, needed)
     return corpus

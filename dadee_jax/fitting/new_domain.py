@@ -8,6 +8,7 @@ import numpy as np
 
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.model import JaxModel
+from dadee_jax.evaluation.answers import choice_logits, joined_logits
 from dadee_jax.exits.calibration import calibrate_policy
 from dadee_jax.exits.ngrams import Vocabulary
 from dadee_jax.exits.outputs import ExitOutputs
@@ -35,8 +36,12 @@ def with_domain(
     start = dataclasses.replace(model, params=model.params | mixture)
     texts = with_features(tokens.in_domains(0), None, model.encoder.features)
     views, vocabulary = Views.of(texts, config.num_layers), Vocabulary.from_arrays(older["ngrams"])
-    logits = self_trained(views(texts), start.outputs(texts.tokens).logits[:, -1])
-    exits = fit_exits(texts, logits, np.ones(len(texts), bool), vocabulary, views, mixture)
+    inputs, is_multi = views(texts), config.multi_label
+    questions = choice_logits(start.outputs(texts.tokens).logits[:, -1], is_multi).swapaxes(0, 1)
+    logits = joined_logits([self_trained(inputs, x) for x in questions], is_multi)
+    exits = fit_exits(
+        texts, logits, np.ones(len(texts), bool), vocabulary, views, is_multi, mixture
+    )
 
     tree = config.tree.with_leaf(name, config.tree.leaf_of(config.domains[votes.argmax()]))
     config = dataclasses.replace(config, domains=[*config.domains, name], tree=tree)

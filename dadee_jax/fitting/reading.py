@@ -13,6 +13,7 @@ from dadee_jax.data.templates import is_templated
 from dadee_jax.data.tokens import HEAD_SHARES
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.frozen import FrozenEncoder
+from dadee_jax.evaluation.answers import alike, likeliest, memberships
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.models.classifier import Classifier, Params, compute_dtype
 from dadee_jax.run_folder.configs import ModelConfig
@@ -51,9 +52,11 @@ def with_reading(
         known, new = (
             with_features(x.tokenize(tokenizer), None, frozen.features) for x in (source, target)
         )
-        views, truth = Views.of(known, a.num_layers), np.eye(len(whole.label_names))[source.labels]
+        views = Views.of(known, a.num_layers)
+        truth = memberships(source.labels, len(whole.label_names)).astype(np.float32)
         found = dense_ridge(views(known), truth, np.ones(len(truth), np.float32), 1)[1]
-        return float(np.linalg.norm(views(new).mean(0))), found.argmax(1) == source.labels
+        right = alike(likeliest(found, whole.multi_label), source.labels)
+        return float(np.linalg.norm(views(new).mean(0))), right
 
     (far, before), (near, after) = tried(whole), tried(start)
     if near >= far or paired_gain(before, after)["high"] < 0:

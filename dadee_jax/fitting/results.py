@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dadee_jax.base.tables import Rows
+from dadee_jax.evaluation.answers import alike, confidence, confidence_in, is_known, likeliest
 from dadee_jax.evaluation.distance import a_distances
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares, score
@@ -28,7 +29,8 @@ def _results(fitted: Fit) -> Json:
     config, corpus, store = fitted.config, fitted.corpus, fitted.store
     done = store.summary("exit")
     assert done is not None
-    priors = None if corpus.class_priors is None else corpus.class_priors.tolist()
+    priors = [] if corpus.class_priors is None else corpus.class_priors.tolist()
+    stated = zip(config.label_names, priors, strict=False)
     return {
         "format_version": FORMAT_VERSION,
         "task": "classification",
@@ -41,6 +43,7 @@ def _results(fitted: Fit) -> Json:
         "reading": {"max_length": config.max_length, "truncation": config.truncation},
         "test_domain": "source" if corpus.tests_on_source else "target",
         "label_names": config.label_names,
+        "multi_label": config.multi_label,
         "devices": store.devices.describe(),
         "data": {
             part: {"examples": len(tokens), "truncated_share": tokens.truncated_share}
@@ -48,7 +51,7 @@ def _results(fitted: Fit) -> Json:
         },
         "test_texts_seen_in_training": corpus.seen_test_texts,
         "sampled": corpus.sampled,
-        "stated_class_shares": priors and dict(zip(config.label_names, priors, strict=True)),
+        "stated_class_shares": {name: x for name, x in stated if not np.isnan(x)} or None,
         "training": {stage: store.summary(stage) for stage in MODELS},
         "exit_rule": done["rules"]["adapt"],
         "calibration": done.get("calibration"),
@@ -68,7 +71,7 @@ def answers_of(fitted: Fit, before: ExitOutputs, after: ExitOutputs) -> dict[str
     ways = {
         "unadapted": (before.answers, every_layer),
         "final_layer": (after.answers, every_layer),
-        "early_exit": (probabilities.argmax(-1), exits + config.first_exit),
+        "early_exit": (likeliest(probabilities, config.multi_label), exits + config.first_exit),
     }
     if not fitted.corpus.has_source:
         del ways["unadapted"]
@@ -83,9 +86,10 @@ def example_tables(fitted: Fit) -> dict[str, Rows]:
     """A few telling test texts for the report, under their headings."""
     before, after = _on_test(fitted)
     probabilities, exits = after.under(fitted.rule())
+    early = likeliest(probabilities, fitted.config.multi_label)
     answers = report.TargetAnswers(
-        *(before.answers, after.answers, probabilities.argmax(-1)),
-        *(exits + fitted.config.first_exit, probabilities.max(-1), fitted.corpus.test_labels),
+        *(before.answers, after.answers, early, exits + fitted.config.first_exit),
+        *(confidence_in(early, probabilities), fitted.corpus.test_labels),
     )
     picks, test = report.pick_examples(answers), fitted.corpus.target_test
     rows = sorted({row for picked in picks.values() for row in picked})
@@ -107,7 +111,10 @@ def _target_scores(fitted: Fit) -> Json:
 
     def by_layer(outputs: ExitOutputs, measure: str) -> list[float]:
         every_layer = np.full(len(outputs.logits), config.num_layers)
-        return [scored(x, every_layer)[measure] for x in outputs.logits.argmax(-1).T]
+        return [
+            scored(x, every_layer)[measure]
+            for x in map(outputs.answers_at, range(len(config.depths)))
+        ]
 
     results = {
         "unadapted": None,
@@ -118,7 +125,7 @@ def _target_scores(fitted: Fit) -> Json:
         **tradeoffs(config, fitted.rule(), before, after, labels),
     }
     if labels is not None and fitted.corpus.has_source:
-        right = ((x.answers == labels)[labels >= 0] for x in (before, after))
+        right = (alike(x.answers, labels)[is_known(labels)] for x in (before, after))
         results["adaptation_gain"] = paired_gain(*right)
     if labels is not None and config.early_exits:
         both = {"unadapted": before, "adapted": after}
@@ -130,10 +137,11 @@ def _source_scores(fitted: Fit) -> Json:
     """What the unadapted model shows without target labels."""
     part, names = fitted.corpus.source_validation.distinct(), fitted.config.label_names
     both = fitted.outputs("source", part), _on_test(fitted)[0]
-    uncertainties = (float(1 - x.probabilities[:, -1].max(-1).mean()) for x in both)
-    priors = class_shares(part.labels, len(names)).tolist()
+    sure = (confidence(x.probabilities[:, -1], x.multi_label) for x in both)
+    uncertainties, labels = (float(1 - x.mean()) for x in sure), fitted.corpus.labels_of(part)
+    priors, keys = class_shares(labels, len(names)).tolist(), ("accuracy", "micro_f1", "macro_f1")
     return {
-        **score_rule(fitted.config, FULL_DEPTH, both[0], part.labels, ("accuracy", "macro_f1")),
+        **score_rule(fitted.config, FULL_DEPTH, both[0], labels, keys),
         "class_shares": dict(zip(names, priors, strict=True)),
         **dict(zip(("doubt", "doubt_on_target"), uncertainties, strict=True)),
     }
@@ -159,7 +167,7 @@ def _domain_results(fitted: Fit) -> Json:
     routed = test.in_domains(model.router.route(test))
     on_test = scores_by_domain(config, model.rule, _on_test(fitted)[1], corpus.test_labels)
     on_validation = scores_by_domain(
-        config, model.rule, fitted.outputs("adapt", validation), validation.labels
+        config, model.rule, fitted.outputs("adapt", validation), corpus.labels_of(validation)
     )
     thresholds = for_texts(model.rule, np.arange(len(config.domains))).thresholds
     return {

@@ -42,6 +42,7 @@ class Classifier:
     remat: bool = False
     early_exits: bool = True  # If not, only the last exit is trained, and only it may answer.
     first_exit: int = 1  # The layers that run before the first exit.
+    multi_label: bool = False
 
     @property
     def num_exits(self) -> int:
@@ -78,8 +79,8 @@ class Classifier:
 
 def build_classifier(model_config: ModelConfig, remat: bool = False) -> Classifier:
     c, dtype = model_config, compute_dtype(model_config.dtype)
-    classes = len(c.label_names)
-    return Classifier(c.architecture, classes, c.pooling, dtype, remat, c.early_exits, c.first_exit)
+    classes, exits = len(c.label_names), (c.early_exits, c.first_exit, c.multi_label)
+    return Classifier(c.architecture, classes, c.pooling, dtype, remat, *exits)
 
 
 def apply(module: nn.Module, params: Params, *args: Any, method: str | None = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dadee_jax.base.tables import Rows, percent
+from dadee_jax.evaluation.answers import alike, as_text, named
 from dadee_jax.reports.charts import Chart, by_layer, curve, images, loss_charts
 from dadee_jax.reports.domains import domain_table
 from dadee_jax.reports.outlook import next_step
@@ -40,8 +41,8 @@ def pick_examples(answers: TargetAnswers) -> dict[str, list[int]]:
     ranked = np.argsort(-answers.confidences, kind="stable")
     final, exit_layers = answers.final_layer[ranked], answers.exit_layers[ranked]
     picks = {
-        "Answers that adaptation changed": ranked[answers.unadapted[ranked] != final],
-        "Answers that early exit changed": ranked[answers.early_exit[ranked] != final],
+        "Answers that adaptation changed": ranked[~alike(answers.unadapted[ranked], final)],
+        "Answers that early exit changed": ranked[~alike(answers.early_exit[ranked], final)],
         "The quickest and most confident answers": ranked[np.argsort(exit_layers, stable=True)],
         "The least confident answers": ranked[::-1],
     }
@@ -53,8 +54,9 @@ def example_table(
 ) -> Rows:
     def cells(row: int) -> list[str]:
         text = texts[row][:_CHARACTERS] + ("…" if len(texts[row]) > _CHARACTERS else "")
-        answers = [names[x[row]] for x in (a.unadapted, a.final_layer, a.early_exit)]
-        label = [] if a.labels is None else [[*names, "-"][a.labels[row]]]
+        given = a.unadapted, a.final_layer, a.early_exit, a.labels
+        found = [as_text(*named(x[[row]], names)) for x in given if x is not None]
+        answers, label = found[:3], found[3:]
         return [text, *answers, str(a.exit_layers[row]), percent(a.confidences[row]), *label]
 
     header = ["text", "unadapted", "final layer", "early exit", "layer", "% confidence"]
@@ -100,6 +102,7 @@ def _exit_charts(results: dict[str, Any], is_default: bool) -> list[Chart]:
     target, first = results["target"], results["first_exit"]
     if labelled := target["accuracy_by_layer"]:
         score, wording, layers = "accuracy", "% right", labelled
+        wording = "% of texts with every label right" if results["multi_label"] else wording
     else:
         score, wording = "agreement", "% equal to the final layer's answer"
         layers = {"": target["agreement_by_layer"]}

@@ -15,28 +15,38 @@ def threshold_text(thresholds: Any) -> str:
     return " to ".join(dict.fromkeys(f"{x:.4g}" for x in (np.min(thresholds), np.max(thresholds))))
 
 
+def headline(scores: dict[str, Any]) -> tuple[str, Any]:
+    """The name and value of the first score to show, which for several labels is micro-F1."""
+    return (
+        ("micro-F1", scores["micro_f1"])
+        if "micro_f1" in scores
+        else ("accuracy", scores["accuracy"])
+    )
+
+
 def domain_table(results: dict[str, Any]) -> Rows:
-    rows = [["domain", "labelled", "unlabelled", "scored on", "accuracy", "speed-up"]]
+    measure = headline(results["target"]["early_exit"])[0]
+    rows = [["domain", "labelled", "unlabelled", "scored on", measure, "speed-up"]]
     for name, x in results["domains"].items():
         kind = results["test_domain"] if x["test"] else "source"
         scores, cells = x["test"] or x["source_validation"], ["-"] * 3
         if scores:
             texts = f"{scores['texts']:,} {kind} texts"
-            cells = [texts, percent(scores["accuracy"]), f"{scores['speedup']:.2f}x"]
+            cells = [texts, percent(headline(scores)[1]), f"{scores['speedup']:.2f}x"]
         rows.append([name, f"{x['labelled']:,}", f"{x['unlabelled']:,}", *cells])
     filled = [column for column in zip(*rows, strict=True) if {*column[1:]} != {"-"}]
     return [*map(list, zip(*filled, strict=True))]
 
 
 def routing_verdict(results: dict[str, Any]) -> str:
-    routing, named = results["routing"], results["target"]["early_exit"]["accuracy"]
+    routing, (measure, named) = results["routing"], headline(results["target"]["early_exit"])
     text = (
         "These figures are for texts that name their domain. Without a name, "
         f"{routing['own_domain']:.0%} are routed to their own"
     )
     if named is None:
         return f"{text}."
-    return f"{text}, and accuracy changes by {100 * (routing['accuracy'] - named):+.1f} points."
+    return f"{text}, and {measure} changes by {100 * (headline(routing)[1] - named):+.1f} points."
 
 
 def tolerance_wording(records: list[dict[str, Any]], listed: Lister) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from dadee_jax.base.tables import Rows, draw_table, percent
+from dadee_jax.evaluation.answers import as_text
 from dadee_jax.reports.page import label
-from dadee_jax.reports.summary import gain_verdict, score_cells
+from dadee_jax.reports.summary import gain_verdict, score_cells, score_titles
 
 _MOST_IN_A_MATRIX, _CONFUSIONS_SHOWN, _CHARACTERS = 12, 15, 90
 
@@ -21,18 +22,18 @@ def evaluation_tables(scores: dict[str, Any]) -> dict[str, Rows]:
         "full depth": scores["full_depth"],
         "as it predicts": scores,
     }
-    compared = [["", "accuracy", "macro-F1", "speed-up in layers"]]
+    compared = [["", *score_titles(scores)]]
     compared += [[name, *score_cells(x)] for name, x in ways.items() if x]
     mistakes = [["label", "answer", "% confidence", "most confident mistakes"]] + [
         [
-            label(x["label"]),
-            label(x["predicted_label"]),
+            label(as_text(x["label"])),
+            label(as_text(x["predicted_label"])),
             percent(x["confidence"]),
             label(x["text"], _CHARACTERS),
         ]
         for x in scores["mistakes"]
     ]
-    domains = [["domain", "accuracy", "macro-F1", "speed-up in layers", "texts"]] + [
+    domains = [["domain", *score_titles(scores), "texts"]] + [
         [label(name), *score_cells(x), f"{x['texts']:,}"]
         for name, x in scores.get("domains", {}).items()
     ]
@@ -44,7 +45,7 @@ def evaluation_tables(scores: dict[str, Any]) -> dict[str, Rows]:
         "Each class at full depth": _classes("at full depth", scores["full_depth"]["per_class"])
         if is_early
         else [],
-        "Confusions": _confusions(scores["confusion"]),
+        "Confusions": _confusions(scores["confusion"] or {}),
         "Mistakes": mistakes,
     }
 
@@ -78,16 +79,20 @@ def _promise_verdict(promise: dict[str, Any], per_class: dict[str, Any]) -> str:
 
 
 def evaluation_verdict(scores: dict[str, Any]) -> Iterator[str]:
-    commonest = scores["commonest"]
-    yield (
-        f"The model is right on {scores['accuracy']:.1%} of {scores['texts']:,} texts "
-        f"(95% interval {scores['accuracy_low']:.1%} to {scores['accuracy_high']:.1%}). "
-        f"Always answering {commonest['label']!r} would be right on {commonest['accuracy']:.1%}."
+    right = (
+        f"{scores['accuracy']:.1%} of {scores['texts']:,} texts "
+        f"(95% interval {scores['accuracy_low']:.1%} to {scores['accuracy_high']:.1%})."
     )
+    if commonest := scores["commonest"]:
+        always = f"Always answering {commonest['label']!r} would be right on"
+        yield f"The model is right on {right} {always} {commonest['accuracy']:.1%}."
+    else:
+        micro, macro = (percent(scores[key]) for key in ("micro_f1", "macro_f1"))
+        yield f"Micro-F1 is {micro} and macro-F1 is {macro}. Every label is right on {right}"
     if scores["promise"]:
         yield _promise_verdict(scores["promise"], scores["per_class"])
     if scores["adaptation_gain"]:
-        yield gain_verdict(scores["adaptation_gain"], "these texts")
+        yield gain_verdict(scores["adaptation_gain"], "these texts", "micro_f1" in scores)
     if (seen := scores["texts_seen_in_training"]) is None:
         yield "This model does not record which texts it trained on. Any of them flatter the score."
     elif seen:

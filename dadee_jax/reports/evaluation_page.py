@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.evaluation.answers import memberships
 from dadee_jax.evaluation.classes import reliability
 from dadee_jax.reports.charts import Chart, images
 from dadee_jax.reports.evaluation import evaluation_tables, evaluation_verdict
@@ -18,14 +19,15 @@ def evaluation_page(
     scores: dict[str, Any], file: str, ways: Mapping[str, np.ndarray], labels: np.ndarray
 ) -> str:
     """`ways` holds the probabilities of each way of answering."""
-    names, counts = [*scores["per_class"]], np.bincount(labels)
+    members = memberships(labels, len(names := [*scores["per_class"]]))
+    counts = members.sum(0)
     rarest = [x for x in np.argsort(counts, kind="stable") if counts[x]]
     curves = [
         Chart(
             label(names[column], 50),
             "% recall",
             "% precision",
-            {way: _curve(p[:, column], labels == column) for way, p in ways.items()},
+            {way: _curve(p[:, column], members[:, column]) for way, p in ways.items()},
             from_zero=True,
         )
         for column in rarest[:_MOST_CURVES]
@@ -35,7 +37,8 @@ def evaluation_page(
     bins = {way: 100 * np.array(reliability(p, labels)) for way, p in ways.items()}
     ends = [min(x[0, 0] for x in bins.values()), 100]
     series: Any = bins | {"a true confidence": (ends, ends)}
-    diagram = Chart("Reliability", "% confidence in the likeliest class", "% right", series)
+    subject = "least certain label" if labels.ndim == 2 else "likeliest class"
+    diagram = Chart("Reliability", f"% confidence in the {subject}", "% right", series)
     sections = {title: table(rows) for title, rows in evaluation_tables(scores).items()}
     figures = {
         "Precision against recall": paragraphs(order) + images(curves),

@@ -27,7 +27,7 @@ tags: [dadee, early-exit, domain-adaptation]
 
 It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has \
 {layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
-truncation). Its labels are {labels}.{domains}
+truncation). Its labels are {labels}.{several}{domains}
 
 The folder holds weights, settings and label names, and no training text.{ngrams} \
 The backbone's licence \
@@ -66,10 +66,12 @@ def classify({arguments}):
     tokens = tokenizer.encode({prefix}{arguments})
     inputs = {inputs}
     probabilities, exit_layer, *more = session.run(None, inputs)
-    label = {label}
-    return labels[label], probabilities[label], int(exit_layer)
+    {answer}
 ```
 """
+_ONE_CLASS = "label = {}\n    return labels[label], probabilities[label], int(exit_layer)"
+_SEVERAL = """chosen = {}
+    return [x for x, on in zip(labels, chosen) if on], probabilities, int(exit_layer)"""
 _DOMAINS = """
 
 Its domains, numbered from 0, are {}. A text is routed to one, unless `predict` gets a name as
@@ -102,7 +104,7 @@ This applies the promise's cut-off. The promise itself holds only with early exi
 ```python
 merits = probabilities.clone()
 merits[:, {column}] = torch.where(probabilities[:, {column}] >= {cutoff!r}, 2.0, -1.0)
-answers = merits.argmax(-1)
+answers = merits{pick}
 ```
 """
 _IS_CLASSIFIER = "`AutoModelForSequenceClassification` gives the last exit's answers, as this does."
@@ -122,7 +124,7 @@ logits = exits["bias"][-1]
 for hidden, carry in zip(layers, exits["carry"]):
     features = {pooling}
     logits = logits + features @ carry.T
-probabilities = torch.softmax(logits + features @ exits["weight"][-1].T, -1)"""
+probabilities = torch.{squash}(logits + features @ exits["weight"][-1].T{axis})"""
 
 
 def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | None) -> str:
@@ -138,7 +140,8 @@ def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | N
     with_transformers = f"## With transformers, at full depth\n\n{_with_transformers(model_config)}"
     if promise:
         column = model_config.label_names.index(promise.label)
-        with_transformers += _DECISION.format(column=column, cutoff=promise.cutoff)
+        pick = " > 0.5" if model_config.multi_label else ".argmax(-1)"
+        with_transformers += _DECISION.format(column=column, cutoff=promise.cutoff, pick=pick)
     return _CARD.format(
         library="onnx" if onnx_dtype else "transformers",
         backbone=_code(model_config.backbone),
@@ -149,6 +152,7 @@ def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | N
         max_length=model_config.max_length,
         truncation=model_config.truncation.replace("_", " and "),
         labels=_listed(model_config.label_names),
+        several=" A text has each one whose probability is above 0.5." * model_config.multi_label,
         domains=_DOMAINS.format(_listed(domains)) if domains else "",
         ngrams=_NGRAMS if model_config.frozen else "",
         scores=scores,
@@ -167,9 +171,12 @@ def _with_onnx(config: ModelConfig, dtype: str, promise: Promise | None) -> str:
         head = 1 + round((length - 2) * HEAD_SHARES["head_tail"])
         truncation, ids = "", f"tokens.ids[:{head}] + tokens.ids[{head}:][-{length - head}:]"
     types = ', "token_type_ids": np.array(tokens.type_ids)' if config.reads_token_types else ""
+    label = "probabilities > 0.5" if config.multi_label else "probabilities.argmax()"
+    if promise:
+        label = f"{'more[-1]' if config.multi_label else 'int(more[-1])'}  # It keeps the promise."
     return _WITH_ONNX.format(
         dtype=dtype,
-        label="int(more[-1])  # It keeps the promise." if promise else "probabilities.argmax()",
+        answer=(_SEVERAL if config.multi_label else _ONE_CLASS).format(label),
         labels=repr(config.label_names),
         truncation=truncation,
         arguments="text, text_pair" if config.pairs else "text",
@@ -187,11 +194,14 @@ def _with_transformers(model_config: ModelConfig) -> str:
         texts = f"[{each} in texts]"
     last_exit = _EVERY_LAYER if model_config.frozen else _LAST_LAYER
     norm = _FINAL_NORM if model_config.architecture.is_modern else ""
+    squash, axis = ("sigmoid", "") if model_config.multi_label else ("softmax", ", -1")
     return _WITH_TRANSFORMERS.format(
         opening=_IS_CLASSIFIER if model_config.fits_transformers else _IS_ENCODER,
         texts=texts,
         domain=_OF_DOMAIN if model_config.domains else "",
-        last_exit=last_exit.format(pooling=_POOLING[model_config.pooling], norm=norm),
+        last_exit=last_exit.format(
+            pooling=_POOLING[model_config.pooling], norm=norm, squash=squash, axis=axis
+        ),
     )
 
 

@@ -17,8 +17,11 @@ def outlook(results: dict[str, Any]) -> list[str]:
     commonest = sorted(answers, key=lambda name: -answers[name])[:_CLASSES_NAMED]
     shares = (f"{x!r} {answers[x]:.0%} (source {source['class_shares'][x]:.0%})" for x in commonest)
     rest = ", and other classes" if len(answers) > _CLASSES_NAMED else ""
+    score = f"is {source['accuracy']:.1%} right"
+    if results["multi_label"]:
+        score = f"has a micro-F1 of {100 * source['micro_f1']:.1f}"
     return [
-        f"On held-out source texts, the unadapted model is {source['accuracy']:.1%} right "
+        f"On held-out source texts, the unadapted model {score} "
         f"(macro-F1 {100 * source['macro_f1']:.1f}). The target can score far lower.",
         f"The answers on the target are {', '.join(shares)}{rest}.",
     ]
@@ -38,7 +41,7 @@ def warnings_of(results: dict[str, Any]) -> list[str]:
         return []
     found, answers = [], results["target"]["early_exit"]["predicted_shares"]
     commonest = max(answers, key=answers.get)
-    expected = (results["stated_class_shares"] or source["class_shares"])[commonest]
+    expected = (source["class_shares"] | (results["stated_class_shares"] or {}))[commonest]
     rest, texts = 1 - answers[commonest], results["data"]["target_test"]["examples"]
     # Among a few texts, a rare class may be missing by chance.
     if rest <= 1 - _NEARLY_ALL and _COLLAPSED * max(rest, 1 / texts) < 1 - expected:
@@ -46,7 +49,8 @@ def warnings_of(results: dict[str, Any]) -> list[str]:
             f"Nearly all answers are {commonest!r}, where {expected:.0%} were expected. If that is "
             "wrong, give --class-shares or --labels."
         )
-    guessing = 1 / sum(share > 0 for share in source["class_shares"].values())
+    shares = [share for share in source["class_shares"].values() if share > 0]
+    guessing = sum(shares) / max(len(shares), 1)
     if source["macro_f1"] < guessing + _NEAR_CHANCE * (1 - guessing):
         found.append(
             "The model is near chance on its own source. Check the label column, add labelled "

@@ -7,6 +7,7 @@ from dadee_jax.data.parts import listed
 from dadee_jax.reports.domains import (
     Lister,
     domain_table,
+    headline,
     routing_verdict,
     threshold_text,
     thresholds_table,
@@ -74,7 +75,9 @@ def _adaptation_verdict(results: dict[str, Any]) -> str:
         changed, texts = 1 - target["unadapted"]["agreement"], data["target_test"]["examples"]
         text = f"{unknown} Adaptation changed {round(changed * texts):,} of {texts:,} answers."
     else:
-        text = gain_verdict(target["adaptation_gain"], "held-out target texts")
+        text = gain_verdict(
+            target["adaptation_gain"], "held-out target texts", results["multi_label"]
+        )
     if "source_weight" in adaptation:
         text += (
             f" It learnt from {data['target_labelled']['examples']:,} labelled target texts, "
@@ -88,6 +91,8 @@ def _teacher_verdict(results: dict[str, Any]) -> list[str]:
     voters = facts.get("voters", [])
     for voter in voters[:_VOTERS_NAMED]:
         use = f"it agrees with {voter['agreement']:.0%} of those answers"
+        if 0 < voter["say"] < 1:
+            use = f"gave them {voter['say']:.0%} of the say beside the source"
         if not voter["is_used"]:
             use = "they were left out, since nothing else agrees with them more than by chance"
         lines.append(f"It had {voter['texts']:,} answers from {voter['name']}, and {use}.")
@@ -101,11 +106,12 @@ def _teacher_verdict(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def gain_verdict(gain: dict[str, float], texts: str) -> str:
+def gain_verdict(gain: dict[str, float], texts: str, multi_label: bool = False) -> str:
+    measure = "wholly right answers" if multi_label else "accuracy"
     unclear = "made no clear difference"
     outcome = "helped" if gain["low"] > 0 else "hurt" if gain["high"] < 0 else unclear
     return (
-        f"Adaptation {outcome}: {100 * gain['mean']:+.1f} points of accuracy on {texts} "
+        f"Adaptation {outcome}: {100 * gain['mean']:+.1f} points of {measure} on {texts} "
         f"(95% interval {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})."
     )
 
@@ -114,9 +120,10 @@ def _exit_verdict(results: dict[str, Any]) -> list[str]:
     if not results["early_exits"]:
         return ["It has one exit, at the last layer."]
     early, layers = results["target"]["early_exit"], results["num_layers"]
+    changed = "texts' labels" if results["multi_label"] else "answers"
     speed = (
         f"Early exit runs {layers / early['speedup']:.1f} of "
-        f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the answers."
+        f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the {changed}."
     )
     if record := results["calibration"]:
         return [speed, calibration_verdict(record)]
@@ -208,7 +215,7 @@ def score_table(results: dict[str, Any]) -> Rows:
     title = f"{results['data']['target_test']['examples']:,} {results['test_domain']} texts"
     ways = {name: results["target"].get(key) for key, name in _ROWS.items()}
     rows = [[name, *score_cells(x)] for name, x in ways.items() if x and x["accuracy"] is not None]
-    return [[title, "accuracy", "macro-F1", "speed-up in layers"], *rows]
+    return [[title, *score_titles(results["target"]["early_exit"])], *rows]
 
 
 def format_summary(results: dict[str, Any]) -> str:
@@ -220,8 +227,12 @@ def format_summary(results: dict[str, Any]) -> str:
     return "\n\n".join([*(draw_table(rows) for rows in tables if rows[1:]), "\n".join(lines)])
 
 
+def score_titles(scores: dict[str, Any]) -> list[str]:
+    return [headline(scores)[0], "macro-F1", "speed-up in layers"]
+
+
 def score_cells(scores: dict[str, Any]) -> list[str]:
-    return [percent(scores["accuracy"]), percent(scores["macro_f1"]), f"{scores['speedup']:.2f}x"]
+    return [percent(headline(scores)[1]), percent(scores["macro_f1"]), f"{scores['speedup']:.2f}x"]
 
 
 def class_cells(scores: dict[str, Any]) -> list[str]:

@@ -69,6 +69,7 @@ class ModelConfig:
     domain_column: str | None = None
     tree: Tree | None = None
     chained_ngrams: bool = False  # If so, its n-grams can be chained into training phrases.
+    multi_label: bool = False  # If so, a text has any number of labels, and each logit is log-odds.
 
     def text_tokenizer(self, backend: Tokenizer) -> TextTokenizer:
         return TextTokenizer(backend, self.max_length, self.truncation, self.prefix)

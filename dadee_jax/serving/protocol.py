@@ -38,8 +38,10 @@ class Query(NamedTuple):
     top_k: int | None = None
 
 
-def parse_query(body: bytes, most_texts: int, pairs: bool, known: Sequence[str] = ()) -> Query:
-    """No message quotes the body, which may be private."""
+def parse_query(
+    body: bytes, most_texts: int, pairs: bool, known: Sequence[str] = (), function: str = "softmax"
+) -> Query:
+    """No message quotes the body, which may be private. `function` gives the model's scores."""
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError):
@@ -47,7 +49,7 @@ def parse_query(body: bytes, most_texts: int, pairs: bool, known: Sequence[str] 
     if not isinstance(fields, dict) or "inputs" not in fields:
         raise RefusedError("Validation", "The body must be an object with `inputs`.")
     _check_known(fields, _FIELDS, "The body")
-    top_k, is_raw = _parameters(fields.get("parameters"))
+    top_k, is_raw = _parameters(fields.get("parameters"), function)
     inputs = [fields["inputs"]] if isinstance(fields["inputs"], str) else fields["inputs"]
     is_batch = isinstance(inputs, list) and bool(inputs) and isinstance(inputs[0], list)
     if is_batch and len(inputs) > most_texts:
@@ -74,14 +76,14 @@ def _check_known(fields: Any, known: Sequence[str], name: str) -> None:
         raise RefusedError("Validation", f"{name} must be an object with no fields but {listed}.")
 
 
-def _parameters(given: Any) -> tuple[int | None, bool]:
+def _parameters(given: Any, own: str) -> tuple[int | None, bool]:
     """Returns how many classes the hub's API asks for, and whether it asks for raw scores."""
     _check_known(given := {} if given is None else given, _PARAMETERS, "`parameters`")
     top_k, function = map(given.get, _PARAMETERS)
     if top_k is not None and (type(top_k) is not int or top_k < 1):
         raise RefusedError("Validation", "`top_k` must be a whole number above 0.")
-    if function not in (None, "softmax", "none"):
-        raise RefusedError("Validation", "`function_to_apply` must be softmax or none.")
+    if function not in (None, own, "none"):
+        raise RefusedError("Validation", f"`function_to_apply` must be {own} or none.")
     return top_k, function == "none"
 
 

@@ -19,6 +19,7 @@ from aiohttp import web
 from dadee_jax.api import read_classifier
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import Count
+from dadee_jax.evaluation.answers import confidence, likeliest, memberships
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.promise import decide
 from dadee_jax.run_folder.opening import opened
@@ -68,8 +69,7 @@ class Server:
         api_key: str | None,
         limits: Limits,
     ) -> None:
-        self._names, self._limits = saved.model_config.label_names, limits
-        self._domains, self._pairs = saved.model_config.domains, saved.model_config.pairs
+        self._config, self._limits = saved.model_config, limits
         self._authorization = api_key and f"Bearer {api_key}".encode(errors="surrogateescape")
         self._metrics = ServerMetrics(saved, threshold is None)
         self._promise = saved.promise
@@ -136,12 +136,16 @@ class Server:
         return web.json_response(self._info) if self._admits(request) else web.Response(status=401)
 
     async def _predict(self, request: web.Request) -> web.Response:
-        start, metrics = time.perf_counter(), self._metrics
+        start, metrics, config = time.perf_counter(), self._metrics, self._config
         if not self._admits(request):
             return web.Response(status=401)
         try:
             most = self._limits.max_client_batch_size
-            query = parse_query(await self._body(request), most, self._pairs, self._domains)
+            function, body = (
+                "sigmoid" if config.multi_label else "softmax",
+                await self._body(request),
+            )
+            query = parse_query(body, most, config.pairs, config.domains, function)
             method = "batch" if query.is_batch else "single"
             metrics.requests.labels(method).inc()
             with self._permitted(len(query.texts)):
@@ -149,12 +153,14 @@ class Server:
                 answer = await self._queue.answer(query)
         except RefusedError as error:
             metrics.failures.labels(error.metric).inc()
-            body = {"error": str(error), "error_type": error.kind}
-            return web.json_response(body, status=error.status)
+            refusal = {"error": str(error), "error_type": error.kind}
+            return web.json_response(refusal, status=error.status)
         metrics.successes.labels(method).inc()
         seconds = time.perf_counter() - start, *answer.seconds
-        self._record(answer, seconds)
-        scores = [x[: query.top_k] for x in self._scores(answer, query.raw_scores)]
+        decided = decide(answer.probabilities, config, self._promise)
+        chosen = memberships(decided, len(config.label_names))
+        self._record(answer, chosen, seconds)
+        scores = [x[: query.top_k] for x in self._scores(answer, chosen, query.raw_scores)]
         headers = _headers(query, answer, seconds)
         return web.json_response(scores if query.is_nested else scores[0], headers=headers)
 
@@ -205,24 +211,25 @@ class Server:
         except TimeoutError:
             raise RefusedError("Validation", "The body came too slowly.", 408) from None
 
-    def _scores(self, answer: Answer, is_raw: bool) -> list[list[dict[str, Any]]]:
-        values = np.log(answer.probabilities.clip(1e-38)) if is_raw else answer.probabilities
-        facts: list[dict[str, Any]] = [{"exit_layer": int(x)} for x in answer.exit_layers]
-        if self._domains:
-            for text, domain in zip(facts, answer.domains, strict=True):
-                text["domain"] = self._domains[domain]
-        ranks = -values  # Clients take the first class as the answer.
-        ranks[np.arange(len(ranks)), self._decided(answer)] = -np.inf
-        return [
-            [{"score": float(row[index]), "label": self._names[index], **text} for index in order]
-            for row, order, text in zip(values, ranks.argsort(kind="stable"), facts, strict=True)
-        ]
+    def _scores(self, answer: Answer, chosen: np.ndarray, is_raw: bool) -> list[list[Any]]:
+        config, values = self._config, answer.probabilities
+        if is_raw:
+            values = np.log(values.clip(1e-38) / (1 - config.multi_label * values).clip(1e-7))
 
-    def _decided(self, answer: Answer) -> np.ndarray:
-        return decide(answer.probabilities, self._names, self._promise)
+        def entry(row: int, index: int) -> dict[str, Any]:
+            return {
+                "score": float(values[row, index]),
+                "label": config.label_names[index],
+                "exit_layer": int(answer.exit_layers[row]),
+                **({"domain": config.domains[answer.domains[row]]} if config.domains else {}),
+                **({"chosen": bool(chosen[row, index])} if config.multi_label else {}),
+            }
 
-    def _record(self, answer: Answer, seconds: tuple[float, ...]) -> None:
-        metrics = self._metrics
+        orders = np.lexsort([-values, ~chosen])  # Clients take the first class as the answer.
+        return [[entry(row, index) for index in order] for row, order in enumerate(orders)]
+
+    def _record(self, answer: Answer, chosen: np.ndarray, seconds: tuple[float, ...]) -> None:
+        metrics, names, is_multi = self._metrics, self._config.label_names, self._config.multi_label
         metrics.answers.inc(len(answer.lengths))
         for unit in ("request", *["predict"] * len(answer.lengths)):
             for part, taken in zip(TIMES, seconds, strict=True):
@@ -230,12 +237,14 @@ class Server:
         for length, layer in zip(answer.lengths.tolist(), answer.exit_layers.tolist(), strict=True):
             metrics.lengths.observe(length)
             metrics.exits.observe(layer)
-        for row in answer.probabilities:
-            metrics.classes.labels(self._names[row.argmax()]).inc()
-            metrics.confidences.observe(float(row.max()))
+        for index in memberships(likeliest(answer.probabilities, is_multi), len(names)).nonzero()[
+            1
+        ]:
+            metrics.classes.labels(names[index]).inc()
+        for value in confidence(answer.probabilities, is_multi).tolist():
+            metrics.confidences.observe(value)
         if self._promise:
-            flagged = self._decided(answer) == self._names.index(self._promise.label)
-            metrics.flagged.inc(int(flagged.sum()))
+            metrics.flagged.inc(int(chosen[:, names.index(self._promise.label)].sum()))
 
 
 def _headers(query: Query, answer: Answer, seconds: tuple[float, ...]) -> dict[str, str]:
@@ -268,6 +277,7 @@ def _info(saved: Model, name: str, limits: Limits) -> dict[str, Any]:
         "tokenization_workers": WORKERS,
         "auto_truncate": True,
         "num_layers": config.num_layers,
+        "multi_label": config.multi_label,
         "domains": config.domains,
         "promise": saved.promise and dataclasses.asdict(saved.promise),
     }

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from dadee_jax.base.progress import tracked
 from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.evaluation.answers import choice_logits
 from dadee_jax.exits.ngrams import MOST_NGRAMS, Vocabulary
 from dadee_jax.models.classifier import Params
 from dadee_jax.training.context import Context
@@ -62,7 +63,7 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
         if own[len(of_source) :].any():  # It is to serve its target texts, if it has any.
             own[: len(of_source)] = False
         logits = teacher.soft_labels(texts.in_domain(domain))
-        exits = fit_exits(texts, logits, own, vocabulary, views)
+        exits = fit_exits(texts, logits, own, vocabulary, views, context.classifier.multi_label)
         each.append(exits.params | {"sharpness": exits.sharpness})
         # Unlabelled target texts calibrate too, by what the exits would say without each.
         places = np.flatnonzero(own & (rows >= len(source)) & (rows < len(domains) - known))
@@ -84,10 +85,11 @@ def fit_exits(
     own: np.ndarray,
     vocabulary: Vocabulary,
     views: Views,
+    multi_label: bool,
     start: Params | None = None,
 ) -> Exits:
     """The exits are for the `own` texts. Penalties pull them towards `start`, or towards zero."""
-    logits = logits - logits.mean(1, keepdims=True)
+    logits = logits if multi_label else logits - logits.mean(1, keepdims=True)
     weights = np.where(own, 1, _OTHERS_WEIGHT).astype(np.float32)
     (_, layers), size, classes = views.weights.shape, len(views.centre) // 2, logits.shape[1]
     params = jax.tree.map(np.array, start or _zeros(vocabulary, layers, size, classes))
@@ -116,16 +118,18 @@ def fit_exits(
         head["kernel"] += kernel
         head["bias"] += bias
         found.append(known + left_out)
-    return _tempered(params, np.stack(found, 1), own | (own.sum() < _FEWEST_FOR_TEMPERATURE))
+    rows = own | (own.sum() < _FEWEST_FOR_TEMPERATURE)
+    return _tempered(params, np.stack(found, 1), rows, multi_label)
 
 
-def _tempered(params: Params, left_out: np.ndarray, rows: np.ndarray) -> Exits:
+def _tempered(params: Params, left_out: np.ndarray, rows: np.ndarray, multi_label: bool) -> Exits:
     """Fits two inverse temperatures for each early exit, on the left-out logits of those rows.
 
     Under the first, which goes into the weights, it estimates the last exit's probabilities. Under
     the second, its confidence is its chance of agreeing with the last exit's answer.
     """
-    *early, last = left_out[rows].swapaxes(0, 1)
+    options = choice_logits(left_out[rows].swapaxes(0, 1), multi_label)
+    *early, last = options.reshape(len(options), -1, options.shape[-1])
     scales, sharp = (
         np.array([*(fit_temperature(x, labels)[0] for x in early), 1], np.float32)
         for labels in (softmax(last, axis=1), last.argmax(1))

@@ -29,6 +29,8 @@ _TEXTS_MAPPED = 300  # The map shows so many texts of each domain.
 
 def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str, Part]:
     """The labelled texts to score, by the set's name."""
+    if corpus.multi_label:
+        raise InputError("A sweep makes the paper's tables, which need one class for each text.")
     settings, sets = cell.settings, {"held_out": corpus.target_test}
     target, limit = corpus.target_test.inventory, settings.target.max_test_examples
     if "all" in wanted and not settings.target.test_path:
@@ -40,7 +42,7 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
         else:
             _log.info("There is no %s, so no extra texts are scored.", path)
     for name, part in sets.items():
-        if (labels := in_source_classes(part, corpus.label_names)) is None:
+        if (labels := in_source_classes(part, corpus.label_names, False)) is None:
             raise InputError(f"A sweep needs labels to score, and {part.inventory.name} has none.")
         sets[name] = Part(part.inventory, part.rows[labels >= 0])
     return sets
@@ -49,7 +51,7 @@ def scored_sets(cell: Cell, corpus: Corpus, wanted: tuple[str, ...]) -> dict[str
 def score_cell(cell: Cell, fitted: Fit, wanted: tuple[str, ...]) -> CellRecord:
     config, corpus, record = fitted.config, fitted.corpus, CellRecord(scored={})
     for name, part in scored_sets(cell, corpus, wanted).items():
-        labels = in_source_classes(part, corpus.label_names)
+        labels = in_source_classes(part, corpus.label_names, False)
         assert labels is not None
         before, after = (fitted.outputs(stage, part) for stage in MODELS)
         ways, classes = answers_of(fitted, before, after), len(config.label_names)

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from dadee_jax.base.progress import tracked
 from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.weak_labels import Votes
+from dadee_jax.paper.source import class_weights
 from dadee_jax.training.regression import Head, Ridge, fit_temperature
 
 _ROUNDS, _STEP = 10, 4  # The step is the inverse of the logistic loss's greatest curvature.
@@ -58,6 +59,32 @@ class _Voter(NamedTuple):
         table = np.log(counts / counts.sum(0))
         table[0] *= _SILENCE * self.is_rule
         return table[self.outcomes]
+
+
+def checked_on_source(
+    votes: Votes, labels: np.ndarray, on_source: np.ndarray, on_target: np.ndarray
+) -> tuple[Votes, float]:
+    """The votes less the biases that the source shows, and their share of the say beside the head.
+
+    `on_source` and `on_target` are the head's logits. Each of the two has a say in proportion to
+    the other's errors. Any disagreement that the target adds is put down to the head, since only
+    the head was fitted to the source. A voter that cannot be checked has all the say.
+    """
+    if votes.on_source is None:
+        return votes, 1
+    rows, classes = votes.on_source.rows, votes.probabilities.shape[1]
+    known, new = (np.log(x.probabilities.clip(1e-30)) for x in (votes.on_source, votes))
+    weights = class_weights(labels := labels[rows], classes, "balanced")[labels]
+    scale, biases = fit_temperature(known, labels, weights)
+    known, new, heads = scale * known + biases, scale * new + biases, on_source[rows].argmax(1)
+    of_head, of_voter, between = (
+        (weights @ (x != y) + 1) / (weights.sum() + 2)
+        for x, y in ((heads, labels), (known.argmax(1), labels), (heads, known.argmax(1)))
+    )
+    of_head += max(0, np.mean(new.argmax(1) != on_target[votes.rows].argmax(1)) - between)
+    return Votes(votes.name, votes.rows, softmax(new, axis=1)), float(
+        of_head / (of_head + of_voter)
+    )
 
 
 def corrected_by_votes(

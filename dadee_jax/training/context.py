@@ -43,8 +43,8 @@ class Context:
     paths: np.ndarray = dataclasses.field(default_factory=lambda: paths_of(None, []))
     mask_id: int | None = None
     sample_weights: np.ndarray | None = None  # These are for the source's texts.
-    # Given logits for `target` and `target_labelled`, it gathers the votes on those texts.
-    advice: Callable[[np.ndarray], list[Votes]] | None = None
+    # It gathers votes on `target` and `target_labelled`, from logits for them and `validation`.
+    advice: Callable[[np.ndarray, np.ndarray], list[Votes]] | None = None
 
     def full_pass(self, params: Params, texts: Texts) -> ExitOutputs:
         return full_pass(self.classifier, params, texts.tokens, self.devices)

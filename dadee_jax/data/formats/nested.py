@@ -93,7 +93,11 @@ def _answer(field: str, key: str, record: Record) -> Any:
     given = [answer for name, answer in _TOOLS[field](record.get(field)) if name == key]
     if _TOOLS[field] is _turns:
         return given
-    return given[0] if given and all(x == given[0] for x in given) else None
+    if not given:  # Label Studio leaves out a question of which no choice was ticked.
+        is_done = any(not x.get("was_cancelled") for x in _objects(record.get("annotations")))
+        return [] if is_done else None
+    answers = [sorted(x, key=str) if isinstance(x, list) else x for x in given]
+    return given[0] if all(x == answers[0] for x in answers) else None
 
 
 def _prodigy_label(is_binary: bool, task: Record) -> Any:

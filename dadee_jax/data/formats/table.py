@@ -46,9 +46,12 @@ class Table:
         encoding = self.facts.get("encoding", "utf-8")
         return None if encoding in ("utf-8", "utf-8-sig") else encoding
 
+    def cell(self, cells: dict[str, Any], name: str) -> Any:
+        return self.derived[name](cells) if cells and name in self.derived else cells.get(name)
+
     def value(self, cells: dict[str, Any], name: str) -> Any:
         """A list of one value is that value."""
-        value = self.derived[name](cells) if cells and name in self.derived else cells.get(name)
+        value = self.cell(cells, name)
         return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
     def assuming(self, assumption: str) -> "Table":

@@ -1,0 +1,100 @@
+"""Reads the labels of a text that can have several: from a list, or from a cell of text."""
+
+import ast
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from dadee_jax.data.formats.table import Table, cell_text
+from dadee_jax.data.labels import label_key, tidy_label
+
+_SAMPLE, _USUAL_SEPARATORS = 500, ",;|#"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A list as Python, NumPy, JSON or Label Studio writes it into one cell.
+_LIST = re.compile(r'(?:\{\s*"choices":\s*)?\[(.*)\](?:\s*\})?|\{(.*)\}|\((.*,.*)\)', re.DOTALL)
+_TWO_NAMES = re.compile(rf"\s*(?:{_QUOTED})[\s,]+(?:{_QUOTED}).*", re.DOTALL)
+_WITH_NULLS = ("json", "jsonl", "parquet", "memory", "tfds")  # These can tell no value from none.
+
+
+class Tagging(NamedTuple):
+    """How a column holds several labels for each text."""
+
+    separators: Sequence[str] = ()
+    blank: tuple[()] | None = None  # A blank cell is a text with no tag, or else an unlabelled one.
+    is_multi_hot: bool = False  # If so, a list has a 0 or a 1 for every label, which is its place.
+
+    def tags(self, value: Any) -> tuple[str, ...] | None:
+        """None is a text that nobody has labelled."""
+        if (items := listed_items(value)) is None:
+            if not (text := cell_text(value).strip()):
+                return self.blank
+            pattern = "|".join(map(re.escape, self.separators))
+            items = re.split(pattern, text) if pattern else [text]
+        names = [tidy_label(cell_text(item)) for item in items]
+        if self.is_multi_hot:
+            return tuple(str(place) for place, x in enumerate(names) if x in ("1", "true"))
+        return tuple(dict.fromkeys(filter(None, names)))
+
+
+def listed_items(value: Any) -> Sequence[Any] | None:
+    """The items of a list, even of one that was written as text. None for any other value."""
+    if isinstance(value, dict):
+        value = value.get("choices")
+    if isinstance(value, list | tuple):
+        return value
+    if (inner := _inside(value)) is None:
+        return None
+    if quoted := re.findall(_QUOTED, inner):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return [*map(ast.literal_eval, quoted)]
+    return inner.split("," if "," in inner or re.search("[a-zA-Z]", inner) else None)
+
+
+def find_tagging(
+    table: Table, column: str, separator: str | None, known: Sequence[str] | None
+) -> Tagging | None:
+    """None if each text has one class. `known` are the labels of a task that has several."""
+    values = [
+        table.cell(x.cells, column) for x in itertools.islice(table.rows(), _SAMPLE) if x.cells
+    ]
+    if not separator and known is None and not _holds_several(table, column, values):
+        return None
+    separators = usual_separators(known or ())
+    if separator:
+        separators = ["\t" if separator in ("\\t", "tab") else separator]
+    lists = [x for x in map(listed_items, values) if x is not None]
+    # A file that writes lists has its own way to say "no tag", and so has one with nulls.
+    has_nulls = table.format in _WITH_NULLS and "" not in values
+    is_plain = table.format == "fasttext" or not (lists or has_nulls)
+    is_blank_empty = is_plain and any(cell_text(x).strip() for x in values)
+    return Tagging(separators, () if is_blank_empty else None, _is_multi_hot(lists))
+
+
+def usual_separators(known: Sequence[str]) -> list[str]:
+    """Those that can be told from the `known` labels, if any are known."""
+    return [x for x in _USUAL_SEPARATORS if known and not any(x in name for name in known)]
+
+
+def _holds_several(table: Table, column: str, first: Iterable[Any]) -> bool:
+    def is_several(value: Any) -> bool:
+        if isinstance(value, str):
+            return bool(_TWO_NAMES.fullmatch(_inside(value) or ""))
+        return isinstance(value, tuple) or len(listed_items(value) or ()) > 1
+
+    # Tables of plain cells are large and are read by blocks, so only their first rows are tried.
+    has_lists = table.format in (*_WITH_NULLS, "fasttext") or column in table.derived
+    every = (table.cell(row.cells, column) for row in table.rows() if not row.fault)
+    return any(map(is_several, every if has_lists else first))
+
+
+def _is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
+    keys = [[label_key(tidy_label(cell_text(x))) for x in items] for items in lists]
+    is_binary = {x for row in keys for x in row} <= {"0", "1", "true", "false"}
+    return is_binary and len({*map(len, keys)}) == 1 and any(len({*x}) < len(x) for x in keys)
+
+
+def _inside(value: Any) -> str | None:
+    found = _LIST.fullmatch(value.strip()) if isinstance(value, str) else None
+    return found[found.lastindex or 1] if found else None
