@@ -16,6 +16,8 @@ from benchmarks.accuracy.probe import baselines, whole_source
 from benchmarks.accuracy.setfit_peer import TESTED, setfit_answers
 from benchmarks.common import write_json
 from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.fitting.exit_policy import Evidence
+from dadee_jax.settings import ExitSettings
 
 
 def f1(truth: np.ndarray, answers: np.ndarray) -> dict[str, float]:
@@ -29,16 +31,21 @@ def by_folds(keys: dict[str, Any], source: Rows, target: Rows, setfit: bool) -> 
         fitted = train(keys, source, rest, test, earlier=fitted)
         before, after = (fitted.outputs(x, fitted.corpus.target_test) for x in ("source", "adapt"))
         parts.append([before.answers, after.answers, *after.under(fitted.rule())])
+        model, aim = fitted.model(), ExitSettings(speedup=2)
+        evidence = Evidence.of(model, fitted.corpus, fitted.tokenize, aim)
+        parts[-1] += after.under(evidence.calibrate(model, model.sharpness, aim)[0])
     assert fitted
-    unadapted, full, early, layers = map(np.concatenate, zip(*parts, strict=True))
+    unadapted, full, early, layers, faster, fewer = map(np.concatenate, zip(*parts, strict=True))
     config, changed = fitted.config, (early > 0.5) != full
     truth = MultiLabelBinarizer(classes=config.label_names).fit_transform(scored.labels)
     answers = baselines(fitted, scored, OneVsRestClassifier)
     answers |= {"unadapted": unadapted, "teacher": full, "early_exit": early > 0.5}
+    answers["speedup_2"] = faster > 0.5
     report = {
         "texts": len(truth),
         "num_layers": config.num_layers,
         "mean_exit": round(layers.mean(), 3),
+        "mean_exit_at_speedup_2": round(fewer.mean(), 3),
         "f1": {way: f1(truth, x) for way, x in answers.items()},
         "by_label": {
             name: {"texts": int(on.sum()), "changed": int(x[on > 0].sum())}
@@ -61,15 +68,11 @@ def main() -> None:
     add = parser.add_argument
     add("out", type=Path, help="a JSON file, to which the scores are added")
     add("jobs", nargs="+", type=Path, help="folders with source.jsonl and target.jsonl")
-    add("--tolerance", type=float, help="instead of the default")
     add("--descriptions", action="store_true")
     add("--setfit", action="store_true", help="it needs the peers extra")
     flags = parser.parse_args()
     for job in flags.jobs:
         keys, title = dict[str, Any](), job.name
-        if flags.tolerance:
-            keys["exit.tolerance"] = flags.tolerance
-            title += f", tolerance {flags.tolerance:.0%}"
         if flags.descriptions:
             keys["teacher.descriptions"] = KNOWLEDGE["descriptions"][job.name]
             title += ", descriptions"

@@ -177,7 +177,7 @@ def main() -> None:
     for setting, name, scores in measure(keys, flags):
         report |= json.loads(flags.out.read_text()) if flags.out.exists() else {}
         report.setdefault(setting, {})[name] = scores
-        print(setting, name, scores["accuracy"], scores["mean_exit"], flush=True)
+        print(setting, name, json.dumps(scores["accuracy"]), scores["mean_exit"], flush=True)
         write_json(flags.out, report)
 
 

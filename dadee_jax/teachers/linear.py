@@ -26,7 +26,7 @@ from dadee_jax.training.regression import Views, fit_temperature, logit_scale
 from dadee_jax.training.texts import Texts
 
 OWN_SHARES = (0.25, 0.6, 0.95)  # The nodes below the root hold one of these shares of a head.
-_LABEL_PENALTIES = (1, 0.2, 4)  # Several labels share one of these multiples of the usual penalty.
+_LABEL_PENALTIES = (0.2, 4)  # Several labels also try these multiples of the usual penalty.
 
 Lesson = tuple[Heads, dict[str, Any]]  # The new heads, and facts for the summary.
 
@@ -40,6 +40,7 @@ class Question(NamedTuple):
     classes: int
     priors: np.ndarray | None
     paths: np.ndarray
+    is_label: bool  # If so, it asks whether a text has one of several labels.
     own_share: float = OWN_SHARES[0]
     penalty_times: float = 1
 
@@ -54,7 +55,7 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
     """With nothing known of the target, it is the unadapted head."""
     layers, is_multi = context.classifier.architecture.num_layers, context.classifier.multi_label
     views = Views.of(context.source if len(context.source) else context.target, layers)
-    questions, heads = _unadapted([*_questions(context, views)], is_multi)
+    questions, heads = _unadapted([*_questions(context, views, is_multi)])
     target, skipped = questions[0].target, _templated(context)
     facts: dict[str, Any] = {"templated": True} if len(skipped) else {}
     if len(context.paths) > 1:
@@ -92,7 +93,7 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
     return Teacher(lambda texts: logits(views(texts), texts.domains), facts, rounds)
 
 
-def _questions(context: Context, views: Views) -> Iterator[Question]:
+def _questions(context: Context, views: Views, is_multi: bool) -> Iterator[Question]:
     def examples(texts: Texts) -> Examples:
         shape = len(texts), *context.target_labelled.labels.shape[1:]
         known = np.full(shape, -1) if texts.labels is None else texts.labels.astype(int)
@@ -106,14 +107,14 @@ def _questions(context: Context, views: Views) -> Iterator[Question]:
             own = 1 if context.sample_weights is None else context.sample_weights
             source = source.weighted(by_class[source.labels] * own)
             validation = validation.weighted(by_class[validation.labels])
-        return Question(source, validation, target, classes, priors, context.paths)
+        return Question(source, validation, target, classes, priors, context.paths, is_multi)
 
     target = examples(context.target).joined(examples(context.target_labelled))
     parts, priors = (
         (examples(context.source), examples(context.validation), target),
         context.class_priors,
     )
-    if not context.classifier.multi_label:
+    if not is_multi:
         yield question(parts, context.classifier.num_classes, priors)
         return
     for label in range(context.classifier.num_classes):
@@ -142,26 +143,26 @@ def _templated(context: Context) -> np.ndarray:
     return np.array([x for x in domains if is_templated(tokens.subset(tokens.domains == x))], int)
 
 
-def _unadapted(questions: list[Question], multi_label: bool) -> tuple[list[Question], list[Heads]]:
+def _unadapted(questions: list[Question]) -> tuple[list[Question], list[Heads]]:
     """The questions with the settings that suit source validation, and their heads."""
-    source, _, target, classes, _, paths, *_ = questions[0]
+    source, _, target, classes, _, paths, is_label, *_ = questions[0]
     if len(source.labels) == 0:
         kernels = np.zeros((len(paths), target.inputs.shape[1], classes), np.float32)
         return questions, [Heads(kernels, kernels[:, 0].copy())] * len(questions)
 
     def tried(**settings: Any) -> tuple[float, list[Question], list[Heads]]:
         changed = [x._replace(**settings) for x in questions]
-        losses, heads = zip(*(_validated(x, multi_label) for x in changed), strict=True)
-        return sum(losses), changed, [*heads]
+        losses, heads = zip(*map(_validated, changed), strict=True)
+        return float(np.mean(losses)), changed, [*heads]
 
     shares = OWN_SHARES if len(paths) > 1 else [0.0]
     best = min((tried(own_share=x) for x in shares), key=lambda x: x[0])
     questions = best[1]
-    others = (tried(penalty_times=x) for x in _LABEL_PENALTIES[1:] if multi_label)
+    others = (tried(penalty_times=x) for x in _LABEL_PENALTIES if is_label)
     return min([best, *others], key=lambda x: x[0])[1:]
 
 
-def _validated(question: Question, multi_label: bool) -> tuple[float, Heads]:
+def _validated(question: Question) -> tuple[float, Heads]:
     """A loss on source validation, and the unadapted heads at the temperature that it sets."""
     from sklearn.metrics import average_precision_score  # This import takes a second.
 
@@ -170,7 +171,9 @@ def _validated(question: Question, multi_label: bool) -> tuple[float, Heads]:
     scale = fit_temperature(logits, labels)[0]
     log_p = log_softmax(scale * logits, axis=1)
     loss = -log_p[np.arange(len(labels)), labels].mean()
-    if multi_label:  # Balanced weights shift a rare label's probabilities, and not its ranking.
+    if (
+        question.is_label
+    ):  # Balanced weights shift a rare label's probabilities, and not its ranking.
         loss = -average_precision_score(labels, logits[:, 1]) if labels.any() else 0
     return loss, heads.times(scale)
 
@@ -180,7 +183,9 @@ def _adapted(heads: Heads, question: Question) -> Lesson:
     source, _, target, _, priors, paths, *_ = question
     if len(source.labels) == 0:
         return heads, {}
-    found, unseen, facts = adapted(heads, source, target, paths, priors, question.fit)
+    found, unseen, facts = adapted(
+        heads, source, target, paths, priors, question.fit, question.is_label
+    )
     # Pseudo-labels make a head more confident, and give it no more reason to be.
     texts, known = target if len(target.labels) else source, np.unique(source.labels)
     before, after = (logit_scale(x(texts.inputs, texts.domains)[:, known]) for x in (heads, found))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dadee_jax.base.progress import tracked
+from dadee_jax.paper.source import class_weights
 from dadee_jax.teachers.few_labels import best_source_weight, is_lopsided, mixed
 from dadee_jax.teachers.logistic import Examples, Heads, fit_heads
 from dadee_jax.training.regression import logit_scale
@@ -16,6 +17,7 @@ _SHIFT_REMOVED = 0.75  # The rest lets self-training move a head towards the tar
 _SOURCE_WEIGHT = 0.5  # In self-training the source weighs this, and the whole target 1.
 _MOST_TARGET_WEIGHT = 2.5  # One text weighs at most this, so a handful cannot outvote the source.
 _MOST_CONFIDENT = 0.8  # A round trains on this share of the target.
+_MOST_EVENED = 4  # A rare label's answers weigh at most so many times more.
 _FOLDS = 5
 _ROUNDS, _ROUNDS_WITH_PRIORS = 3, 6
 _SHARPNESS = 5  # At this scale of the logits, mean probabilities are near the shares of answers.
@@ -31,6 +33,7 @@ def adapted(
     paths: np.ndarray,
     priors: np.ndarray | None,
     fit: Fit,
+    evens: bool = False,
 ) -> tuple[Heads, np.ndarray | None, dict[str, float]]:
     """Removes each domain's shift, and self-trains. A target label of -1 is unknown.
 
@@ -51,7 +54,9 @@ def adapted(
     target = target._replace(inputs=target.inputs - shifts.astype(np.float32)[target.domains])
     few, unlabelled = target.take(target.labels >= 0), target.take(target.labels < 0)
     each = min(len(source.labels) / max(len(unlabelled.labels), 1), _MOST_TARGET_WEIGHT)
-    train = partial(self_train, target=unlabelled.weighted(each), priors=priors, fit=fit)
+    train = partial(
+        self_train, target=unlabelled.weighted(each), priors=priors, fit=fit, evens=evens
+    )
     has_labels, found, facts = np.isin(range(len(shifts)), few.domains), heads, {}
     unseen = None
     if not has_labels.all():
@@ -94,9 +99,17 @@ def rounds_for(priors: np.ndarray | None) -> int:
 
 
 def self_train(
-    heads: Heads, labelled: Examples, target: Examples, priors: np.ndarray | None, fit: Fit
+    heads: Heads,
+    labelled: Examples,
+    target: Examples,
+    priors: np.ndarray | None,
+    fit: Fit,
+    evens: bool = False,
 ) -> Heads:
-    """Rounds of training on the most confident answers. Only `priors` fix the classes' shares."""
+    """Rounds of training on the most confident answers. Only `priors` fix the classes' shares.
+
+    With `evens`, a rare answer weighs more, so that the rounds do not wear a rare label away.
+    """
     if len(target.labels) == 0:
         return heads
     for _ in tracked(range(rounds_for(priors)), "self-training", "round"):
@@ -105,7 +118,11 @@ def self_train(
         # Choosing within classes is only safe at the true priors: most answers of a rare class
         # may be wrong.
         groups = target.domains * logits.shape[1] + (priors is not None) * answered.labels
-        heads = fit(labelled.joined(answered.take(most_confident(logits, groups))))
+        kept = answered.take(most_confident(logits, groups))
+        if evens:
+            by_class = class_weights(kept.labels, logits.shape[1], "balanced")
+            kept = kept.weighted(by_class.clip(max=_MOST_EVENED)[kept.labels])
+        heads = fit(labelled.joined(kept))
     return with_priors(heads, target, priors)
 
 
