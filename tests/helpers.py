@@ -49,6 +49,17 @@ def shifted_rows(count, seed, with_known_cue=0.7):
         yield " ".join(draw.sample(words, len(words))), label
 
 
+CUES = {"billing": "not", "delivery": "and", "urgent": "cable"}
+
+
+def tagged(count, fillers, seed):
+    draw = random.Random(seed)
+    for _ in range(count):
+        labels = [name for name in CUES if draw.random() < 0.35]
+        words = [CUES[name] for name in labels] * 2 + draw.choices(fillers.split(), k=5)
+        yield " ".join(draw.sample(words, len(words))), labels
+
+
 def write_csv(path, rows, header=("text", "label"), encoding="utf-8", **dialect):
     with open(path, "w", newline="", encoding=encoding) as file:
         csv.writer(file, **dialect).writerows([header, *rows] if header else rows)

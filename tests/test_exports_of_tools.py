@@ -77,8 +77,8 @@ def test_only_what_annotators_accepted_and_agree_on_is_a_label(tmp_path):
         None,
         "x",
     ]
-    with pytest.raises(InputError, match="only one label"):
-        read(write(tmp_path / "c.json", json.dumps([task("a b c", annotation("x", "y"))])))
+    both = json.dumps([task("a b c", annotation("x", "y"), annotation("y", "x"))])
+    assert read(write(tmp_path / "c.json", both)) == [("a b c", ("x", "y"))]
 
 
 def test_nested_fields_by_name_in_json_and_parquet(tmp_path):

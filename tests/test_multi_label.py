@@ -4,7 +4,6 @@ import asyncio
 import csv
 import itertools
 import json
-import random
 
 import numpy as np
 import onnxruntime
@@ -29,21 +28,21 @@ from dadee_jax.fitting.inputs import corpus_for
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.serving.server import Limits, Server
 from dadee_jax.settings import ExitSettings, validate
-from tests.helpers import TINY, dadee, probe_config, read, undocumented_fields, write_csv
+from tests.helpers import (
+    CUES,
+    TINY,
+    dadee,
+    probe_config,
+    read,
+    tagged,
+    undocumented_fields,
+    write_csv,
+)
 from tests.test_advice import asked, nli  # noqa: F401
 from tests.test_run import stored
 
-CUES = {"billing": "not", "delivery": "and", "urgent": "cable"}
 NAMES, TAGS = [*CUES], [("a", "b"), ("b",), (), ("a", "b", "c")]
 TEXTS = [f"this is text number {n}" for n in range(4)]
-
-
-def tagged(count, fillers, seed):
-    draw = random.Random(seed)
-    for _ in range(count):
-        labels = [name for name in CUES if draw.random() < 0.35]
-        words = [CUES[name] for name in labels] * 2 + draw.choices(fillers.split(), k=5)
-        yield " ".join(draw.sample(words, len(words))), labels
 
 
 def write_jsonl(path, records):

@@ -178,7 +178,7 @@ def with_priors(heads: Heads, target: Examples, priors: np.ndarray | None) -> He
 
     The domains that have no target texts keep theirs.
     """
-    if priors is None or len(target.labels) == 0:
+    if priors is None or len(target.inputs) == 0:
         return heads
     logits, offsets = heads(target.inputs, target.domains).astype(float), np.zeros(len(priors))
     sharpness, biases = _SHARPNESS / logit_scale(logits), heads.biases.copy()

@@ -24,7 +24,7 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
 
 
 # By format version.
-STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"], 4: ["probe", "domains"]}
+STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"], 4: ["probe", "domains", "tags"]}
 
 
 def config_of(name):
@@ -32,6 +32,10 @@ def config_of(name):
     if name == "hierarchy":
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
     frozen = {"model.name": "tiny-bert", "train.schedule": "constant", "exit.saving_kept": 0.9}
+    frozen["model.truncation"] = "head_tail"
+    if name == "tags":
+        weak = {"source.path": "", "teacher.weak_labels": "tags.csv", "target.path": "tags.csv"}
+        return helpers.probe_config(Path(), frozen | weak)
     if name == "probe":
         return helpers.probe_config(Path(), frozen)
     if name == "domains":
@@ -43,6 +47,8 @@ def config_of(name):
 def write_inputs(folder):
     helpers.write_corpus(folder)
     helpers.write_domains(folder / "domains")
+    rows = helpers.tagged(200, "the it for on", 0)
+    helpers.write_csv(folder / "tags.csv", ((text, json.dumps(tags)) for text, tags in rows))
     (folder / "teams").mkdir()
     helpers.write_teams(folder / "teams")
     for backbone in ("tiny-bert", "tiny-gpt2"):
