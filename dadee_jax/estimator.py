@@ -141,7 +141,11 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         )
         self._remember_columns(X if has_source else X_target)
         target = [] if X_target is None else self._texts_like_x(X_target, "X_target")
-        known = [None] * len(target) if y_target is None else labels_of(y_target, "y_target")
+        own = (
+            columns_of(y)
+            or classes_of(flattened([x for x in labels if x is not None]), []).tolist()
+        )
+        known = [None] * len(target) if y_target is None else labels_of(y_target, "y_target", own)
         places = [None if x is None else labels_of(x, "domains") for x in (domains, target_domains)]
         for name, texts, given in (
             *(("y", source, labels), ("y_target", target, known)),
@@ -214,7 +218,8 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         """Accuracy. With several labels, a text is right only if all of them are."""
         check_is_fitted(self, "classes_")
         if self.model_.multi_label:
-            y = [[name in tags for name in self.classes_.tolist()] for tags in labels_of(y, "y")]
+            classes = self.classes_.tolist()
+            y = [[name in flattened([x]) for name in classes] for x in labels_of(y, "y", classes)]
         return float(super().score(X, y, sample_weight))
 
     def _remember_columns(self, X: Any) -> None:

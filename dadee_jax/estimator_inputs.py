@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any
 
@@ -16,6 +16,7 @@ from dadee_jax.data.dataset import Dataset
 from dadee_jax.data.examples import Text
 from dadee_jax.data.labels import label_key, tidy_label
 from dadee_jax.data.parts import short_digest, table_in_memory
+from dadee_jax.data.weak_labels import ABSTAINS
 from dadee_jax.exits.predictor import checked_texts
 
 
@@ -31,14 +32,19 @@ def texts_of(given: Any) -> list[Text]:
     return texts
 
 
-def labels_of(given: Any, name: str) -> list[Any]:
-    """With None for every kind of missing value, and a tuple for a text with several labels."""
+def labels_of(given: Any, name: str, classes: Sequence[Any] = ()) -> list[Any]:
+    """With None for every kind of missing value, and a tuple for a text with several labels.
+
+    The columns of a table without names are the `classes`, if there are as many.
+    """
     if (columns := columns_of(given)) is not None:
+        columns = [*classes] if columns == [*range(len(classes))] else columns
         table = np.asarray(given.toarray() if sparse.issparse(given) else given, float)
         return [None if np.isnan(x).any() else (*itertools.compress(columns, x),) for x in table]
     if isinstance(given, Iterable) and not hasattr(given, "columns"):
         given = given if isinstance(given, np.ndarray | str) else [*given]
-        if any(isinstance(x, list | tuple | set | frozenset) for x in given):
+        sizes = {len(x) if isinstance(x, list | tuple | Set) else None for x in given}
+        if sizes - {None} and (sizes != {1} or isinstance(given[0], Set)):  # Or it is one column.
             return [_plain(x) if np.ndim(x) or isinstance(x, Set) else _alone(x) for x in given]
     if (values := np.asarray(given, object)).shape[1:] == (1,):
         values = column_or_1d(values, warn=True)
@@ -82,7 +88,14 @@ def renamed(labels: list[Any], names: dict[Any, str]) -> list[Any]:
 
 def voters_of(given: Any, count: int) -> dict[str, Any]:
     """Each voter's labels in a list, or its probabilities in an array."""
-    several = isinstance(given, Mapping) or hasattr(given, "columns")
+    is_frame = hasattr(given, "columns")
+    if (
+        is_frame
+        and all(x.kind == "f" for x in given.dtypes)
+        and (given.fillna(0) % 1).any(axis=None)
+    ):
+        given, is_frame = given[sorted(given.columns)], False  # These are probabilities.
+    several = isinstance(given, Mapping) or is_frame
     voters = {}
     for key, original in (given if several else {} if given is None else {"": given}).items():
         name, answers = f"weak_labels {key}".strip(), np.asarray(original, object)
@@ -97,7 +110,7 @@ def voters_of(given: Any, count: int) -> dict[str, Any]:
 
 def answers_of(voters: dict[str, Any]) -> list[Any]:
     each = (range(x.shape[1]) if isinstance(x, np.ndarray) else x for x in voters.values())
-    return [answer for answers in each for answer in answers if answer is not None]
+    return [x for answers in each for x in answers if tidy_label(str(x)).lower() not in ABSTAINS]
 
 
 def weak_table(name: str, texts: Any, answers: Any, names: dict[Any, str], domains: Any) -> Dataset:

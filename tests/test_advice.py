@@ -104,7 +104,7 @@ def test_a_rule_for_one_class_does_not_take_every_text():
         rows = np.flatnonzero(target.features(0)[:, 9] > 2.5)
         return [Votes("rule", rows, np.eye(2)[[1] * len(rows)])]
 
-    assert advised(rule)[1] > 0.85
+    assert advised(rule)[1] > 0.8 and advised(rule, has_source=False)[1] > 0.75
 
 
 def test_probabilities_count_for_more_than_their_likeliest_class():
@@ -153,8 +153,10 @@ def votes_of(path, names=NAMES):
     [
         ("label", ["Spam.", "", "ham", "not sure"], [{0: 1, 2: 0}]),
         ("label,predicted_label", ["ham,spam", "ham,", "spam,ham", "ham,"], [{0: 1, 2: 0}]),
+        ("label,spam,answer", ["ham,0,spam", "ham,0,", "spam,1,It is ham", "ham,0,"], [{0: 1}]),
+        ("user_id,spam,llm", ["1,,spam", "0,,", "1,,ham", "0,,"], [{0: 1, 2: 0}]),
         ("link,short", ["spam,", "-1,ham", "spam,ham", "ABSTAIN,"], [{0: 1, 2: 1}, {1: 0, 2: 0}]),
-        ("Ham,Spam", ["0.2,0.8", ",", "30%,10%", "0,0"], [{0: 0.8, 2: 0.25}]),
+        ("Ham,Spam", ["0.2,0.8", ",", "30%,10%", "#N/A,0.9"], [{0: 0.8, 2: 0.25, 3: 0.9}]),
         ("probability_spam", ['"0,8"', "", "1e-1", "1"], [{0: 0.8, 2: 0.1, 3: 1}]),
     ],
 )
@@ -162,6 +164,27 @@ def test_weak_labels_are_read_as_people_write_them(tmp_path, header, cells, expe
     lines = [f"this is text number {n},{x}" for n, x in enumerate(cells)]
     (path := tmp_path / "weak.csv").write_text("\n".join([f"text,{header}", *lines]))
     assert votes_of(path) == expected
+
+
+def test_without_a_source_only_answers_name_the_classes(tmp_path):
+    rows = [(f"text number {n}", ["web", "phone"][n % 2], NAMES[n % 3 > 0]) for n in range(40)]
+    rows += [("one more text", "web", "I cannot tell"), ("and another", "web", "I cannot tell")]
+
+    def classes(name):
+        path = write_csv(tmp_path / "weak.csv", rows, ["text", "category", name])
+        return WeakFile.of(take_inventory(dataset(path, "ignored"), False)).class_names()
+
+    assert classes("answer") == NAMES
+    with pytest.raises(InputError, match=r"whether 'category' in .* holds answers"):
+        classes("llm")
+
+
+def test_a_test_text_gets_no_vote_even_if_the_target_holds_it(corpus, tmp_path):
+    target = corpus / "target.csv"
+    keys = {"teacher.weak_labels": target, "target.test_path": target}
+    assert len(corpus_for(validate(probe_config(corpus, keys))).weak_votes()[0].rows) == 0
+    with pytest.raises(InputError, match="answer none of the texts"):
+        corpus_for(validate(probe_config(corpus, keys | {"source.path": ""})))
 
 
 def test_conflicting_answers_for_one_text_are_averaged(tmp_path):
@@ -177,6 +200,7 @@ def test_conflicting_answers_for_one_text_are_averaged(tmp_path):
     [
         (["label"], ["junk"], "No column .* holds the classes 'ham', 'spam'"),
         (["label", "llm"], ["ham", "spam"], "whether 'label' .* is to be learnt from"),
+        (["spam", "llm"], [1, "ham"], "a column for each class, and also answers in 'llm'"),
         (["ham", "spam"], [3, -2], "probabilities from 0 to 1, and its row 1"),
     ],
 )

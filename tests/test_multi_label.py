@@ -120,6 +120,10 @@ def test_columns_and_vectors_of_0_and_1(tmp_path, caplog):
     assert [x for _, x in read(two, label_column="a,b")] == [*(x[:2] for x in TAGS), None]
     vectors = write_tagged(tmp_path / "f.jsonl", zip(TEXTS, flags, strict=True))
     assert [x for _, x in read(vectors)] == [("0", "1"), ("1",), (), ("0", "1", "2")]
+    for write in (str, lambda x: str(np.array(x, float)), lambda x: str([*map(bool, x)])):
+        assert read(write_csv(path, zip(TEXTS, map(write, flags), strict=True))) == read(vectors)
+    named = write_csv(path, rows[:4], ["text", "sentiment", "verified", "has_image"])
+    assert [x for _, x in read(named)] == ["1", "0", "0", "1"]
 
 
 @given(
@@ -217,7 +221,9 @@ def test_predictions_and_suggestions_come_back_as_labels(files, run, tmp_path, c
     for row, cell in zip(rows, ["billing, Urgent", "[]", "brand new"], strict=False):
         row[1] = cell
     write_csv(sheet, rows, header)
-    settings = validate(config(files, {"target.labelled_path": sheet}))
+    settings = validate(
+        config(files, {"target.labelled_path": sheet, "source.label_separator": ";"})
+    )
     found = corpus_for(settings)
     assert found.few_labels.labels.tolist() == [[1, 0, 1, 0], [0, 0, 0, 0], [0, 0, 0, 1]]
     assert fit(settings, found).outputs("adapt", found.target_test).answers.shape[1] == 4
@@ -336,6 +342,7 @@ def test_the_estimator_takes_lists_or_a_table_and_gives_a_table(files):
     answers = model.fit(texts, labels).predict(texts)
     assert model.classes_.tolist() == NAMES and model.score(texts, labels) > 0.6
     assert np.array_equal(answers, model.predict_proba(texts) > 0.5)
+    assert model.score(texts, answers) == 1
     frame = pd.DataFrame(binary(labels), columns=NAMES)[NAMES[::-1]]
     assert np.array_equal(model.fit(texts, frame).predict(texts)[:, ::-1], answers)
     assert model.score(texts, frame) == accuracy_score(binary(labels), answers)

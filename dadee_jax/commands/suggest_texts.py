@@ -12,6 +12,7 @@ from dadee_jax.data import splits
 from dadee_jax.data.labels import class_index
 from dadee_jax.data.parts import Part, listed
 from dadee_jax.data.sheets import CHOSEN, FAIRLY, UNEVENLY
+from dadee_jax.data.tags import separators_for
 from dadee_jax.data.writing import EXCEL_MARK, output_file, write_csv
 from dadee_jax.evaluation.answers import choices, confidence
 from dadee_jax.evaluation.sampling import unsure_and_varied
@@ -66,7 +67,9 @@ def suggest_texts(
         use += " For a score or a promise, give a file of which the run learnt no labels."
     names = listed(config.label_names)
     if config.multi_label:
-        names = f"any number of labels, with commas between, or [] for none: {names}"
+        mark = next(iter(separators_for(None, config.label_names)), None)
+        between = f"{mark!r} between them" if mark else 'quotes and brackets, as in ["a", "b"]'
+        names = f"any number of labels, with {between}, or [] for none: {names}"
     return f"Wrote {len(rows):,} texts to {output}. Fill in its label column with {names}{use}"
 
 

@@ -1,6 +1,7 @@
 """Fits the descriptions and the files of weak labels into a run's data."""
 
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,9 +11,11 @@ from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Inventory, take_inventory
 from dadee_jax.data.parts import Part, listed, table_in_memory
-from dadee_jax.data.target_split import MOST_WITHOUT_STEPS, Read
+from dadee_jax.data.target_split import Read
 from dadee_jax.data.weak_labels import Votes, WeakFile
 from dadee_jax.settings import Reading, Settings
+
+_log = logging.getLogger(__name__)
 
 
 def read_weak_files(settings: Settings, usual: Columns | None, read: Read) -> list[WeakFile]:
@@ -40,15 +43,20 @@ def class_list(
             f"Without a source, the {'descriptions' if descriptions else 'weak labels'} must name "
             f"two classes or more, and they name {listed(names) or 'none'}."
         )
+    _log.info("There is no source, and the classes are %s.", listed(found.label_names))
     return found
 
 
 def unmatched_texts(
-    files: Sequence[WeakFile], votes: Sequence[Votes], parts: Sequence[Part], learnt: np.ndarray
+    files: Sequence[WeakFile],
+    votes: Sequence[Votes],
+    parts: Sequence[Part],
+    learnt: np.ndarray,
+    room: int,
 ) -> list[Part]:
     """The texts with a vote that are in none of the run's `parts`. It learns from them too."""
     taken, found = np.concatenate([learnt, *(part.hashes for part in parts)]), []
-    answered, room = np.concatenate([taken[:0], *(x.rows for x in votes)]), MOST_WITHOUT_STEPS
+    answered = np.concatenate([taken[:0], *(x.rows for x in votes)])
     for file in files:
         is_new = np.isin(file.hashes[0], answered) & ~np.isin(file.hashes, taken).any(0)
         rows = Part(file.texts, np.flatnonzero(is_new)).distinct().rows

@@ -168,9 +168,17 @@ def _flagged_label(
         name = (request.like and request.like.label) or name
     found = _with_flags(table, name, flags, has_all)
     counts = [len(found.cell(cells, name) or ()) for cells in _first_rows(table)]
+    unread = [x for x in content if x not in flags and {*sample[x]} <= {"0", "1"}]
+    if has_all and unread and request.labels == "required":
+        found = found.assuming(
+            f"that {_listed(unread)} holds no label, since the task has none such"
+        )
     if inside or has_all or (max(counts) <= 1 and counts.count(1) >= 0.8 * len(counts)):
         return found, name
-    if len(flags) == 2 and not request.reading.label_separator:  # One may well be something else.
+    # Of two columns, or beside one that is named as a label is, the others may be anything.
+    if (
+        len(flags) == 2 or _called(flags, names.ANY_LABELS)
+    ) and not request.reading.label_separator:
         return None
     setting = request.setting("label_column")
     doubt = f"that a text can have any of the labels {_listed([*flags])}. Or else set {setting}"

@@ -26,6 +26,7 @@ from dadee_jax.data.parts import (
     short_digest,
 )
 from dadee_jax.data.target_split import (
+    MOST_WITHOUT_STEPS,
     FewLabels,
     read_few_labels,
     split_calibration,
@@ -77,6 +78,12 @@ class Corpus:
         """The target's texts that are learnt from."""
         few = [self.few_labels.part] if self.few_labels else []
         return [self.target_train, *few, *self.weak_texts]
+
+    def weak_votes(self) -> list[Votes]:
+        """Those on `target_parts`. A test text gets none, even if the target holds it too."""
+        hashes = np.concatenate([part.hashes for part in self.target_parts])
+        hashes[np.isin(hashes, self.target_test.hashes)] = 0
+        return [votes.among(hashes) for votes in self.weak_labels]
 
     @property
     def trained_parts(self) -> list[Part]:
@@ -170,8 +177,13 @@ def read_corpus(
         descriptions=None if descriptions is None else in_class_order(descriptions, names),
         weak_labels=[votes for file in weak_files for votes in file.votes(names, is_multi)],
     )
-    more = unmatched_texts(weak_files, corpus.weak_labels, [*corpus.parts().values()], learnt)
+    room = (
+        target.max_examples - len(target_train.rows) if target.max_examples else MOST_WITHOUT_STEPS
+    )
+    more = unmatched_texts(weak_files, corpus.weak_labels, [*corpus.parts().values()], learnt, room)
     corpus = dataclasses.replace(corpus, weak_texts=more)
+    if not corpus.has_source:
+        _check_can_teach(corpus)
     if settings.domain_column:
         corpus = dataclasses.replace(corpus, domain_names=_domain_names(corpus, settings))
     first, *others = (part.inventory for part in corpus.parts().values() if len(part.rows))
@@ -191,6 +203,17 @@ def read_corpus(
             *(seen, len(corpus.target_test.rows)),
         )
     return corpus
+
+
+def _check_can_teach(corpus: Corpus) -> None:
+    """Without a source, descriptions or weak labels must have some text to speak of."""
+    name = corpus.target_train.inventory.name
+    if len(corpus.target_train.rows) == 0:
+        raise InputError(f"{name} has no texts beside the labelled ones. Give those as the source.")
+    if not corpus.descriptions and not any(len(x.rows) for x in corpus.weak_votes()):
+        raise InputError(
+            f"The weak labels answer none of the texts of {name} that are learnt from."
+        )
 
 
 def _split_source(settings: Settings, labelled: Inventory) -> tuple[np.ndarray, np.ndarray, int]:

@@ -1,5 +1,6 @@
 """Reads `teacher.descriptions`: for each class, a sentence that is true of its texts."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from dadee_jax.data.labels import class_index, label_key, tidy_label
 from dadee_jax.data.parts import listed
 from dadee_jax.data.reader import open_dataset
 
-_KEY, _MOST_WORDS = "teacher.descriptions", 30
+_KEY, _PREFIX, _MOST_WORDS = "teacher.descriptions", "source.", 30
 
 
 def read_descriptions(given: Any, data_dir: str) -> dict[str, str]:
@@ -19,10 +20,14 @@ def read_descriptions(given: Any, data_dir: str) -> dict[str, str]:
     if isinstance(given, Mapping):
         pairs = [(cell_text(name), text) for name, text in given.items()]
     elif isinstance(given, str):
-        like, skipped = Columns("description", None, "label"), Skipped()
-        dataset = open_dataset(
-            given, Request(prefix="source.", labels="required", like=like), data_dir
+        request = Request(
+            prefix=_PREFIX, labels="required", like=Columns("description", None, "label")
         )
+        try:
+            dataset, skipped = open_dataset(given, request, data_dir), Skipped()
+        except InputError as error:  # No setting changes how this file is read.
+            cause = re.sub(rf"(?<=\.) [^.]*{_PREFIX}.*", "", str(error))
+            raise InputError(f"{cause} {_KEY} needs the columns label and description.") from error
         pairs = [(str(x.label), x.text) for x in dataset.examples(True, skipped)]
         skipped.warn(given)
     else:

@@ -139,8 +139,11 @@ def in_source_classes(
             f"The source has {listed(source_names)}. {advice}"
         )
     indices = np.array([*(index_of[label_key(name)] for name in names), -1], np.int32)
-    if test.labels.ndim == 1:  # With several labels, only a file without any comes here.
+    if test.labels.ndim == 1:
         labels = indices[test.labels]
+        if multi_label:
+            is_own = labels[:, None] == np.arange(len(source_names))
+            labels = np.where(labels[:, None] < 0, -1, is_own).astype(np.int8)
     else:
         labels = np.zeros((len(test.rows), len(source_names)), np.int8)
         labels[:, indices[:-1]] = test.labels[:, : len(names)]

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from dadee_jax.data.formats.table import Table, cell_text
-from dadee_jax.data.labels import label_key, tidy_label
+from dadee_jax.data.formats.table import Table, cell_text, is_blank
+from dadee_jax.data.labels import tidy_label
 
 _SAMPLE, _USUAL_SEPARATORS = 500, ",;|#"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A list as Python, NumPy, JSON or Label Studio writes it into one cell.
 _LIST = re.compile(r'(?:\{\s*"choices":\s*)?\[(.*)\](?:\s*\})?|\{(.*)\}|\((.*,.*)\)', re.DOTALL)
 _TWO_NAMES = re.compile(rf"\s*(?:{_QUOTED})[\s,]+(?:{_QUOTED}).*", re.DOTALL)
+_NUMBERS = r"(?:[\d\s.]|True|False)*"  # NumPy puts only spaces between these.
 _WITH_NULLS = ("json", "jsonl", "parquet", "memory", "tfds")  # These can tell no value from none.
 
 
@@ -32,10 +33,9 @@ class Tagging(NamedTuple):
                 return self.blank
             pattern = "|".join(map(re.escape, self.separators))
             items = re.split(pattern, text) if pattern else [text]
-        names = [tidy_label(cell_text(item)) for item in items]
         if self.is_multi_hot:
-            return tuple(str(place) for place, x in enumerate(names) if x in ("1", "true"))
-        return tuple(dict.fromkeys(filter(None, names)))
+            return tuple(str(place) for place, item in enumerate(items) if _bit(item))
+        return tuple(dict.fromkeys(filter(None, (tidy_label(cell_text(x)) for x in items))))
 
 
 def listed_items(value: Any) -> Sequence[Any] | None:
@@ -49,7 +49,7 @@ def listed_items(value: Any) -> Sequence[Any] | None:
     if quoted := re.findall(_QUOTED, inner):
         with contextlib.suppress(ValueError, SyntaxError):
             return [*map(ast.literal_eval, quoted)]
-    return inner.split("," if "," in inner or re.search("[a-zA-Z]", inner) else None)
+    return inner.split("," if "," in inner or not re.fullmatch(_NUMBERS, inner) else None)
 
 
 def find_tagging(
@@ -59,22 +59,23 @@ def find_tagging(
     values = [
         table.cell(x.cells, column) for x in itertools.islice(table.rows(), _SAMPLE) if x.cells
     ]
-    if not separator and known is None and not _holds_several(table, column, values):
-        return None
-    separators = usual_separators(known or ())
-    if separator:
-        separators = ["\t" if separator in ("\\t", "tab") else separator]
     lists = [x for x in map(listed_items, values) if x is not None]
+    is_told, is_multi_hot = separator or known is not None, _is_multi_hot(lists)
+    if not (is_told or is_multi_hot or _holds_several(table, column, values)):
+        return None
     # A file that writes lists has its own way to say "no tag", and so has one with nulls.
     has_nulls = table.format in _WITH_NULLS and "" not in values
     is_plain = table.format == "fasttext" or not (lists or has_nulls)
-    is_blank_empty = is_plain and any(cell_text(x).strip() for x in values)
-    return Tagging(separators, () if is_blank_empty else None, _is_multi_hot(lists))
+    is_blank_empty = is_plain and not is_blank(table.cell(x.cells, column) for x in table.rows())
+    return Tagging(
+        separators_for(separator, known or ()), () if is_blank_empty else None, is_multi_hot
+    )
 
 
-def usual_separators(known: Sequence[str]) -> list[str]:
-    """Those that can be told from the `known` labels, if any are known."""
-    return [x for x in _USUAL_SEPARATORS if known and not any(x in name for name in known)]
+def separators_for(stated: str | None, known: Sequence[str]) -> list[str]:
+    """Any that is stated, and if the labels are `known`, the usual ones that none of them holds."""
+    usual = [x for x in _USUAL_SEPARATORS if known and not any(x in name for name in known)]
+    return [{"\\t": "\t", "tab": "\t"}.get(stated, stated), *usual] if stated else usual
 
 
 def _holds_several(table: Table, column: str, first: Iterable[Any]) -> bool:
@@ -90,9 +91,14 @@ def _holds_several(table: Table, column: str, first: Iterable[Any]) -> bool:
 
 
 def _is_multi_hot(lists: Sequence[Sequence[Any]]) -> bool:
-    keys = [[label_key(tidy_label(cell_text(x))) for x in items] for items in lists]
-    is_binary = {x for row in keys for x in row} <= {"0", "1", "true", "false"}
-    return is_binary and len({*map(len, keys)}) == 1 and any(len({*x}) < len(x) for x in keys)
+    rows = [[*map(_bit, items)] for items in lists]
+    is_binary = all(None not in row for row in rows) and len({*map(len, rows)}) == 1
+    return is_binary and any(len({*row}) < len(row) for row in rows)
+
+
+def _bit(item: Any) -> bool | None:
+    bits = {"0": False, "false": False, "1": True, "true": True}
+    return bits.get(tidy_label(cell_text(item)).lower().rstrip("."))
 
 
 def _inside(value: Any) -> str | None:

@@ -34,9 +34,8 @@ def advice(
     on_source: np.ndarray,
 ) -> list[Votes]:
     """The last two are the logits so far, for `corpus.target_parts` and for source validation."""
-    hashes = np.concatenate([part.hashes for part in corpus.target_parts])
-    found = [votes.among(hashes) for votes in corpus.weak_labels]
-    if not (sentences := corpus.descriptions):
+    found, sample = corpus.weak_votes(), _sample(settings, corpus)
+    if not (sentences := corpus.descriptions) or len(sample) == 0:
         return found
     model = Entailment.load(settings.teacher.model, devices)
 
@@ -47,7 +46,7 @@ def advice(
         return Votes(DESCRIPTIONS, rows[: len(log_odds)], probabilities)
 
     limit, validation = settings.teacher.max_examples, corpus.source_validation
-    described = votes(corpus.target_parts, _sample(settings, corpus, hashes), on_target, limit)
+    described = votes(corpus.target_parts, sample, on_target, limit)
     if corpus.has_source:
         known = validation.hashes, splits.strata(validation.labels), settings.seed
         rows = splits.by_turns(np.arange(len(validation.rows)), *known)
@@ -85,9 +84,10 @@ def zero_shot(
     return log_odds
 
 
-def _sample(settings: Settings, corpus: Corpus, hashes: np.ndarray) -> np.ndarray:
+def _sample(settings: Settings, corpus: Corpus) -> np.ndarray:
     """Unlabelled texts in a random order. Small domains get as many as large ones."""
     limit, seed = settings.teacher.max_examples, settings.seed
+    hashes = np.concatenate([part.hashes for part in corpus.target_parts])
     domains = np.concatenate([x.domains_in(corpus.domain_names) for x in corpus.target_parts])
     rows = np.flatnonzero(~np.isin(hashes, corpus.few_labels.hashes if corpus.few_labels else ()))
     return splits.shuffled(splits.sample_by_turns(rows, hashes, domains, limit, seed), hashes, seed)

@@ -93,6 +93,8 @@ def classification_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> di
     Both arguments are a config with the data's fingerprints under "data".
     """
     before, after = flatten(old), flatten(new)
+    if (before["model.truncation"], after["model.truncation"]) == ("head_tail", "auto"):
+        before["model.truncation"] = "auto"  # A run keeps the reading that it has.
     for flat in (before, after):  # With a test file, no target text is held out of adaptation.
         flat[_HAS_TEST_FILE] = bool(flat["target.test_path"])
         if flat["exit.tolerance"] or flat["exit.speedup"]:

@@ -207,7 +207,7 @@ def _advised(heads: Heads, question: Question, votes: list[Votes], on_source: np
     scale, change, record = corrected_by_votes(target.inputs, logits, [x for x, _ in checked])
     for voter, (_, say) in zip(record, checked, strict=True):
         voter["say"] = say * voter["is_used"]
-    if say := max(voter["say"] for voter in record):
+    if say := max((voter["say"] for voter in record), default=0):
         found = Heads(scale * start.kernels + change.kernel, scale * biases + change.bias)
         # Each has its say at an equal scale of the logits.
         old, new = (logit_scale(x) for x in (logits, found(target.inputs, target.domains)))

@@ -21,7 +21,8 @@ _FIRST_TRUST = 2.0  # At first a vote adds this to its class's logit.
 _FIRST_CONFIDENCE = 0.75  # The head starts at most this confident, so that votes can overrule it.
 _GRADES = 3  # Probabilities are trusted apart in so many grades of their margin.
 _PRIOR_TEXTS = 2  # Each class starts with so many texts on which a voter says nothing of it.
-_SILENCE = 0.25  # A rule that does not fire counts this much, since one rule finds only some texts.
+# A rule finds only some texts, so its silence counts this much, if other classes have their voters.
+_SILENCE = 0.25
 _CLEAR = 3  # So many standard errors tell a voter from chance.
 _MOST_SILENT, _MOST_WEIGHT = 3000, 4  # Texts without a vote hold the head in place.
 
@@ -51,13 +52,13 @@ class _Voter(NamedTuple):
         counted = (self.outcomes > 0)[:, None] | self.is_rule
         return counted * (self.claims - self.claims.sum(0) / max(counted.sum(), 1))
 
-    def evidence(self, posterior: np.ndarray) -> np.ndarray:
+    def evidence(self, posterior: np.ndarray, silence: float) -> np.ndarray:
         """[texts, classes]: the log-likelihood of what it said, under each class."""
         counts = np.zeros((self.outcomes.max() + 1, posterior.shape[1]))
         np.add.at(counts, self.outcomes, posterior)
         counts += _PRIOR_TEXTS * (counts.sum(1, keepdims=True) + 0.1) / len(posterior)
         table = np.log(counts / counts.sum(0))
-        table[0] *= _SILENCE * self.is_rule
+        table[0] *= silence * self.is_rule
         return table[self.outcomes]
 
 
@@ -94,7 +95,7 @@ def corrected_by_votes(
 
     Without a head to correct, `logits` are zero.
     """
-    has_vote = np.isin(np.arange(len(inputs)), np.concatenate([x.rows for x in votes]))
+    has_vote = np.isin(np.arange(len(inputs)), [row for x in votes for row in x.rows])
     silent = np.flatnonzero(~has_vote)
     silent = silent[evenly_spaced(len(silent), max(_MOST_SILENT, has_vote.sum()))]
     rows = np.sort(np.r_[np.flatnonzero(has_vote), silent])
@@ -127,11 +128,16 @@ def _learnt(
     voters: Sequence[_Voter], scale: float, logits: np.ndarray, ridge: Ridge
 ) -> tuple[float, Head, np.ndarray]:
     """Expectation-maximisation. It also gives each text's logits from a fit without it."""
-    evidence: Any = _FIRST_TRUST * sum(x.claims for x in voters)
+    claims: Any = sum(x.claims for x in voters)
+    # Only silence can speak for the classes that no voter names.
+    is_named = claims.any(0)
+    unnamed = np.sum(~is_named) / (len(is_named) - 1) if any(x.is_rule for x in voters) else 0
+    silence = min(1, _SILENCE + (1 - _SILENCE) * unnamed)
+    evidence = _FIRST_TRUST * (claims + unnamed / 2 * np.outer(~claims.any(1), ~is_named))
     start, change = scale * logits, np.zeros_like(logits)
     for _ in tracked(range(_ROUNDS), "weighing votes", "round"):
         posterior = softmax(start + change + evidence, axis=1)
-        evidence = sum(x.evidence(posterior) for x in voters)
+        evidence = sum(x.evidence(posterior, silence) for x in voters)
         posterior, prior = (softmax(start + change + x, axis=1) for x in (evidence, 0))
         head, change = ridge((change + _STEP * (posterior - prior)).astype(np.float32))
     answered = np.any([x.outcomes > 0 for x in voters], 0) | (

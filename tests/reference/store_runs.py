@@ -32,8 +32,8 @@ def config_of(name):
     if name == "hierarchy":
         return helpers.hierarchy_config("domains", {"model.name": "tiny-gpt2"})
     frozen = {"model.name": "tiny-bert", "train.schedule": "constant", "exit.saving_kept": 0.9}
-    frozen["model.truncation"] = "head_tail"
     if name == "tags":
+        frozen["model.truncation"] = "head_tail"
         weak = {"source.path": "", "teacher.weak_labels": "tags.csv", "target.path": "tags.csv"}
         return helpers.probe_config(Path(), frozen | weak)
     if name == "probe":
