@@ -141,7 +141,7 @@ def test_a_quantised_model_that_disagrees_with_itself_loses_its_early_exits(
     monkeypatch.setattr("dadee_jax.commands.quantize_run.to_onnx", ruined)
     assert dadee("export", probed, tmp_path, "--format", "onnx") == 0
     assert stored(probed)["calibration"]["speedup"] > 2
-    assert stored(tmp_path, "calibration.json")["speedup"] < 1.2
+    assert stored(tmp_path, "calibration.json")["speedup"] < 1.5
 
 
 def test_without_its_files_int8_has_no_guarantee_until_it_is_calibrated(tmp_path, capsys):

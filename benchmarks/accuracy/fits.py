@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     labels: Any  # Their names.
     domains: Any = None
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: Any) -> "Rows":
         return Rows._make(None if x is None else x[rows] for x in self)
 
 

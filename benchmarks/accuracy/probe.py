@@ -141,22 +141,23 @@ def skewed(target: Rows, common: str | None, times: int) -> Rows:
 
 def measure(keys: dict[str, Any], flags: argparse.Namespace) -> Iterator[tuple[str, str, Any]]:
     """The name of each setting and of its pair or job, and the scores."""
+    scored = functools.partial(by_folds, folds=flags.folds)
     for job in flags.jobs:
         source, target = map(read, job_files(job))
         earlier = None
         if "none" in flags.advice:
-            scores, earlier = by_folds(keys, source, target, setfit=job.name in flags.setfit)
+            scores, earlier = scored(keys, source, target, setfit=job.name in flags.setfit)
             yield "jobs", job.name, scores
         for title, more, has_source in kinds_of_advice(job.name, target):
             if title in flags.advice:
-                scores, _ = by_folds(keys | more, source if has_source else None, target, earlier)
+                scores, _ = scored(keys | more, source if has_source else None, target, earlier)
                 yield title, job.name, scores
     reviews = functools.cache(lambda name: read(f"sentiment:{name}", flags.data_dir))
     for name, own in itertools.groupby(sorted(flags.pairs), lambda pair: pair.partition(":")[0]):
         earlier = None
         for pair, skew in itertools.product(own, flags.skews):
             target = skewed(reviews(pair.partition(":")[2]), *SKEWS[skew])
-            scores, earlier = by_folds(keys, reviews(name), target, earlier)
+            scores, earlier = scored(keys, reviews(name), target, earlier)
             yield skew, pair, scores
 
 
@@ -170,6 +171,7 @@ def main() -> None:
     add("--jobs", nargs="*", type=Path, default=[], help="folders with source.csv and target.csv")
     add("--advice", nargs="*", choices=ADVICE, default=ADVICE, help="for the jobs (default: all)")
     add("--setfit", nargs="*", default=[], help="the names of jobs; it needs the peers extra")
+    add("--folds", type=int, default=FOLDS, help="score only so many of the five")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     flags = parser.parse_args()
     keys = {"model.name": flags.model} if flags.model else {}

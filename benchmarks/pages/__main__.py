@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import RESULTS
+from benchmarks.pages import advice_blocks as advice
 from benchmarks.pages import deployed_blocks as deployed
 from benchmarks.pages import probe_blocks as probe
 from benchmarks.pages import promise_blocks as promises
@@ -33,6 +34,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
         "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),
+        **advice.BLOCKS,
         **deployed.BLOCKS,
         **probe.BLOCKS,
         **promises.BLOCKS,
