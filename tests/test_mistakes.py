@@ -80,7 +80,7 @@ def test_bad_flags(refused, flags, message):
         ("source.path", [*ROWS, *[("it", "negative,positive")] * 2], "several labels"),
         (
             "source.path",
-            [(x, f"[0, {len(y) % 2}, {i % 2}]") for i, (x, y) in enumerate(ROWS)],
+            [(x, f"[0, {2 + i % 2}]") for i, (x, _) in enumerate(ROWS)],
             "several labels",
         ),
         ("target.path", [], "no usable rows"),

@@ -19,11 +19,11 @@ _MODELS = {
 }
 _COLUMNS = *_MODELS.values(), "Times fewer layers"
 _BACKBONES = {
-    "languages": "paraphrase-multilingual-MiniLM-L12-v2",
-    "languages-english": "e5-small-v2",
-    "granite": "granite-embedding-small-english-r2",
+    "languages-english": "e5-small-v2 ‡",
+    "granite": "granite-embedding-small-english-r2 ‡",
 }
-_PAIR_FILES = {"four": "", "e5-small": " †", "bert-base": ", on BERT-base †"}
+_FOUR = "books:dvd", "dvd:electronics", "kitchen:airline", "airline:books"
+_PAIR_FILES = {"suite": "", "e5-small": " †", "bert-base": ", on BERT-base †"}
 
 
 def percent(shares: Iterable[float]) -> str:
@@ -56,14 +56,14 @@ def pair_rows(groups: Iterable[tuple[str, str, Iterable[str]]]) -> Rows:
 
 def pairs_block() -> str:
     results = by_name("probe")
-    pairs, four = ([*results[file]["even"]] for file in ("e5-small", "four"))
+    pairs, twenty = ([*results[file]["even"]] for file in ("e5-small", "suite"))
     groups = [
-        ("the four", "four", four),
-        ("the four †", "e5-small", four),
-        ("the four, on BERT-base †", "bert-base", four),
-        ("all 30 †", "e5-small", pairs),
+        ("the 20 without imdb", "suite", twenty),
+        ("those 20 †", "e5-small", twenty),
         ("the 10 with imdb †", "e5-small", [x for x in pairs if "imdb" in x]),
-        ("the other 20 †", "e5-small", [x for x in pairs if "imdb" not in x]),
+        ("all 30 †", "e5-small", pairs),
+        ("the four", "suite", _FOUR),
+        ("the four, on BERT-base †", "bert-base", _FOUR),
     ]
     return markdown_table(pair_rows(groups))
 
@@ -100,7 +100,7 @@ def skews_block() -> str:
 
 
 def jobs_block() -> str:
-    jobs = by_name("probe")["jobs"]["jobs"]
+    jobs = by_name("probe")["suite"]["jobs"]
     rows = [[title, *mean_scores(x)] for title, x in with_mean(jobs, "mean").items()]
     return markdown_table([["Job", *_COLUMNS], *rows])
 
@@ -122,9 +122,9 @@ def backbones_block() -> str:
 def suite() -> dict[str, list[Any]]:
     """Each job, and then the means of the jobs and of the reviews."""
     results = by_name("probe")
-    return with_mean(results["jobs"]["jobs"], "the six jobs") | {
-        "the four pairs": [*results["four"]["even"].values()],
-        "those, 2% negative": [*results["four"]["2% negative"].values()],
+    return with_mean(results["suite"]["jobs"], "the seven jobs") | {
+        "the four pairs": [results["suite"]["even"][pair] for pair in _FOUR],
+        "those, 2% negative ‡": [*results["skewed"]["2% negative"].values()],
     }
 
 
@@ -155,7 +155,12 @@ def confidences_block() -> str:
 
 
 def by_task(header: list[str], cells: Callable[[Any], list[str]]) -> str:
-    rows = [[arrow(name), *cells(x)] for name, x in by_name("probe")["labels"].items()]
+    files = {"labels": " †", "labels-sentiment3": ""}
+    rows = [
+        [arrow(name) + mark, *cells(x)]
+        for file, mark in files.items()
+        for name, x in by_name("probe")[file].items()
+    ]
     return markdown_table([["Task", *header], *rows])
 
 
