@@ -13,7 +13,7 @@ _WAYS = {
     "unadapted": "Unadapted",
     "teacher": "Teacher",
     "early_exit": "Early exit",
-    "speedup_2": "With `exit.speedup=2`",
+    "speedup_2": "With half the layers",
 }
 
 
