@@ -94,6 +94,6 @@ def quantized(probed, tmp_path_factory):
 
 
 @pytest.fixture
-def no_charts(probed, monkeypatch):
-    """Drawing takes most of a tiny run of `probe`."""
+def no_charts(probed, finished, monkeypatch):
+    """Drawing takes most of a tiny run of `probe`. The shared runs come first, with theirs."""
     monkeypatch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")

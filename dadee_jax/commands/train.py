@@ -51,7 +51,8 @@ def _single_run(
         if is_leader():
             results = migrate.results(results)  # An earlier release may have finished the run.
             print(f"\n{format_summary(results)}\n\nThe model and report.html are in {workdir}")
-            if results["source"] or not results["target"]["unadapted"]:
+            is_classifier = results["task"] == "classification"
+            if is_classifier and (results["source"] or not results["target"]["unadapted"]):
                 target = shlex.quote(config["target"]["path"] or "TARGET")
                 print(next_step(results, shlex.quote(workdir), target))
 
