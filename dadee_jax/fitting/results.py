@@ -129,7 +129,8 @@ def _target_scores(fitted: Fit) -> Json:
         results["adaptation_gain"] = paired_gain(*right)
     if labels is not None and config.early_exits:
         both = {"unadapted": before, "adapted": after}
-        results["accuracy_by_layer"] = {name: by_layer(x, "accuracy") for name, x in both.items()}
+        measure = "micro_f1" if config.multi_label else "accuracy"
+        results["accuracy_by_layer"] = {name: by_layer(x, measure) for name, x in both.items()}
     return results
 
 

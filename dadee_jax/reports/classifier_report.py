@@ -102,7 +102,8 @@ def _exit_charts(results: dict[str, Any], is_default: bool) -> list[Chart]:
     target, first = results["target"], results["first_exit"]
     if labelled := target["accuracy_by_layer"]:
         score, wording, layers = "accuracy", "% right", labelled
-        wording = "% of texts with every label right" if results["multi_label"] else wording
+        if results["multi_label"]:
+            score, wording = "micro_f1", "micro-F1"
     else:
         score, wording = "agreement", "% equal to the final layer's answer"
         layers = {"": target["agreement_by_layer"]}
