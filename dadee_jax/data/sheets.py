@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.dataset import Dataset
+from dadee_jax.data.examples import Example
 from dadee_jax.data.formats.table import Row, cell_text
 from dadee_jax.data.labels import label_key, tidy_label
+from dadee_jax.data.splits import text_hash
 from dadee_jax.data.writing import as_typed
 
 CHOSEN, FAIRLY, UNEVENLY = "chosen_by_dadee", "at random", "unevenly"
@@ -44,6 +46,11 @@ def check_none_skipped(dataset: Dataset) -> None:
             f"{dataset.table.name} has {skipped:,} rows without a label among its labelled ones, "
             "so those are no fair sample. Label every row, of every class, down to the last label."
         )
+
+
+def typed_hash(example: Example) -> int:
+    """The hash that a text had before CSV made it inert."""
+    return text_hash(Example(*map(as_typed, example[:2])))
 
 
 def _key(cell: object) -> str:

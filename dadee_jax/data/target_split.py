@@ -11,11 +11,9 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data import splits
 from dadee_jax.data.columns import Request
 from dadee_jax.data.dataset import Columns, Inventory
-from dadee_jax.data.examples import Example
 from dadee_jax.data.labels import label_key
 from dadee_jax.data.parts import Part, in_source_classes, listed
-from dadee_jax.data.splits import text_hash
-from dadee_jax.data.writing import as_typed
+from dadee_jax.data.sheets import typed_hash
 from dadee_jax.settings import Reading, Settings
 
 _log = logging.getLogger(__name__)
@@ -50,7 +48,7 @@ def read_few_labels(settings: Settings, path: str, source: Inventory, read: Read
         _log.warning("%s adds classes that the source lacks: %s.", found.name, listed(new))
     labels = in_source_classes(part, names := source.label_names + new, source.tags is not None)
     assert labels is not None
-    originals = [text_hash(Example(*map(as_typed, x[:2]))) for x in part.examples()]
+    originals = [*map(typed_hash, part.examples())]
     return FewLabels(part, labels, names, np.union1d(found.hashes, np.array(originals, np.uint64)))
 
 

@@ -11,12 +11,11 @@ import numpy as np
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.dataset import Inventory
-from dadee_jax.data.examples import Example
 from dadee_jax.data.formats.table import cell_text
 from dadee_jax.data.labels import label_key, spellings, tidy_label
 from dadee_jax.data.names import ANY_LABELS, is_bookkeeping, name_key
 from dadee_jax.data.parts import listed
-from dadee_jax.data.splits import text_hash
+from dadee_jax.data.sheets import typed_hash
 from dadee_jax.data.tags import Tagging, listed_items, separators_for
 from dadee_jax.data.writing import as_typed, json_line
 
@@ -62,7 +61,7 @@ class WeakFile(NamedTuple):
         columns: dict[str, list[str]] = {name: [] for name in table.names if name not in taken}
         typed = []
         for row in dataset.usable_rows():
-            typed.append(text_hash(Example(*map(as_typed, dataset.example(row)[:2]))))
+            typed.append(typed_hash(dataset.example(row)))
             for name, cells in columns.items():
                 cell = table.cell(row.cells, name)
                 written = json_line(cell) if isinstance(cell, list | tuple) else cell_text(cell)
@@ -81,13 +80,13 @@ class WeakFile(NamedTuple):
     @property
     def has_lists(self) -> bool:
         """Whether it gives some text several labels."""
-        if (numbers := self._numbers()) is not None:
+        if (numbers := self._shares()) is not None:
             return bool(((numbers == 1).sum(1) > 1).any())
         return any(len(listed_items(x) or ()) > 1 for cells in self.columns.values() for x in cells)
 
     def class_names(self) -> list[str]:
         """The classes that it speaks of, for a run that has no other list of them."""
-        if self._numbers() is not None:
+        if self._shares() is not None:
             return [
                 tidy_label(x.removeprefix(_PROBABILITY).rpartition(".")[2]) for x in self.columns
             ]
@@ -139,7 +138,7 @@ class WeakFile(NamedTuple):
         named = {column: f"{file}: {column}" if len(found) > 1 else file for column in found}
         return [self._votes(named[column], x) for column, (x, _) in found.items()]
 
-    def _numbers(self) -> np.ndarray | None:
+    def _shares(self) -> np.ndarray | None:
         """[texts, columns], if there are several columns and they all hold numbers from 0 to 1."""
         found = [x for x in map(_numbers, self.columns.values()) if x is not None]
         if (

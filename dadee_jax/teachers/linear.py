@@ -4,7 +4,6 @@ There is a head for each domain of a tree. Without named domains, the tree has o
 labels are as many questions of no or yes, each taught as a task of two classes is.
 """
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -69,26 +68,22 @@ def linear_teacher(context: Context, *_: Any) -> Teacher:
     def logits(inputs: np.ndarray, domains: np.ndarray) -> np.ndarray:
         return joined_logits([x(inputs, domains) for x in heads], is_multi)
 
-    def teach(lesson: Callable[..., Lesson], given: Iterable[Any]) -> None:
-        steps = [*zip(heads, questions, given, strict=False)]
-        found = [
-            lesson(x, q, *more)
-            for x, q, more in (tracked(steps, "adapting", "label") if is_multi else steps)
-        ]
+    def teach(lesson: Callable[..., Lesson], *given: Iterable[Any]) -> None:
+        """Each question's heads learn the lesson, which also gets its item of each of `given`."""
+        steps = [*zip(heads, *given, strict=True)]
+        found = [lesson(*x) for x in (tracked(steps, "adapting", "label") if is_multi else steps)]
         heads[:] = [x for x, _ in found]
         facts.update(_merged([x for _, x in found]))
 
     if len(target.labels):  # With advice, labelled texts wait until it has been taken.
         rows = np.where(target.labels < 0, ~np.isin(target.domains, skipped), not context.advice)
-        teach(
-            lambda x, q: _adapted(x, q._replace(target=q.target.take(rows))), itertools.repeat(())
-        )
+        teach(_adapted, (x._replace(target=x.target.take(rows)) for x in questions))
     if len(target.labels) and context.advice:
         votes = context.advice(
             logits(target.inputs, target.domains), joined_logits(on_source, is_multi)
         )
         by_label = ([x.of_label(label) for x in votes] for label in range(len(questions)))
-        teach(_advised, zip(by_label if is_multi else [votes], on_source, strict=True))
+        teach(_advised, questions, by_label if is_multi else [votes], on_source)
     rounds = rounds_for(context.class_priors) if len(context.target) else min(len(target.labels), 1)
     return Teacher(lambda texts: logits(views(texts), texts.domains), facts, rounds)
 
@@ -164,17 +159,16 @@ def _unadapted(questions: list[Question]) -> tuple[list[Question], list[Heads]]:
 
 def _validated(question: Question) -> tuple[float, Heads]:
     """A loss on source validation, and the unadapted heads at the temperature that it sets."""
-    from sklearn.metrics import average_precision_score  # This import takes a second.
-
     heads, (inputs, labels, _, domains) = question.fit(question.source), question.validation
     logits = heads(inputs, domains)
     scale = fit_temperature(logits, labels)[0]
-    log_p = log_softmax(scale * logits, axis=1)
-    loss = -log_p[np.arange(len(labels)), labels].mean()
-    if (
-        question.is_label
-    ):  # Balanced weights shift a rare label's probabilities, and not its ranking.
+    # Balanced weights shift a rare label's probabilities, and not its ranking.
+    if question.is_label:
+        from sklearn.metrics import average_precision_score  # This import takes a second.
+
         loss = -average_precision_score(labels, logits[:, 1]) if labels.any() else 0
+    else:
+        loss = -log_softmax(scale * logits, axis=1)[np.arange(len(labels)), labels].mean()
     return loss, heads.times(scale)
 
 
