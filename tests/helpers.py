@@ -125,11 +125,11 @@ def team_rows(team, count, seed):
     return [(x, other[y] if is_reversed else y, team) for x, y in toy_rows(count, fillers, seed)]
 
 
-def write_teams(folder):
+def write_teams(folder, count=100):
     for seed, (side, teams) in enumerate(
         {"source": TEAMS.keys() - {"refunds"}, "target": TEAMS}.items()
     ):
-        rows = [row for team in sorted(teams) for row in team_rows(team, 100, seed)]
+        rows = [row for team in sorted(teams) for row in team_rows(team, count, seed)]
         write_csv(folder / f"{side}.csv", rows, ("text", "label", "team"))
     return folder
 

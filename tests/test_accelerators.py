@@ -129,7 +129,7 @@ def test_an_accelerators_frozen_pass_hashes_nothing_runs_ahead_and_fetches_littl
     windows = encoder.windows(tokens)
     first = next(windows)
     assert len(first[0]) == 512 and sum(map(len, fetched)) == 1024
-    found = np.concatenate([features for _, features in (first, *windows)])
+    found = np.concatenate([x.features for _, x in (first, *windows)])
     assert sum(map(len, fetched)) == 1120 and "_identity" not in vars(encoder)
     expected = full_pass.full_pass(classifier, params, tokens, Devices.local(), 1100).features
     np.testing.assert_allclose(found, expected, atol=4e-3)

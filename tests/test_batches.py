@@ -9,8 +9,9 @@ from dadee_jax.data.batches import Shuffle
 from dadee_jax.data.examples import Example
 from dadee_jax.data.packing import Layout, cover
 from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.evaluation.cost import layer_speedup
 from dadee_jax.evaluation.intervals import paired_gain
-from dadee_jax.evaluation.scores import label_scores, layer_speedup
+from dadee_jax.evaluation.scores import label_scores
 from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.exits.selection import best_rule
 from tests.helpers import tiny_model

@@ -117,7 +117,7 @@ def test_a_text_leaves_at_the_threshold_of_its_domain_exit_and_class(pool, shape
         next((i + 1 for i in range(5) if leaves(text, domain, i)), 6)
         for text, domain in zip(pool[:30], domains, strict=True)
     ]
-    assert answers_under(for_texts(rule, domains), pool[:30])[1].tolist() == expected
+    assert answers_under(for_texts(rule, domains, 1 + domains), pool[:30])[1].tolist() == expected
 
 
 def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):

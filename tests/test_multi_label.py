@@ -34,6 +34,7 @@ from tests.helpers import (
     dadee,
     probe_config,
     read,
+    table,
     tagged,
     undocumented_fields,
     write_csv,
@@ -145,7 +146,7 @@ def pool(count, seed):
 @given(st.floats(0.5, 1), st.floats(0.3, 3))
 def test_a_text_leaves_at_the_first_exit_where_every_label_is_settled(threshold, sharpness):
     logits = pool(50, 0)
-    exits = ExitOutputs.of(logits, np.zeros(50, int), True).under(
+    exits = ExitOutputs.of(logits, table(np.ones((50, 1))), True).under(
         ExitPolicy.of(threshold, sharpness)
     )[1]
     settled = (expit(sharpness * np.abs(logits)) >= threshold).all(-1) & (threshold < 1)
@@ -153,12 +154,12 @@ def test_a_text_leaves_at_the_first_exit_where_every_label_is_settled(threshold,
 
 
 def test_the_tolerance_holds_for_each_label_on_new_texts():
-    new, broken, saved = ExitOutputs.of(pool(20_000, 0), np.zeros(20_000, int), True), 0, []
+    new, broken, saved = ExitOutputs.of(pool(20_000, 0), table(np.ones((20_000, 1))), True), 0, []
     for seed in range(1, 31):
-        table, record = calibrate(
+        bars, record = calibrate(
             expit(pool(2000, seed)), [*"abc"], ExitSettings(tolerance=0.05), 0, True
         )
-        found, exits = new.under(ExitPolicy.of(table))
+        found, exits = new.under(ExitPolicy.of(bars))
         changed = (found > 0.5) != new.answers
         rates = [changed[new.answers[:, i] == side, i].mean() for i in range(3) for side in (0, 1)]
         broken, saved = broken + (max(rates) > 0.05), [*saved, 3 - exits.mean()]

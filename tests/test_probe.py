@@ -203,7 +203,9 @@ def test_no_phrase_of_near_duplicate_texts_can_be_chained_from_the_ngrams(copies
 
 def learnt(world, teacher, test):
     """The student's logits for the test texts, and its sharpness."""
-    params = jax.device_get(ridge_student(world, {"encoder": {}}, teacher).weights)
+    params = jax.device_get(
+        ridge_student(world, {"encoder": {}}, teacher, tries_network=False).weights
+    )
     features = np.stack([*map(test.features, range(LAYERS))], 1)
     logits = NgramExit(params["ngrams"]).logits(test.tokens)
     return logits + feature_logits(params, features, test.domains), params["sharpness"]

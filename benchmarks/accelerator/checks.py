@@ -22,7 +22,7 @@ from benchmarks.speed.hierarchy import SMALL
 from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine.devices import Devices, precise_jit
 from dadee_jax.engine.frozen import FrozenEncoder
-from dadee_jax.evaluation.scores import layer_flops
+from dadee_jax.evaluation.cost import layer_flops
 from dadee_jax.models.classifier import build_classifier
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.paper import dadee
@@ -118,7 +118,7 @@ class Checks:
     def frozen_pass(self) -> Figures:
         devices = Devices.local()
         encoder = devices.put_state(self._saved.params["encoder"])
-        work = partial(FrozenEncoder(self._classifier, encoder, devices).features, self._tokens)
+        work = partial(FrozenEncoder(self._classifier, encoder, devices).encode, self._tokens)
         return self._timed(work, self._size.layers * self._flops.sum(), 2)
 
     def early_exit(self) -> Figures:

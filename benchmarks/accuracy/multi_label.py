@@ -16,6 +16,7 @@ from benchmarks.accuracy.probe import baselines, whole_source
 from benchmarks.accuracy.setfit_peer import TESTED, setfit_answers
 from benchmarks.common import write_json
 from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.fitting.exit_policy import Evidence
 from dadee_jax.settings import ExitSettings
 
@@ -33,7 +34,8 @@ def by_folds(keys: dict[str, Any], source: Rows, target: Rows, setfit: bool) -> 
         parts.append([before.answers, after.answers, *after.under(fitted.rule())])
         model, aim = fitted.model(), ExitSettings(speedup=2)
         evidence = Evidence.of(model, fitted.corpus, fitted.tokenize, aim)
-        parts[-1] += after.under(evidence.calibrate(model, model.sharpness, aim)[0])
+        assert isinstance(model.rule, ExitPolicy)
+        parts[-1] += after.under(evidence.calibrate(model, model.rule, aim)[0])
     assert fitted
     unadapted, full, early, layers, faster, fewer = map(np.concatenate, zip(*parts, strict=True))
     config, changed = fitted.config, (early > 0.5) != full

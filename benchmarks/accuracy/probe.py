@@ -47,7 +47,7 @@ def baselines(fitted: Fit, test: Rows, wrap: Any = lambda model: model) -> dict[
     model, source = fitted.model("source"), whole_source(fitted)
     texts = [x.text for x in source.examples()]
     known, asked = (
-        model.encoder.features(model.text_tokenizer.encode(x))[:, -1].astype(np.float32)
+        model.encoder.encode(model.text_tokenizer.encode(x)).features[:, -1].astype(np.float32)
         for x in (texts, test.texts)
     )
     centre, scale = known.mean(0), np.linalg.norm(known.std(0))

@@ -12,7 +12,7 @@ from benchmarks.accuracy.fits import job_files
 from benchmarks.accuracy.labels import PAIRS
 from benchmarks.common import pool_examples, write_json
 from dadee_jax.commands.export_run import export
-from dadee_jax.evaluation.scores import layer_speedup
+from dadee_jax.evaluation.cost import layer_speedup
 from dadee_jax.reports.outlook import warnings_of
 from dadee_jax.settings import DEFAULT_DATA_DIR
 

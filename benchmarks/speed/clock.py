@@ -5,7 +5,7 @@ import time
 import dadee_jax
 from benchmarks.common import pool_examples, pool_parser, write_json
 from benchmarks.speed.harness import in_turns, median_and_range, ratios
-from dadee_jax.evaluation.scores import layer_speedup
+from dadee_jax.evaluation.cost import layer_speedup
 from dadee_jax.exits.predictor import Predictor
 
 _RULES = {"full depth": False, "early exit": None}

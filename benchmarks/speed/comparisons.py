@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 from benchmarks.common import shuffled_examples
 from benchmarks.speed.harness import Worker, in_turns, median_and_range, ratios, worker
-from dadee_jax.evaluation.scores import layer_flops
+from dadee_jax.evaluation.cost import layer_flops
 
 FULL, EARLY = "ours, full depth", "ours, early exit"
 _PLOTTED = (0.7, 0.8, 0.9, 0.95)

@@ -1,6 +1,7 @@
-"""An int8 ONNX export beside PyTorch and stock ONNX Runtime, on the same weights and texts.
+"""The exports of `benchmarks.speed.exports` beside other engines, on the same texts.
 
-The texts are the run's held-out ones. Every contender tokenises, has all cores, and takes turns.
+Every contender tokenises, has all cores, and takes turns. One that runs every layer takes a time
+that follows from the lengths alone, so it gets a sample that is evenly spread over those.
 """
 
 import argparse
@@ -8,24 +9,30 @@ import contextlib
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import dadee_jax
-from benchmarks.common import pool_examples, processor, shuffled_examples, tfidf_model, write_json
-from benchmarks.speed.harness import in_turns, median_and_range, ratios, worker
+from benchmarks.common import processor, write_json
+from benchmarks.speed.exports import EARLIER, MORE, TIMED, USUAL, dadee, read_rows, written
+from benchmarks.speed.harness import in_turns, median_and_range, worker
 from dadee_jax.base.storage import read_json
+from dadee_jax.evaluation.cost import estimated_speedup, layer_work
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
-OURS, PYTORCH, STOCK = "ours, ONNX int8", "PyTorch", "stock ONNX Runtime int8"
-_SINGLY, _FOR_OTHER_BACKBONES = 40, 32  # Texts in a round.
+FULL, PYTORCH, STOCK = "full depth", "PyTorch", "stock ONNX Runtime int8"
+_ROUNDS, _TOLERANCES = 4, (0.01, 0.02, 0.05, 0.1)
+_SAMPLED_TOKENS = {"bulk": 3000, "single": 1200}  # A round of full depth has about so many.
+
+Contenders = dict[str, tuple[Any, ...]]
 
 
 class Loaded:
-    def __init__(self, path: str, threshold: float | None = None) -> None:
+    def __init__(self, path: Path, threshold: float | None = None) -> None:
         self._model, self._threshold = dadee_jax.load(path), threshold
 
     def prepare(self, texts: list[str]) -> None:
@@ -38,105 +45,121 @@ class Loaded:
         return [self.bulk([text])[0] for text in texts]
 
 
-class Tfidf(Loaded):
-    def __init__(self, source: str, data_dir: str) -> None:
-        self._model = tfidf_model().fit(*shuffled_examples(source, data_dir))
-
-    def prepare(self, texts: list[str]) -> None:
-        self.bulk(texts)
-
-    def bulk(self, texts: list[str]) -> list[tuple[str, int]]:
-        return [(str(label), 0) for label in self._model.predict(texts)]
-
-
-class HeldOut:
-    """In a process of its own, since a child's peak memory starts from its parent's."""
-
-    examples = staticmethod(pool_examples)
-
-
-def export(run: str, folder: str, *flags: str) -> str:
-    subprocess.run(
-        [sys.executable, "-m", "dadee_jax.cli", "export", run, folder, *flags], check=True
-    )
-    return folder
-
-
-def first_answer_seconds(path: str) -> float:
+def first_answer_seconds(path: Path) -> float:
     start, command = time.perf_counter(), [sys.executable, "-m", "dadee_jax.cli", "predict", path]
-    subprocess.run(command, input=b"Fine, I suppose.", check=True, capture_output=True)
+    subprocess.run([*map(str, command)], input=b"Fine, I suppose.", check=True, capture_output=True)
     return time.perf_counter() - start
 
 
-def compare(
-    contenders: dict[str, tuple[Any, ...]], texts: list[str], labels: list[str], rounds: int
-) -> dict[str, Any]:
-    report: dict[str, Any] = {name: {} for name in contenders}
+def compare(contenders: Contenders, task: Path, modes: list[str]) -> dict[str, Any]:
+    """Each one's milliseconds a text in every round, and what it answered."""
+    texts, labels = (
+        np.array(x, object) for x in zip(*read_rows(task / USUAL)[:TIMED], strict=True)
+    )
+    config = (folder := RunFolder(task / USUAL / "export")).read_model_config()
+    lengths = folder.read_text_tokenizer(config).encode(texts).lengths
+    work, parts = layer_work(config.architecture, lengths), np.arange(len(texts)) % _ROUNDS
+    report: dict[str, Any] = {name: {mode: [] for mode in modes} for name in contenders}
+    answers = {name: np.zeros((len(texts), 2), object) for name in contenders}
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(worker(*how)) for name, how in contenders.items()}
+        for one in workers.values():
+            one.call("prepare", [*texts[:8]])
+        for mode, (number, name) in ((m, x) for m in modes for x in in_turns([*workers], _ROUNDS)):
+            rows = own = np.flatnonzero(parts == number)
+            if name in (FULL, PYTORCH, STOCK):
+                every = max(1, lengths[own].sum() // _SAMPLED_TOKENS[mode])
+                rows = np.sort(own[np.argsort(lengths[own])][every // 2 :: every])
+            seconds, answers[name][rows] = workers[name].call(mode, [*texts[rows]])
+            report[name][mode].append(1000 * seconds * work[own].mean() / work[rows].sum())
         for name, one in workers.items():
-            report[name]["batch_size"] = one.call("prepare", texts[-_FOR_OTHER_BACKBONES:])[1]
-        for mode, size in (("single", _SINGLY), ("bulk", len(texts) // rounds)):
-            runs: dict[str, list[Any]] = {name: [] for name in workers}
-            for number, name in in_turns([*workers], rounds):
-                count = min(size, _FOR_OTHER_BACKBONES) if name.startswith("frozen") else size
-                runs[name].append(workers[name].call(mode, texts[number * size :][:count]))
-            ms = {k: [1000 * taken / len(x) for taken, x in found] for k, found in runs.items()}
-            for name in workers:
-                report[name][mode] = {
-                    "ms_a_text": median_and_range(ms[name]),
-                    "ours_is_faster_by": ratios(ms[name], ms[OURS]),
+            report[name] = {
+                mode: {
+                    "ms_a_text": round(statistics.fmean(x), 3),
+                    "rounds": np.round(x, 3).tolist(),
                 }
-        for name, one in workers.items():
-            answers, layers = zip(*(x for _, batch in runs[name] for x in batch), strict=True)
-            report[name] |= {
-                "accuracy": round(statistics.fmean(map(str.__eq__, answers, labels)), 4),
-                "mean_exit": round(statistics.fmean(layers), 2),
-                "peak_mb": round(one.peak_megabytes()),
-            }
+                for mode, x in report[name].items()
+            } | {"peak_mb": round(one.peak_megabytes())}
+    for name in (x for x in contenders if x not in (FULL, PYTORCH, STOCK)):
+        found, layers = answers[name][:, 0], answers[name][:, 1].astype(int)
+        report[name] |= {
+            "accuracy": round(np.mean(found == labels), 4),
+            "mean_exit": round(layers.mean(), 3),
+            "estimated_speedup": round(estimated_speedup(config.architecture, lengths, layers), 2),
+        }
     return report
+
+
+def accuracy(run: Path) -> dict[str, Any]:
+    """An export beside its run at full depth in float32, on all the run's test texts."""
+    from dadee_jax.engine.loading import read_saved  # A contender's process needs no JAX.
+
+    texts, labels = zip(*read_rows(run), strict=True)
+    saved = read_saved(RunFolder(run / "run"), (), None)
+    answers = saved.outputs(saved.text_tokenizer.encode(texts)).answers
+    full = np.array(saved.model_config.label_names)[answers]
+    ours = np.array(dadee_jax.load(run / "export").predict(texts).labels)
+    return {
+        "texts": len(texts),
+        "full_depth": round(np.mean(full == labels), 4),
+        "export": round(np.mean(ours == labels), 4),
+        "changed": {
+            x: [int(sum(ours[full == x] != x)), int(sum(full == x))] for x in np.unique(full)
+        },
+    }
+
+
+def side_by_side(task: Path, with_peers: bool) -> dict[str, Any]:
+    kinds = [kind for kind in (USUAL, MORE, EARLIER) if (task / kind / "export").exists()]
+    contenders: Contenders = {kind: ("deployed:Loaded", task / kind / "export") for kind in kinds}
+    contenders[FULL] = "deployed:Loaded", task / USUAL / "export", 1
+    if with_peers:
+        if not (plain := task / "plain").exists():
+            dadee("export", task / USUAL / "run", plain)
+            with worker("peers:write_onnx", str(plain)):
+                pass
+        contenders[PYTORCH] = "peers:Torch", str(plain)
+        contenders[STOCK] = "peers:Onnx", str(plain), "int8.onnx"
+    return {
+        "contenders": compare(contenders, task, ["bulk", "single"]),
+        "accuracy": {kind: accuracy(task / kind) for kind in kinds if kind != EARLIER},
+    }
+
+
+def tradeoff(task: Path, data_dir: str) -> dict[str, Any]:
+    """Other tolerances, set in float32 on the test texts that are not timed, and simpler models."""
+    run, contenders = task / USUAL / "run", Contenders()
+    file = written(task / "calibration.csv", ["text"], read_rows(task / USUAL)[TIMED:])
+    for tolerance in _TOLERANCES:
+        if not (export := task / f"export-{tolerance}").exists():
+            dadee("calibrate", run, file, "--tolerance", tolerance, "-o", task / str(tolerance))
+            dadee("export", task / str(tolerance), export, "--format=onnx")
+        contenders[f"{tolerance:.0%}"] = "deployed:Loaded", export
+    source = read_json(RunFolder(run).config)["source"]["path"]
+    contenders["TF-IDF"] = "shallow:Tfidf", source, data_dir
+    contenders["fastText"] = "shallow:FastText", source, data_dir
+    contenders["static word vectors"] = "shallow:Static", source, data_dir, task / str(tolerance)
+    return compare(contenders, task, ["bulk"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed.deployed", description=__doc__)
     add = parser.add_argument
-    add("run")
-    add("out", type=Path, help="a JSON file")
-    add(
-        "--beside",
-        nargs="*",
-        default=[],
-        help="runs of probe on the same data with other backbones",
-    )
+    add("out", type=Path, help="a JSON file, which keeps what it has of other tasks")
+    add("tasks", nargs="*", type=Path, help="folders that benchmarks.speed.exports filled")
+    add("--peers", action="store_true", help="also time PyTorch and stock ONNX Runtime")
+    add("--tradeoff", type=Path, help="a task to time at several tolerances")
     add("--data-dir", default=DEFAULT_DATA_DIR)
-    add("--rounds", type=int, default=5)
-    flags, frozen = parser.parse_args(), {}
-    with worker("deployed:HeldOut") as reader:
-        texts, labels = reader.call("examples", flags.run, "held_out", flags.data_dir)[1]
-    source = read_json(RunFolder(flags.run).config)["source"]["path"]
-    with tempfile.TemporaryDirectory() as scratch:
-        ours = export(flags.run, f"{scratch}/ours", "--format=onnx")
-        with worker("peers:write_onnx", plain := export(flags.run, f"{scratch}/plain")):
-            contenders: dict[str, tuple[Any, ...]] = {
-                OURS: ("deployed:Loaded", ours),
-                f"{OURS}, full depth": ("deployed:Loaded", ours, 1),
-                PYTORCH: ("peers:Torch", plain),
-                STOCK: ("peers:Onnx", plain, "int8.onnx"),
-                "TF-IDF": ("deployed:Tfidf", source, flags.data_dir),
-            }
-        for number, run in enumerate(flags.beside):
-            results = read_json(RunFolder(run).results)
-            name = f"frozen {results['backbone'].rpartition('/')[2]}, PyTorch"
-            contenders[name] = "peers:Torch", export(run, f"{scratch}/{number}", "--stage=source")
-            frozen[name] = round(results["target"]["unadapted"]["accuracy"], 4)
-        found = compare(contenders, texts, labels, flags.rounds)
-        starts = [first_answer_seconds(ours) for _ in range(flags.rounds)]
-    for name, accuracy in frozen.items():  # They are timed on few texts, and scored on all.
-        found[name]["accuracy"] = accuracy
-    facts = {"processor": processor(), "texts": len(texts) // flags.rounds * flags.rounds}
-    write_json(
-        flags.out, facts | {"first_answer_seconds": median_and_range(starts), "contenders": found}
-    )
+    flags = parser.parse_args()
+    report = read_json(flags.out) if flags.out.exists() else {"tasks": {}}
+    for task in flags.tasks:
+        report["tasks"][task.name] = side_by_side(task, flags.peers)
+        write_json(flags.out, report | {"processor": processor()})
+    if task := flags.tradeoff:
+        report["tradeoff"] = {"task": task.name, "contenders": tradeoff(task, flags.data_dir)}
+        starts = [first_answer_seconds(task / USUAL / "export") for _ in range(_ROUNDS)]
+        report["first_answer_seconds"] = median_and_range(starts)
+    write_json(flags.out, report | {"processor": processor()})
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from typing import Any
 
 import dadee_jax
 from benchmarks.common import processor, shuffled_examples, write_json
-from benchmarks.speed.deployed import export
+from benchmarks.speed.exports import dadee
 from benchmarks.speed.harness import in_turns, median_and_range, ratios, worker
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
@@ -77,7 +77,9 @@ def main() -> None:
         runs = f"{scratch}/one", f"{scratch}/many"
         subprocess.run([*train, "-o", runs[0]], check=True)
         subprocess.run([*train, "-o", runs[1], "--domain-column=shop"], check=True)
-        one, many = (export(run, f"{run}.onnx", "--format=onnx") for run in runs)
+        one, many = exports = [f"{run}.onnx" for run in runs]
+        for run, export in zip(runs, exports, strict=True):
+            dadee("export", run, export, "--format=onnx")
         texts = shuffled_examples("sentiment:electronics", flags.data_dir)[0][:_TEXTS]
         engines = {"ONNX int8": compare(one, many, texts), "JAX": compare(*runs, texts)}
     write_json(flags.out, {"processor": processor(), "engines": engines})

@@ -16,11 +16,11 @@ from dadee_jax.data.writing import output_file
 from dadee_jax.evaluation.answers import alike, confidence_in, named
 from dadee_jax.evaluation.classes import detailed_scores
 from dadee_jax.evaluation.intervals import paired_gain, wilson_interval
-from dadee_jax.evaluation.scores import class_shares, confusion, layer_speedup
+from dadee_jax.evaluation.scores import class_shares, confusion
 from dadee_jax.exits.predictor import check_rule
 from dadee_jax.exits.promise import decide, warn_if_broken
 from dadee_jax.exits.rules import FULL_DEPTH, as_rule
-from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain
+from dadee_jax.exits.selection import BRIEFLY, SPEEDUPS, score_rule, scores_by_domain
 from dadee_jax.reports.evaluation_page import evaluation_page
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.run_folder.opening import opened
@@ -61,7 +61,7 @@ def _evaluate(
         if saved.stage == "adapt" and adaptation.get("chosen_step"):
             before = read_classifier(folder, (), "source").outputs(tokens)
     after, promise = saved.outputs(tokens), saved.promise
-    at_exit, exits = after.under(rule)
+    at_exit = after.under(rule)[0]
     ways = {"as it predicts": at_exit, "full depth": after.probabilities[:, -1]}
     scores, full = (
         detailed_scores(decide(p, config, promise), p, labels, names) for p in ways.values()
@@ -76,10 +76,10 @@ def _evaluate(
         "accuracy_low": low,
         "accuracy_high": high,
         "commonest": None if config.multi_label else commonest,
-        "speedup": layer_speedup(exits + config.first_exit, config.num_layers),
+        **score_rule(config, rule, after, None, SPEEDUPS),
         "promise": promise and dataclasses.asdict(promise),
         "confusion": None if config.multi_label else confusion(answers, labels, names),
-        "full_depth": full | {"speedup": 1.0},
+        "full_depth": full | dict.fromkeys(SPEEDUPS, 1.0),
         "unadapted": before and score_rule(config, FULL_DEPTH, before, labels, BRIEFLY),
         "adaptation_gain": before
         and paired_gain(*(alike(x.answers, labels) for x in (before, after))),

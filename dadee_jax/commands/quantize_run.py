@@ -14,6 +14,8 @@ from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.deploy.conversion import to_onnx
 from dadee_jax.deploy.engine import OnnxModel
 from dadee_jax.engine.model import JaxModel
+from dadee_jax.evaluation.answers import choice_logits
+from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.fitting.exit_policy import Evidence
 from dadee_jax.fitting.inputs import corpus_for
@@ -22,6 +24,7 @@ from dadee_jax.settings import Settings, validate
 
 _log = logging.getLogger(__name__)
 _TEXTS_FOR_BIASES = 200
+_SAFE_LEAD = 3  # A lead of so many times the largest error that those texts show will hold.
 
 
 def read_again(folder: RunFolder) -> tuple[Settings, Corpus] | None:
@@ -49,10 +52,22 @@ def quantized(model: JaxModel, settings: Settings, corpus: Corpus) -> OnnxModel:
         return rounded
     assert isinstance(model.rule, ExitPolicy)
     evidence = Evidence.of(model, corpus, model.tokenize, settings.exit)
-    if len(texts := evidence.trained_on):  # Rounding moves a left-out prediction as it does any.
-        moved = rounded.outputs(texts).logits - model.outputs(texts).logits
-        evidence = evidence._replace(left_out=evidence.left_out + moved)
-    return rounded.with_rule(*evidence.calibrate(rounded, model.rule.sharpness, settings.exit))
+    rows = _in_doubt(model, evidence, np.abs(errors - errors.mean(0))[:, -1].max())
+    if len(texts := evidence.trained_on.subset(rows)):  # Rounding moves left-out logits as any.
+        evidence.left_out[rows] += rounded.outputs(texts).logits - model.outputs(texts).logits
+    return rounded.with_rule(*evidence.calibrate(rounded, model.rule, settings.exit))
+
+
+def _in_doubt(model: JaxModel, evidence: Evidence, largest_error: float) -> np.ndarray:
+    """The training texts that rounding could affect. Only they need to run in int8.
+
+    The others leave at exit 0, which is not rounded, and the full model is far from a tie on them.
+    """
+    is_multi = model.model_config.multi_label
+    exits = ExitOutputs.of(evidence.left_out, evidence.trained_on, is_multi).under(model.rule)[1]
+    best = np.sort(choice_logits(evidence.left_out[:, -1], is_multi))
+    leads = (best[..., -1] - best[..., -2]).min(-1)
+    return np.flatnonzero((exits > 0) | (leads < _SAFE_LEAD * largest_error))
 
 
 def _less_biases(model: JaxModel, errors: np.ndarray) -> JaxModel:

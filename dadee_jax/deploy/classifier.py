@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from dadee_jax.deploy.encoder import IDS, EncoderGraph
 from dadee_jax.deploy.engine import OWN_THRESHOLD
+from dadee_jax.deploy.first_exit import first_logits, of_domain
 from dadee_jax.deploy.graph import Graph, Value, typed
-from dadee_jax.exits.ngrams import SHIFT, Vocabulary
 from dadee_jax.exits.rules import ExitPolicy
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.tree.text_router import TextRouter
@@ -26,7 +26,7 @@ def classifier_model(
     top = Graph()
     domain = _domain(top, router) if router else ""
     bars, sharpness = _thresholds(top, policy.widened(config.policy_shape), domain)
-    first = _ngram_logits(top, params["ngrams"], domain) if config.frozen else ""
+    first = first_logits(top, params, domain) if config.frozen else ""
 
     def onward(
         g: Graph, index: int, state: tuple[Value, Value], carried: Any, rows: list[Value]
@@ -35,7 +35,7 @@ def classifier_model(
         hidden, bias = state if index else encoder.embed(g)
         hidden, head = encoder.layer(g, index, hidden, bias), params["exits"][f"layers_{index}"]
         features, is_last = encoder.pool(g, hidden), index == config.num_layers - 1
-        own = partial(_of_domain, g, domain)
+        own = partial(of_domain, g, domain)
         logits = g("Gemm", features, own(head["kernel"]), own(head["bias"]))
         if first:
             logits = g("Gemm", first, own(params["ngrams"]["onward"][..., index, :, :]), logits)
@@ -90,14 +90,14 @@ def _is_settled(g: Graph, logits: Value, bars: Value, multi_label: bool) -> Valu
     return g("GreaterOrEqual", g("ReduceMax", sharp, keepdims=0), bar)
 
 
-def _of_domain(g: Graph, domain: Value, weights: Any) -> Any:
-    return g("Gather", weights, domain) if domain else weights
-
-
 def _thresholds(g: Graph, own: ExitPolicy, domain: Value) -> tuple[Value, Value]:
     """[exits, classes] and [exits]. The input `threshold` replaces them, unless it is negative."""
     is_own = g("Less", g.constant(-1.0, "threshold"), 0.0)
     thresholds = g("Gather", g.constant(own.thresholds, OWN_THRESHOLD), domain or 0)
+    if own.saving.any():  # This is `exits.rules.eased`. The last exit has no threshold to ease.
+        length = g("Cast", g("Shape", IDS), to=TensorProto.FLOAT)
+        against = g("Mul", g("Sub", 1.0, thresholds), g("Mul", own.saving[:, None], length))
+        thresholds = g("Div", thresholds, g("Add", thresholds, against))
     chosen = g("Where", is_own, thresholds, "threshold")
     sharpness = g("Where", is_own, g("Gather", own.sharpness, domain or 0), 1.0)
     # Softmax can round to 1, which must mean never.
@@ -118,18 +118,3 @@ def _domain(g: Graph, router: TextRouter) -> Value:
         then_branch=route.giving(route("ArgMin", distances, keepdims=0), TensorProto.INT64),
         else_branch=given.giving(given("Identity", "domain"), TensorProto.INT64),
     )
-
-
-def _ngram_logits(g: Graph, weights: dict[str, Any], domain: Value) -> Value:
-    """[1, classes], as `exits/heads.py` works them out. The last row is for the unknown."""
-    keys, idf = Vocabulary.from_arrays(weights)
-    firsts, seconds = g("Slice", IDS, [0], [-1]), g("Slice", IDS, [1], [2**31])
-    pairs = g("Add", g("Mul", g("Add", firsts, 1), 1 << SHIFT), seconds)
-    table = {"keys_int64s": keys.tolist(), "values_int64s": range(len(keys)), "default_int64": -1}
-    rows = g("Unique", g("LabelEncoder", g("Concat", IDS, pairs, axis=0), **table))
-    values = g("Gather", np.pad(idf, (0, 1))[None], rows, axis=1)
-    unit = g("Div", values, g("Max", g("ReduceL2", values), 1e-6))
-    by_ngram = np.moveaxis(weights["kernel"], -2, 0)
-    kernel = g("Gather", np.concatenate([by_ngram, 0 * by_ngram[:1]]), rows)
-    kernel = g("Gather", kernel, domain, axis=1) if domain else kernel
-    return g("Gemm", unit, kernel, _of_domain(g, domain, weights["bias"]))

@@ -101,7 +101,9 @@ class OnnxModel(Model):
         """The graph gives no features. What all its exits say of a text stands in for them."""
         logits = np.concatenate(self.engine().outputs(["logits"], tokens, FULL_DEPTH))
         features = logits.reshape(len(logits), 1, -1)[:max_features]
-        return ExitOutputs(logits, features, tokens.domains, self.model_config.multi_label)
+        return ExitOutputs.of(logits, tokens, self.model_config.multi_label)._replace(
+            features=features
+        )
 
     def with_rule(self, rule: Any, calibration: dict[str, Any] | None) -> Self:
         """With other thresholds, at the same sharpness."""

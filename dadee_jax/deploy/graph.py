@@ -30,9 +30,9 @@ class Graph:
         self._add(kind, inputs, [name], attributes)
         return name
 
-    def split(self, x: Value, parts: int) -> list[Value]:
+    def split(self, x: Value, parts: int, axis: int = -1) -> list[Value]:
         names = [self._name("part") for _ in range(parts)]
-        self._add("Split", (x,), names, {"axis": -1, "num_outputs": parts})
+        self._add("Split", (x,), names, {"axis": axis, "num_outputs": parts})
         return names
 
     def constant(self, value: Any, name: str = "") -> Value:

@@ -146,6 +146,13 @@ def to_host(tree: Any) -> Any:
     return multihost_utils.process_allgather(tree, tiled=True)
 
 
+def from_leader(tree: T) -> T:
+    """Returns NumPy copies of the first host's arrays, where each host has computed its own."""
+    if jax.process_count() > 1:
+        tree = multihost_utils.broadcast_one_to_all(jax.device_get(tree))
+    return jax.device_get(tree)
+
+
 def _mesh(devices: list[Any]) -> Mesh:
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
 

@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
     lengths: Array
     second_starts: Array
     domains: Array
-    ngram_logits: Array | None = None  # [capacity, exits, classes], if there is an exit 0.
+    first_logits: Array | None = None  # [capacity, exits, classes], if there is an exit 0.
 
 
 class _State(NamedTuple):
@@ -36,7 +36,7 @@ class _State(NamedTuple):
     exit_layers: Array
     hidden: Array  # [capacity, width, size]
     probabilities: Array  # [capacity, exits, classes]
-    known: Any  # Like `ngram_logits`, with what the layers so far have added to the last exit.
+    known: Any  # Like `first_logits`, with what the layers so far have added to the last exit.
 
 
 def early_exit(
@@ -57,6 +57,10 @@ def early_exit(
     a, ahead = classifier.architecture, 1 - classifier.first_exit  # So many exits need no layer.
     (capacity, width), is_multi = chunk.ids.shape, classifier.multi_label
     squash = jax.nn.sigmoid if is_multi else jax.nn.softmax
+
+    def should_exit(texts: Chunk, probabilities: Array, index: Array) -> Any:
+        own = for_texts(rule, texts.domains, texts.lengths, is_multi)
+        return own.should_exit(probabilities, index)
 
     def run_layer(index: int, hidden: Array, texts: Chunk) -> tuple[Array, tuple[Array, Array]]:
         hidden = _in_tiles(partial(_advance, classifier, params, index), shape.tile, hidden, texts)
@@ -81,24 +85,22 @@ def early_exit(
             known = known.at[:, -1].add(carried)
             logits += known[:, index]
         probabilities = own.probabilities.at[:, index].set(squash(logits))
-        leaves = for_texts(rule, texts.domains, is_multi).should_exit(probabilities, index)
+        leaves = should_exit(texts, probabilities, index)
         waiting = jnp.logical_not(leaves | (layer == a.num_layers - 1))
         new = _State(waiting, own.exit_layers + 1, hidden, probabilities, known)
         return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
 
     waiting = chunk.lengths > 0
     probabilities = jnp.zeros((capacity, classifier.num_exits, classifier.num_classes))
-    if chunk.ngram_logits is not None:
-        probabilities = probabilities.at[:, 0].set(squash(chunk.ngram_logits[:, 0]))
-        waiting &= ~for_texts(rule, chunk.domains, is_multi).should_exit(
-            probabilities, jnp.int32(0)
-        )
+    if chunk.first_logits is not None:
+        probabilities = probabilities.at[:, 0].set(squash(chunk.first_logits[:, 0]))
+        waiting &= ~should_exit(chunk, probabilities, jnp.int32(0))
     start = _State(
         waiting=waiting,
         exit_layers=jnp.zeros(capacity, jnp.int32),
         hidden=jnp.zeros((capacity, width, a.hidden_size), classifier.dtype),
         probabilities=probabilities,
-        known=chunk.ngram_logits,
+        known=chunk.first_logits,
     )
     end = lax.while_loop(lambda state: state.waiting.any(), turn, start)
     return end.probabilities[jnp.arange(capacity), end.exit_layers - 1 + ahead], end.exit_layers

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,11 +16,18 @@ from dadee_jax.data.feature_cache import FeatureCache
 from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, sum_over_hosts, to_host
-from dadee_jax.models.classifier import Classifier, Params
+from dadee_jax.models.classifier import Classifier, Params, apply
 
 _WINDOW = 512  # So many texts lie between two writes to the cache, and an interruption loses them.
 _NARROWEST, _TOKENS_A_SLOT = 64, 8
 _FETCHED_TOGETHER = 32
+_ENTRY_FORMAT = 2  # Raise it when `_entries` changes.
+
+
+class Encoded(NamedTuple):
+    features: np.ndarray  # [texts, layers, size], in float16.
+    # [texts] of arrays [tokens, bytes], which `Encoder.features_and_signs` describes.
+    signs: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,19 +35,17 @@ class FrozenEncoder:
     classifier: Classifier
     weights: Params
     devices: Devices
-    skipped: int = 0  # The features of so many first layers are neither given nor cached.
+    skipped: int = 0  # The features of so many first layers are left out, and so are the signs.
     title: str = "encoding"
 
-    def features(self, tokens: Tokens) -> np.ndarray:
-        """[texts, layers, size], in float16."""
-        a = self.classifier.architecture
-        features = np.empty((len(tokens), a.num_layers - self.skipped, a.hidden_size), np.float16)
+    def encode(self, tokens: Tokens) -> Encoded:
+        found = Encoded(np.empty((len(tokens), *self._shape), "f2"), np.empty(len(tokens), object))
         for rows, window in self.windows(tokens):
-            features[rows] = window
-        return features
+            found.features[rows], found.signs[rows] = window
+        return found
 
-    def windows(self, tokens: Tokens) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some texts' indices and their features, until every text has had its turn."""
+    def windows(self, tokens: Tokens) -> Iterator[tuple[np.ndarray, Encoded]]:
+        """Some texts' indices and what they encode to, until every text has had its turn."""
         if len(tokens) == 0:
             return
         # An accelerator would wait while the host hashed the weights and wrote to the disk.
@@ -51,19 +57,18 @@ class FrozenEncoder:
         batch_rows = devices.rows_in_a_pass(width)
         forward = _forward(self.classifier, devices, self.skipped)
         size = max(_WINDOW, batch_rows * layout.slots)
-        layers = self.classifier.architecture.num_layers - self.skipped
 
-        def launched(row_of: dict[bytes, int]) -> Iterator[tuple[list[bytes], jax.Array]]:
+        def launched(row_of: dict[bytes, int]) -> Iterator[tuple[list[bytes], Packed, Any, Any]]:
             keys, new = [*row_of], tokens.subset(np.array([*row_of.values()], int))
             for texts, batch in cover(new, layout, batch_rows):
-                values = _leading_rows(forward(weights, devices.put_batch(batch)), len(texts))
-                yield [keys[text] for text in texts], values
+                features, signs = forward(weights, devices.put_batch(batch))
+                signs.copy_to_host_async()
+                yield [keys[x] for x in texts], batch, _leading_rows(features, len(texts)), signs
 
         def begun(rows: np.ndarray) -> tuple[Any, ...]:
             keys = [_key(identity, tokens, row) for row in rows]
             row_of = dict(zip(keys, rows, strict=True))
-            stored = cache.get(row_of).items()
-            found = {key: np.frombuffer(x, np.float16).reshape(layers, -1) for key, x in stored}
+            found = cache.get(row_of)
             # Hosts compute together, so each computes whatever any of them lacks.
             lacking = sum_over_hosts(np.array([key not in found for key in row_of], np.int32))
             missing = dict(itertools.compress(row_of.items(), lacking))
@@ -77,18 +82,38 @@ class FrozenEncoder:
         with progress_bar(self.title, len(tokens), "text") as bar:
             bar.leave = False
             for rows, keys, found, missing, batches in windows:
-                for done, values in batches:
-                    found.update(zip(done, np.asarray(values), strict=False))
+                for done, *results in batches:
+                    found.update(zip(done, _entries(*results), strict=False))
                     bar.update(len(done))
                 if cache.is_on:
-                    cache.put({key: found[key].tobytes() for key in missing})
-                yield rows, np.stack([found[key] for key in keys])
+                    cache.put({key: found[key] for key in missing})
+                yield rows, self._decoded([found[key] for key in keys], tokens.lengths[rows])
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        a = self.classifier.architecture
+        return a.num_layers - self.skipped, a.hidden_size
+
+    def _decoded(self, entries: list[bytes], lengths: np.ndarray) -> Encoded:
+        end = 2 * math.prod(self._shape)
+        features = np.frombuffer(b"".join(x[:end] for x in entries), np.float16)
+        signs = (
+            np.frombuffer(x[end:], np.uint8).reshape(length, (len(x) - end) // length)
+            for x, length in zip(entries, lengths, strict=True)
+        )
+        return Encoded(features.reshape(-1, *self._shape), np.fromiter(signs, object))
 
     @functools.cached_property
     def _identity(self) -> bytes:
         """A hash of the weights themselves, since a name can come to mean other ones."""
         c = self.classifier
-        settings = dataclasses.astuple(c.architecture), c.pooling, c.dtype, self.skipped
+        settings = (
+            dataclasses.astuple(c.architecture),
+            c.pooling,
+            c.dtype,
+            self.skipped,
+            _ENTRY_FORMAT,
+        )
         digest = hashlib.sha256(repr(settings).encode())
         for weight in jax.tree.leaves(to_host(self.weights)):
             digest.update(np.ascontiguousarray(weight).data)
@@ -101,6 +126,16 @@ def _key(identity: bytes, tokens: Tokens, row: int) -> bytes:
     return hashlib.sha256(content).digest()
 
 
+def _entries(batch: Packed, features: jax.Array, signs: jax.Array) -> Iterator[bytes]:
+    """Each text's features and then its signs, as the cache holds them."""
+    bits, places = (
+        np.asarray(signs),
+        zip(*np.divmod(batch.slots, batch.starts.shape[1]), strict=True),
+    )
+    for values, (row, slot) in zip(np.asarray(features), places, strict=False):
+        yield values.tobytes() + bits[row, batch.owners[row] == slot].tobytes()
+
+
 def _leading_rows(values: jax.Array, count: int) -> jax.Array:
     """Starts to fetch them. Most slots are empty, and each size of slice costs a compilation."""
     rows = jax.lax.slice_in_dim(values, 0, min(len(values), count + -count % _FETCHED_TOGETHER))
@@ -109,8 +144,12 @@ def _leading_rows(values: jax.Array, count: int) -> jax.Array:
 
 
 @functools.cache
-def _forward(classifier: Classifier, devices: Devices, skipped: int) -> Callable[..., jax.Array]:
-    def forward(encoder: Params, batch: Packed) -> jax.Array:
-        return classifier.features(encoder, batch)[skipped:].swapaxes(0, 1).astype(np.float16)
+def _forward(classifier: Classifier, devices: Devices, skipped: int) -> Callable[..., Any]:
+    def forward(encoder: Params, batch: Packed) -> tuple[jax.Array, Any]:
+        if skipped:
+            features, signs = classifier.features(encoder, batch), np.zeros((*batch.ids.shape, 0))
+        else:
+            features, signs = apply(classifier.encoder, encoder, batch, method="features_and_signs")
+        return features[skipped:].swapaxes(0, 1).astype(np.float16), signs
 
     return precise_jit(forward, out_shardings=devices.replicated)

@@ -12,8 +12,9 @@ from dadee_jax.data.packing import Layout, Packed, cover
 from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, one_ahead, precise_jit, to_host
+from dadee_jax.engine.first_exit import FirstExit
 from dadee_jax.engine.frozen import FrozenEncoder
-from dadee_jax.exits.heads import NgramExit, feature_logits
+from dadee_jax.exits.heads import feature_logits
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.models.classifier import Classifier, Params
 
@@ -40,13 +41,13 @@ def frozen_pass(
     encoder: FrozenEncoder, params: Params, tokens: Tokens, max_features: int = 0
 ) -> ExitOutputs:
     """The same from cached features, for a model whose encoder never trained."""
-    heads = to_host({part: params[part] for part in ("ngrams", "exits", "carry")})
-    ngrams = NgramExit(heads["ngrams"])
+    heads = to_host({part: x for part, x in params.items() if part != "encoder"})
+    first_exit = FirstExit(heads)
 
     def batches() -> Iterator[Any]:
-        for texts, features in encoder.windows(tokens):
+        for texts, (features, _) in encoder.windows(tokens):
             some = tokens.subset(texts)
-            logits = ngrams.logits(some) + feature_logits(heads, features, some.domains)
+            logits = first_exit.logits(some) + feature_logits(heads, features, some.domains)
             yield texts, logits, features
 
     return _collect(encoder.classifier, tokens, batches(), max_features)
@@ -60,6 +61,7 @@ def _collect(
         np.empty((len(tokens), classifier.num_exits, classifier.num_classes), np.float32),
         np.empty((len(sampled), a.num_layers, a.hidden_size), np.float32),
         tokens.domains,
+        tokens.lengths,
         classifier.multi_label,
     )
     places = np.full(len(tokens), -1)

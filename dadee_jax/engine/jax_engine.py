@@ -14,7 +14,8 @@ from jax.sharding import Mesh, PartitionSpec
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
 from dadee_jax.engine.early_exit import Chunk, Tiling, early_exit
-from dadee_jax.exits.heads import NgramExit, by_domain
+from dadee_jax.engine.first_exit import FirstExit
+from dadee_jax.exits.heads import by_domain
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, Patience
 from dadee_jax.models.classifier import Classifier, Params
 
@@ -59,7 +60,7 @@ class JaxEngine:
         self._devices = Devices.local()
         self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
         self._widths = bucket_widths(max_length, self._devices.is_cpu)
-        self._ngrams = NgramExit(params["ngrams"]) if "ngrams" in params else None
+        self._first_exit = FirstExit(params) if "ngrams" in params else None
         # Every policy is widened to this, so that one program serves them all.
         domains = len(by_domain(params["exits"]["layers_0"]["bias"], 1))
         self._policy_shape = domains, classifier.num_exits, classifier.num_classes
@@ -71,10 +72,13 @@ class JaxEngine:
         """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
         probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
         exit_layers, launch = np.zeros(len(tokens), np.int32), self._launcher(rule)
+        first_logits = self._first_exit.logits(tokens) if self._first_exit else None
 
         def launched() -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
             for shape, texts in self._plan(tokens.lengths):
                 rows, chunk = self._fill(shape, tokens, texts)
+                if first_logits is not None:
+                    chunk.first_logits[rows] = first_logits[texts]
                 yield texts, rows, launch(shape, chunk)
 
         for texts, rows, results in one_ahead(launched()):
@@ -83,6 +87,8 @@ class JaxEngine:
 
     def warmup(self, rule: ExitRule) -> None:
         """Compiles every shape that `run` can use with this kind of rule."""
+        if self._first_exit:
+            self._first_exit.warmup(self._widths[-1])
         for shape in {shape for width in self._widths for _, shape in self._shapes(width)}:
             jax.block_until_ready(self._launcher(rule)(shape, self._empty(shape)))
 
@@ -116,10 +122,10 @@ class JaxEngine:
     def _empty(self, shape: Tiling) -> Any:
         rows = shape.capacity * self._devices.count
         texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows, rows))
-        logits = np.zeros((rows, *self._policy_shape[1:]), np.float32) if self._ngrams else None
+        logits = np.zeros((rows, *self._policy_shape[1:]), np.float32) if self._first_exit else None
         return Chunk._make([*texts, logits])
 
-    def _fill(self, shape: Tiling, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Chunk]:
+    def _fill(self, shape: Tiling, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Any]:
         # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
         turn, device = np.divmod(np.arange(len(texts)), self._devices.count)
         rows, chunk = device * shape.capacity + turn, self._empty(shape)
@@ -128,8 +134,6 @@ class JaxEngine:
         chunk.domains[rows] = tokens.domains[texts]
         for row, text in zip(rows, texts, strict=True):
             chunk.ids[row, : tokens.lengths[text]] = tokens[text]
-        if self._ngrams:
-            chunk.ngram_logits[rows] = self._ngrams.logits(tokens.subset(texts))
         return rows, chunk
 
     def _launcher(self, rule: ExitRule) -> Callable[[Tiling, Chunk], Any]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from dadee_jax.evaluation.answers import alike, is_known, memberships
+from dadee_jax.evaluation.cost import estimated_speedup, layer_speedup
+from dadee_jax.run_folder.configs import ModelConfig
 
 
 def label_scores(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
@@ -40,16 +42,6 @@ def confusion(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]) -
     return {name: dict(zip(names, row, strict=True)) for name, row in zip(names, rows, strict=True)}
 
 
-def layer_speedup(exit_layers: np.ndarray, num_layers: int) -> float:
-    """Returns the paper's speed-up (section 4.3). If no text ran a layer, one is counted."""
-    return float(num_layers / max(exit_layers.mean(), 1 / len(exit_layers)))
-
-
-def layer_flops(length: int, hidden_size: int, mlp_size: int) -> int:
-    """Counts the FLOPs of one layer's matrix products on one text, without padding."""
-    return 2 * length * hidden_size * (4 * hidden_size + 2 * mlp_size + 2 * length)
-
-
 def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
     return memberships(predicted, num_classes).mean(0)
 
@@ -59,14 +51,14 @@ def score(
     exit_layers: np.ndarray,
     full_depth: np.ndarray,
     labels: np.ndarray | None,
-    names: Sequence[str],
-    depths: range,
+    config: ModelConfig,
+    lengths: np.ndarray,
 ) -> dict[str, Any]:
     """Returns every score of one way of answering. `full_depth` holds the last layer's answers.
 
-    `depths` are the layers that have an exit. Texts with the label -1 have none, and count only
-    in the figures that need no labels.
+    Texts with the label -1 have none, and count only in the figures that need no labels.
     """
+    names, depths = config.label_names, config.depths
     scores: dict[str, Any] = dict.fromkeys(("accuracy", "macro_f1", "per_class"))
     scores |= {"micro_f1": None} if predicted.ndim == 2 else {}
     if labels is not None and (known := is_known(labels)).any():
@@ -74,6 +66,7 @@ def score(
     shares = class_shares(predicted, len(names))
     return scores | {
         "speedup": layer_speedup(exit_layers, depths[-1]),
+        "estimated_speedup": estimated_speedup(config.architecture, lengths, exit_layers),
         "exits_per_layer": np.bincount(exit_layers - depths[0], minlength=len(depths)).tolist(),
         "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
         "agreement": float(alike(predicted, full_depth).mean()),

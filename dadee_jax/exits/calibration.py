@@ -1,6 +1,6 @@
 """Thresholds from unlabelled texts, by how often early exit changes the full model's answer."""
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from scipy import special
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.evaluation.answers import choices, likeliest, memberships, to_probabilities
-from dadee_jax.evaluation.scores import layer_speedup
+from dadee_jax.evaluation.cost import layer_speedup, layer_work
 from dadee_jax.exits.by_layer import layer_candidates
 from dadee_jax.exits.drift import Profile
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import ExitPolicy, for_texts
+from dadee_jax.exits.rules import ExitPolicy, eased
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.settings import ExitSettings
 from dadee_jax.tree.related import nearest_rows
@@ -54,17 +54,21 @@ class Trials(NamedTuple):
         first_exit: int,
         waiting: Any = (),
         multi_label: bool = False,
+        savings: Any = 0,
     ) -> "Trials":
-        """`candidates` is [candidates, exits or 1]. No answer of a `waiting` class leaves early."""
+        """`candidates` is [candidates, exits or 1]. No answer of a `waiting` class leaves early.
+
+        `savings` [texts, exits] ease the candidates, as they do an `ExitPolicy`.
+        """
         options, texts = choices(probabilities, multi_label), np.arange(len(probabilities))
         confidences, answers = options.max(-1).min(-1), options.argmax(-1)
         others = options * (np.arange(options.shape[-1]) != answers[..., None])
         others[:, -1] = 0
         answers = answers + 2 * np.arange(answers.shape[-1]) if multi_label else answers[..., 0]
         confidences[np.isin(options[..., 0, :].argmax(-1), waiting)] = -1
-        bars = np.where(candidates < 1, candidates, 2).astype(confidences.dtype)
+        bars = (eased(row, np.asarray(savings)).astype(confidences.dtype) for row in candidates)
         confidences[:, -1] = np.inf
-        exits = np.stack([(confidences >= row).argmax(1) for row in bars])
+        exits = np.stack([(confidences >= np.where(x < 1, x, 2)).argmax(1) for x in bars])
         expected = np.stack([others[texts, row].sum(0).ravel() for row in exits])
         changed = np.stack([answers[texts, row] != answers[:, -1] for row in exits])
         return cls(exits + first_exit, changed, answers[:, -1], expected)
@@ -126,18 +130,19 @@ def _last(passed: np.ndarray) -> int:
     return int(np.argmin([*passed[1:], False]))
 
 
-def choose(trials: Trials, aim: ExitSettings, num_layers: int) -> int:
+def choose(trials: Trials, aim: ExitSettings, num_layers: int, work: np.ndarray) -> int:
     """The strictest candidate that runs few enough layers. The loosest always leaves at once.
 
-    Under a tolerance, that is `saving_kept` of what all texts together allow, because the last
-    layers to be saved cost most of the changed answers. No class may exceed the tolerance.
+    Under a tolerance, it saves `saving_kept` of the work that all texts together allow, because the
+    last of it costs most of the changed answers. No class may exceed the tolerance. `work` is what
+    a layer costs for each text.
     """
-    layers = trials.layers.mean(1)
     if aim.tolerance is None:
         assert aim.speedup is not None
-        return int(np.argmax(layers <= num_layers / aim.speedup))
+        return int(np.argmax(trials.layers.mean(1) <= num_layers / aim.speedup))
     by_label = np.moveaxis(np.atleast_3d(trials.changed), -1, 0)
-    chosen, saved = min(within_tolerance(x, aim.tolerance) for x in by_label), num_layers - layers
+    chosen = min(within_tolerance(x, aim.tolerance) for x in by_label)
+    saved = (num_layers - trials.layers) @ work
     if aim.saving_kept is not None and aim.saving_kept < 1:
         chosen = int(np.argmax(saved >= aim.saving_kept * saved[chosen]))
     return min(chosen, within_each_class(trials, aim.tolerance))
@@ -161,25 +166,30 @@ def calibrate(
     aim: ExitSettings,
     first_exit: int = 1,
     multi_label: bool = False,
+    savings: Any = 0,
+    work: Any = 1,
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """One domain's thresholds [exits or 1, classes or 1], and what they do to this pass."""
-    candidates, tried = np.array(CANDIDATES)[:, None], probabilities
+    candidates, every = np.array(CANDIDATES)[:, None], np.arange(len(probabilities))
+    savings, tried = np.broadcast_to(savings, probabilities.shape[:2]), every
     if aim.per_layer:
-        shaping = probabilities
+        shaping = every
         if aim.tolerance is not None:  # A guarantee needs texts that shaped no candidate.
-            shapes = np.arange(len(probabilities)) % _SHAPING_EVERY == _SHAPING_EVERY - 1
-            shaping, tried = probabilities[shapes], probabilities[~shapes]
-        candidates = layer_candidates(choices(shaping, multi_label), CANDIDATES)
+            shapes = every % _SHAPING_EVERY == _SHAPING_EVERY - 1
+            shaping, tried = every[shapes], every[~shapes]
+        candidates = layer_candidates(choices(probabilities[shaping], multi_label), CANDIDATES)
     num_layers, waiting = probabilities.shape[1] + first_exit - 1, np.arange(0)
     if not multi_label:
         waiting = waiting_classes(probabilities[:, -1].argmax(-1), len(names), aim)
-    trials = functools.partial(
-        Trials.of, first_exit=first_exit, waiting=waiting, multi_label=multi_label
-    )
-    chosen = candidates[choose(trials(tried, candidates), aim, num_layers)]
-    result = trials(probabilities, chosen[None])
+
+    def trials(rows: np.ndarray, bars: np.ndarray) -> Trials:
+        return Trials.of(probabilities[rows], bars, first_exit, waiting, multi_label, savings[rows])
+
+    work = np.broadcast_to(work, len(every))[tried]
+    chosen = candidates[choose(trials(tried, candidates), aim, num_layers, work)]
+    result = trials(every, chosen[None])
     waits = np.isin(np.arange(len(names) if len(waiting) else 1), waiting)
-    counts = memberships(likeliest(tried[:, -1], multi_label), len(names)).sum(0)
+    counts = memberships(likeliest(probabilities[tried, -1], multi_label), len(names)).sum(0)
     needed = texts_needed(aim.tolerance) if aim.tolerance else 0
     each = 2 * np.arange(len(names)) + 1 if multi_label else np.arange(len(names))
 
@@ -213,28 +223,34 @@ def calibrate_policy(
     `left_out` has logits for training texts, each from fits without it, and counts as `held_out`
     does. A domain with too few texts borrows related domains' held-out ones, and has no guarantee.
     """
-    each, records = for_texts(policy, np.arange(len(config.paths))), {}
+    each, records = policy.of_domains(np.arange(len(config.paths))), {}
     tables, needed = list(each.thresholds), texts_to_calibrate(aim)
     sharpness, is_multi = each.sharpness[..., None].astype(np.float32), config.multi_label
     for domain in domains:
-        logits = [left_out.logits[left_out.domains == domain]] if left_out else []
-        own, more = int(np.sum(held_out.domains == domain)), sum(map(len, logits))
+        found = [left_out.take(left_out.domains == domain)] if left_out else []
+        own, more = int(np.sum(held_out.domains == domain)), sum(len(x.logits) for x in found)
         closeness = (config.paths @ config.paths[domain])[held_out.domains]
         rows = nearest_rows(closeness, own if own + more >= needed else max(needed, _WITH_BORROWED))
         if len(rows):
-            logits.append(full_pass(held_out.subset(rows).in_domains(domain)).logits)
-        sharp = to_probabilities(sharpness[domain] * np.concatenate(logits), is_multi)
-        table, record = calibrate(sharp, config.label_names, aim, config.first_exit, is_multi)
+            found.append(full_pass(held_out.subset(rows).in_domains(domain)))
+        logits, lengths = map(
+            np.concatenate, zip(*((x.logits, x.lengths) for x in found), strict=True)
+        )
+        sharp = to_probabilities(sharpness[domain] * logits, is_multi)
+        costs = lengths[:, None] * policy.saving, layer_work(config.architecture, lengths)
+        table, record = calibrate(
+            sharp, config.label_names, aim, config.first_exit, is_multi, *costs
+        )
         tables[domain] = table
         if len(rows) == own > 0:  # Left-out logits are less sure than those of new texts.
-            outputs = ExitOutputs.of(logits[-1], np.zeros(own, int), is_multi)
-            at_exit, exits = outputs.under(ExitPolicy.of(table, each.sharpness[domain]))
+            rule = ExitPolicy.of(table, each.sharpness[domain], policy.saving)
+            at_exit, exits = found[-1].under(rule)
             profile = Profile.of(at_exit, exits + config.first_exit, config.num_layers, is_multi)
             record["profile"] = profile.to_json()
         if config.domains:
             facts = {"threshold": table.min(1).squeeze().tolist(), "borrowed": len(rows) - own}
             records[config.domains[domain]] = record | facts
-    policy = ExitPolicy(np.stack(np.broadcast_arrays(*tables)), policy.sharpness)
+    policy = dataclasses.replace(policy, thresholds=np.stack(np.broadcast_arrays(*tables)))
     return policy, {"domains": records} if config.domains else record
 
 

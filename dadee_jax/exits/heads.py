@@ -4,11 +4,12 @@ exits   each layer's `kernel` and `bias`, on its own features
 
 A model with a frozen encoder also has:
 
-ngrams  `kernel` and `bias` give exit 0's logits, and `onward` [layers, classes, classes]
-        adds those to each later exit's
+ngrams  `kernel` and `bias` give exit 0's logits, to which any `say` [1] adds so many times the
+        word network's. `onward` [layers, classes, classes] adds those to each later exit's.
 carry   [layers, size, classes]: what each layer's features add to the last exit
 
-In a model with named domains, each of them has a first axis for the domain.
+In a model with named domains, each of them has a first axis for the domain. They share any
+`network`, which `models/word_network.py` defines.
 """
 
 from typing import Any
@@ -25,8 +26,9 @@ class NgramExit:
         self.vocabulary = Vocabulary.from_arrays(weights)
         ranks = {"kernel": 2, "bias": 1, "onward": 3}
         self._weights = [by_domain(np.asarray(weights[name]), n) for name, n in ranks.items()]
+        self._say = np.ravel(weights.get("say", ()))
 
-    def logits(self, tokens: Tokens) -> np.ndarray:
+    def logits(self, tokens: Tokens, of_network: np.ndarray | None = None) -> np.ndarray:
         """[texts, 1 + layers, classes]: exit 0's logits, and its part of each later exit's."""
         layers, classes = self._weights[-1].shape[1:3]
         logits = np.empty((len(tokens), 1 + layers, classes), np.float32)
@@ -34,6 +36,8 @@ class NgramExit:
         for domain in np.unique(tokens.domains):
             kernel, bias, onward = (x[domain] for x in self._weights)
             first = vectors[rows := np.flatnonzero(tokens.domains == domain)] @ kernel + bias
+            if of_network is not None:
+                first += self._say[domain] * of_network[rows]
             logits[rows] = np.stack([first, *(first @ onward)], axis=1)
         return logits
 

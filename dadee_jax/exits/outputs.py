@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.data.tokens import Tokens
 from dadee_jax.evaluation.answers import to_probabilities
 from dadee_jax.exits.rules import StoredRule, exit_indices, for_texts
 
@@ -12,14 +13,17 @@ class ExitOutputs(NamedTuple):
     logits: np.ndarray  # [texts, exits, classes]
     features: np.ndarray  # [sampled texts, layers, size]
     domains: np.ndarray  # [texts]
+    lengths: np.ndarray  # [texts], in tokens.
     multi_label: bool = False
 
     @classmethod
-    def of(
-        cls, logits: np.ndarray, domains: np.ndarray, multi_label: bool = False
-    ) -> "ExitOutputs":
+    def of(cls, logits: np.ndarray, tokens: Tokens, multi_label: bool = False) -> "ExitOutputs":
         """Without features."""
-        return cls(logits, np.empty(0), domains, multi_label)
+        return cls(logits, np.empty(0), tokens.domains, tokens.lengths, multi_label)
+
+    def take(self, rows: np.ndarray) -> "ExitOutputs":
+        by_text = {name: getattr(self, name)[rows] for name in ("logits", "domains", "lengths")}
+        return self._replace(**by_text)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -37,5 +41,6 @@ class ExitOutputs(NamedTuple):
     def under(self, rule: StoredRule) -> tuple[np.ndarray, np.ndarray]:
         """Each text's probabilities at the exit where it leaves, and that exit, from 0."""
         probabilities = self.probabilities
-        exits = exit_indices(for_texts(rule, self.domains, self.multi_label), probabilities)
+        own = for_texts(rule, self.domains, self.lengths, self.multi_label)
+        exits = exit_indices(own, probabilities)
         return probabilities[np.arange(len(exits)), exits], exits

@@ -36,15 +36,24 @@ class ExitPolicy:
     # [domains, exits]: the inverse temperature that turns an exit's confidence into its chance of
     # agreeing with the last exit. The threshold applies to that, and the answer is unchanged.
     sharpness: Array
+    # [exits]: what leaving there saves for each token, where a usual text at exit 0 saves 1. The
+    # odds of disagreeing that a text may take are in proportion to its saving. 0 turns this off.
+    saving: Array
 
     @classmethod
-    def of(cls, thresholds: Any, sharpness: Any = 1.0) -> "ExitPolicy":
-        return cls(np.array(thresholds, float, ndmin=3), np.array(sharpness, float, ndmin=2))
+    def of(cls, thresholds: Any, sharpness: Any = 1.0, saving: Any = 0.0) -> "ExitPolicy":
+        ranks = (thresholds, 3), (sharpness, 2), (saving, 1)
+        return cls(*(np.array(x, float, ndmin=rank) for x, rank in ranks))
 
     def widened(self, shape: tuple[int, int, int]) -> "ExitPolicy":
         """In float32, with every axis at its full length."""
-        both = (self.thresholds, shape), (self.sharpness, shape[:2])
-        return ExitPolicy(*(np.broadcast_to(*x).astype(np.float32) for x in both))
+        shapes = (self.thresholds, shape), (self.sharpness, shape[:2]), (self.saving, shape[1:2])
+        return ExitPolicy(*(np.broadcast_to(*x).astype(np.float32) for x in shapes))
+
+    def of_domains(self, domains: Array) -> "ExitPolicy":
+        """With a row for each of these."""
+        thresholds, sharpness = (x[domains % len(x)] for x in (self.thresholds, self.sharpness))
+        return ExitPolicy(thresholds, sharpness, self.saving)
 
     def should_exit(self, probabilities: Array, layer: Array) -> Array:
         """The first axis must have a row for each text or one for all: see `for_texts`."""
@@ -95,12 +104,20 @@ def sharpened(probabilities: Array, sharpness: Array) -> Array:
     return probabilities.__array_namespace__().where(power == 1, probabilities, raised)
 
 
-def for_texts(rule: R, domains: Array, multi_label: bool = False) -> R | ExitPolicy:
-    """The rule as it applies to texts of those domains."""
+def eased(thresholds: Array, savings: Array) -> Array:
+    """The thresholds whose odds against are `savings` times as large. 0 and 1 stay as they are."""
+    where = savings.__array_namespace__().where
+    lowered = thresholds / (thresholds + (1 - thresholds) * savings).clip(1e-30)
+    return where(savings > 0, lowered, thresholds)
+
+
+def for_texts(rule: R, domains: Array, lengths: Array, multi_label: bool = False) -> R | ExitPolicy:
+    """The rule as it applies to texts of those domains and lengths."""
     if not isinstance(rule, ExitPolicy):
         return rule
-    kind = EveryLabel if multi_label else ExitPolicy
-    return kind(*(x[domains % len(x)] for x in (rule.thresholds, rule.sharpness)))
+    own, kind = rule.of_domains(domains), EveryLabel if multi_label else ExitPolicy
+    savings = lengths[:, None, None] * rule.saving[:, None]
+    return kind(eased(own.thresholds, savings), own.sharpness, 0 * rule.saving)
 
 
 def as_rule(choice: Any, default: ExitRule) -> Any:
@@ -123,14 +140,15 @@ def rule_to_json(rule: StoredRule) -> dict[str, Any]:
     if isinstance(rule, Patience):
         return {"kind": "patience", "patience": rule.patience}
     table, flat = rule.thresholds, rule.thresholds.ravel().tolist()
-    stored = {"kind": "table", "confidences": table.tolist()}
+    stored: dict[str, Any] = {"kind": "table", "confidences": table.tolist()}
     if table.size == 1:
         stored = {"kind": "threshold", "confidence": flat[0]}
     elif table.size == table.shape[0]:
         stored = {"kind": "thresholds", "confidences": flat}
     elif table.size == table.shape[1]:
         stored = {"kind": "layer_thresholds", "confidences": flat[:-1]}
-    return stored | ({} if (rule.sharpness == 1).all() else {"sharpness": rule.sharpness.tolist()})
+    stored |= {} if (rule.sharpness == 1).all() else {"sharpness": rule.sharpness.tolist()}
+    return stored | ({"saving": rule.saving.tolist()} if rule.saving.any() else {})
 
 
 def rule_from_json(stored: dict[str, Any]) -> StoredRule:
@@ -147,7 +165,7 @@ def rule_from_json(stored: dict[str, Any]) -> StoredRule:
             table = stored["confidences"]
         case kind:
             raise InputError(f"The exit rule {kind!r} needs a newer dadee_jax.")
-    return ExitPolicy.of(table, stored.get("sharpness", 1))
+    return ExitPolicy.of(table, stored.get("sharpness", 1), stored.get("saving", 0))
 
 
 def exit_indices(rule: StoredRule, probabilities: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from dadee_jax.exits.rules import ExitPolicy, Patience, StoredRule
 from dadee_jax.run_folder.configs import ModelConfig
 
 _THRESHOLDS_DRAWN = (0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99, 1.0)
-BRIEFLY = ("accuracy", "micro_f1", "macro_f1", "speedup")
+SPEEDUPS = ("speedup", "estimated_speedup")
+BRIEFLY = ("accuracy", "micro_f1", "macro_f1", *SPEEDUPS)
 
 
 def score_rule(
@@ -26,7 +27,7 @@ def score_rule(
     """All the scores, or those that `keys` names."""
     probabilities, exits = outputs.under(rule)
     answers, layers = decide(probabilities, config, promise), exits + config.first_exit
-    scores = score(answers, layers, outputs.answers, labels, config.label_names, config.depths)
+    scores = score(answers, layers, outputs.answers, labels, config, outputs.lengths)
     return {key: scores[key] for key in keys or scores if key in scores}
 
 
@@ -41,9 +42,10 @@ def scores_by_domain(
     found = {}
     for index in np.unique(outputs.domains):
         rows = outputs.domains == index
-        own = outputs._replace(logits=outputs.logits[rows], domains=outputs.domains[rows])
         known = None if labels is None else labels[rows]
-        scores = score_rule(config, rule, own, known, (*BRIEFLY, "agreement"), promise)
+        scores = score_rule(
+            config, rule, outputs.take(rows), known, (*BRIEFLY, "agreement"), promise
+        )
         found[config.domains[index]] = {"texts": int(rows.sum()), **scores}
     return found
 

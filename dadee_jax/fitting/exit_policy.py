@@ -14,6 +14,7 @@ from dadee_jax.exits.calibration import calibrate_policy, texts_to_calibrate
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.rules import ExitPolicy
+from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.settings import ExitSettings
 
 
@@ -45,15 +46,18 @@ class Evidence(NamedTuple):
         side = "target" if has_target else "source"
         return cls(held_out, trained_on, stored["logits"][is_new], side)
 
+    def savings(self, config: ModelConfig) -> np.ndarray:
+        """For `ExitPolicy`. They suit only exits whose confidence is their chance of agreeing."""
+        lengths = np.r_[self.held_out.lengths, self.trained_on.lengths]
+        usual = lengths.mean() if len(lengths) else config.max_length
+        return config.frozen * (1 - np.array(config.depths) / config.num_layers) / usual
+
     def calibrate(
-        self, model: Model, sharpness: Any, aim: ExitSettings
+        self, model: Model, start: ExitPolicy, aim: ExitSettings
     ) -> tuple[ExitPolicy, dict[str, Any]]:
-        """The policy of every domain, and its record."""
-        config, left_out = (
-            model.model_config,
-            ExitOutputs.of(self.left_out, self.trained_on.domains),
-        )
-        start, domains = ExitPolicy.of(1, sharpness), range(len(config.paths))
+        """That policy with new thresholds for every domain, and its record."""
+        config, left_out = model.model_config, ExitOutputs.of(self.left_out, self.trained_on)
+        domains = range(len(config.paths))
         policy, record = calibrate_policy(
             config, start, domains, self.held_out, model.outputs, aim, left_out
         )

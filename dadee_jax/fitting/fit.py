@@ -154,7 +154,7 @@ class Fit:
     def embed(self, texts: list[str]) -> np.ndarray:
         """The pretrained encoder's last features."""
         tokens = self.backbone.text_tokenizer.encode(texts)
-        return self._pretrained.features(tokens)[:, -1].astype(np.float32)
+        return self._pretrained.encode(tokens).features[:, -1].astype(np.float32)
 
     def _network(self, stage: str) -> JaxModel:
         """The model without its rule. It stays in memory, so this is only for after training."""
@@ -183,7 +183,7 @@ class Fit:
         classifier, few = build_classifier(self.config, settings.model.remat), corpus.few_labels
 
         def texts(tokens: Tokens, labels: np.ndarray | None = None) -> Texts:
-            return with_features(tokens, labels, lambda x: self._pretrained.features(x))
+            return with_features(tokens, labels, lambda x: self._pretrained.encode(x))
 
         tokens, nothing = self.tokens, self.tokens["source_train"].subset(np.arange(0))
         others = (x for name, x in tokens.items() if name.startswith(("target_labelled", "weak")))
@@ -250,7 +250,8 @@ class Fit:
         if self.settings.exit.calibrates:
             model, aim = self._network(stage), self.settings.exit
             evidence = Evidence.of(model, self.corpus, self.tokenize, aim)
-            return evidence.calibrate(model, model.sharpness, aim)
+            start = ExitPolicy.of(1, model.sharpness, evidence.savings(self.config))
+            return evidence.calibrate(model, start, aim)
 
         def best(rules: Sequence[StoredRule]) -> StoredRule:
             return best_rule(self._on_validation(stage, rules), self.settings.train.select_by)

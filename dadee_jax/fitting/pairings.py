@@ -15,18 +15,24 @@ from dadee_jax.training.context import Context
 from dadee_jax.training.method import Defaults, Method, ModelSpec, Teacher, Trained
 
 DEFAULTS = Defaults(guard=True, tolerance=0.05, saving_kept=0.9)
-# Its calibration counts more texts and so allows more, which a larger reserve offsets.
-PROBE_DEFAULTS = DEFAULTS._replace(saving_kept=0.87)
+# Its exit 0 settles most texts, so the same share of the saving would be a far larger reserve.
+PROBE_DEFAULTS = DEFAULTS._replace(saving_kept=0.95)
 _TEACHERS = {"corrected": corrected_teacher, "plain": plain_teacher, "probe": linear_teacher}
 
 
 def _unadapted_probe(context: Context, pretrained: Callable[[], Params]) -> Trained:
-    """Without a source there is nothing to adapt, so the first model learns from the target."""
+    """Without a source there is nothing to adapt, so the first model learns from the target.
+
+    A model that is only the baseline of an adapted one is not worth a word network.
+    """
+    is_last = True
     if len(context.source):
+        has_target = len(context.target) or len(context.target_labelled)
+        is_last = not (has_target and context.settings.adapt.total_steps(1))
         nothing = context.source.take(np.arange(0))
         context = dataclasses.replace(context, target=nothing, target_labelled=nothing)
     model = {"encoder": context.devices.put_state(pretrained())}
-    return ridge_student(context, model, linear_teacher(context))
+    return ridge_student(context, model, linear_teacher(context), tries_network=is_last)
 
 
 PROBE = Method(
@@ -36,7 +42,7 @@ PROBE = Method(
     student=ridge_student,
     uses_target_knowledge=lambda _: True,
     defaults=lambda _: PROBE_DEFAULTS,
-    version=3,
+    version=4,
 )
 
 

@@ -50,7 +50,7 @@ def with_reading(
         """The distance between the domains' means, and which source texts a probe gets right."""
         tokenizer = config.text_tokenizer(backend)
         known, new = (
-            with_features(x.tokenize(tokenizer), None, frozen.features) for x in (source, target)
+            with_features(x.tokenize(tokenizer), None, frozen.encode) for x in (source, target)
         )
         views = Views.of(known, a.num_layers)
         truth = memberships(source.labels, len(whole.label_names)).astype(np.float32)

@@ -10,7 +10,7 @@ from dadee_jax.evaluation.distance import a_distances
 from dadee_jax.evaluation.intervals import paired_gain
 from dadee_jax.evaluation.scores import class_shares, score
 from dadee_jax.exits.outputs import ExitOutputs
-from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, for_texts
+from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy
 from dadee_jax.exits.selection import BRIEFLY, score_rule, scores_by_domain, tradeoffs
 from dadee_jax.fitting.fit import MODELS, Fit, one_blas_thread
 from dadee_jax.fitting.registry import find_method, method_options
@@ -107,7 +107,7 @@ def _target_scores(fitted: Fit) -> Json:
     config, labels, (before, after) = fitted.config, fitted.corpus.test_labels, _on_test(fitted)
 
     def scored(predicted: np.ndarray, layers: np.ndarray) -> Json:
-        return score(predicted, layers, after.answers, labels, config.label_names, config.depths)
+        return score(predicted, layers, after.answers, labels, config, after.lengths)
 
     def by_layer(outputs: ExitOutputs, measure: str) -> list[float]:
         every_layer = np.full(len(outputs.logits), config.num_layers)
@@ -170,7 +170,7 @@ def _domain_results(fitted: Fit) -> Json:
     on_validation = scores_by_domain(
         config, model.rule, fitted.outputs("adapt", validation), corpus.labels_of(validation)
     )
-    thresholds = for_texts(model.rule, np.arange(len(config.domains))).thresholds
+    thresholds = model.rule.of_domains(np.arange(len(config.domains))).thresholds
     return {
         "tree": vars(config.tree),
         "routing": {

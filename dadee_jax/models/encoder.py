@@ -152,6 +152,23 @@ class Encoder(nn.Module):
             features.append(_by_text(pooled, batch))
         return jnp.stack(features)
 
+    def features_and_signs(self, batch: Packed) -> tuple[Array, Array]:
+        """Also returns one bit for each unit of each token, packed into [rows, width, bytes].
+
+        The units are the last layer's, and then those of the mean of the deeper half. A bit says
+        whether the token is above its text's mean, which keeps most of what a linear head reads.
+        """
+        hidden, layers = self.embed(batch), range(len(self.layers))
+        features, deep = [], jnp.zeros(hidden.shape)
+        for index in layers:
+            hidden = self._layer(index, hidden, batch)
+            features.append(_by_text(self._pool(index, hidden, batch), batch))
+            if index in layers[deeper_half(len(layers))]:
+                deep += self._normed(hidden)
+        both = jnp.concatenate([self._normed(hidden), deep], -1)
+        means = jnp.take_along_axis(_mean_tokens(both, batch), batch.owners[..., None], 1, "clip")
+        return jnp.stack(features), jnp.packbits(both > means, -1)
+
     def tokens(self, batch: Packed, key: Array | None = None) -> Array:
         """Returns the last layer's state of every token: [rows, width, size]."""
         hidden, seeds = self._start(batch, key)
@@ -214,6 +231,11 @@ class Encoder(nn.Module):
         if self.pooling == "interactive" and index == len(self.layers) - 1:
             return self.readout(self._normed(hidden), _members(batch))
         return _mean_tokens(self._normed(hidden), batch)
+
+
+def deeper_half(layers: int) -> slice:
+    """Selects half of the layers, up to the one before the last."""
+    return slice(max(0, layers // 2 - 1), max(1, layers - 1))
 
 
 def _adapted(hidden: Array, width: int) -> Array:

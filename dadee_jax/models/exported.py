@@ -15,6 +15,7 @@ from dadee_jax.run_folder.tensors import read_tensor_file, tensor_bytes
 
 ENCODER_FILE, EXITS_FILE = "model.safetensors", "exits.safetensors"
 ADDITIONS_FILE, NGRAMS_FILE = "additions.safetensors", "ngrams.safetensors"
+NETWORK_FILE = "network.safetensors"
 # The scale and the offset under which an activation leaves a logit as it is.
 _LINEAR_WHERE = {"tanh": (2.0**-11, 0.0), "relu": (1.0, 64.0), "gelu": (1.0, 64.0)}
 
@@ -37,6 +38,7 @@ def exported_files(params: Params, config: ModelConfig) -> dict[str, bytes]:
     files = {ENCODER_FILE: encoder, EXITS_FILE: exits, ADDITIONS_FILE: flat}
     if "ngrams" in params:
         exits["carry"], files[NGRAMS_FILE] = params["carry"].mT, params["ngrams"]
+    files[NETWORK_FILE] = traverse_util.flatten_dict(params.get("network", {}), sep="/")
     return {name: tensor_bytes(tensors) for name, tensors in files.items() if tensors}
 
 
@@ -64,6 +66,9 @@ def read_exported(folder: storage.Path, config: ModelConfig) -> Params:
     if config.frozen:
         params["carry"] = exits["carry"].mT
         params["ngrams"] = read_tensor_file(folder / NGRAMS_FILE)
+        if np.any(params["ngrams"].get("say", 0)):
+            network = read_tensor_file(folder / NETWORK_FILE)
+            params["network"] = traverse_util.unflatten_dict(network, sep="/")
     return params
 
 

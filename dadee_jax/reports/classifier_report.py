@@ -8,7 +8,7 @@ import numpy as np
 from dadee_jax.base.tables import Rows, percent
 from dadee_jax.evaluation.answers import alike, as_text, named
 from dadee_jax.reports.charts import Chart, by_layer, curve, images, loss_charts
-from dadee_jax.reports.domains import domain_table
+from dadee_jax.reports.domains import domain_table, speed
 from dadee_jax.reports.outlook import next_step
 from dadee_jax.reports.page import image, label, page, paragraphs, table
 from dadee_jax.reports.summary import (
@@ -18,6 +18,7 @@ from dadee_jax.reports.summary import (
     guard_table,
     score_cells,
     score_table,
+    score_titles,
     verdict,
 )
 from dadee_jax.reports.tree_report import draw_tree
@@ -89,7 +90,7 @@ def _domains(results: dict[str, Any]) -> str:
     rows, tree = domain_table(results), results["tree"]
     scores = {name: x["test"] or x["source_validation"] for name, x in results["domains"].items()}
     notes = {
-        name: f"  ({x['accuracy']:.0%} right, {x['speedup']:.1f}x)"
+        name: f"  ({x['accuracy']:.0%} right, {speed(x)[1]})"
         for name, x in scores.items()
         if x and x["accuracy"] is not None
     }
@@ -159,7 +160,7 @@ def _class_table(results: dict[str, Any]) -> Rows:
 
 
 def _threshold_table(results: dict[str, Any]) -> Rows:
-    rows = [["threshold", "accuracy", "macro-F1", "speed-up in layers"]]
+    rows = [["threshold", *score_titles(results["source_validation"]["adapt"][0])]]
     for row in results["source_validation"]["adapt"]:
         mark = " (chosen)" if row["threshold"] == results["exit_rule"].get("confidence") else ""
         rows.append([f"{row['threshold']:g}{mark}", *score_cells(row)])

@@ -24,6 +24,13 @@ def headline(scores: dict[str, Any]) -> tuple[str, Any]:
     )
 
 
+def speed(scores: dict[str, Any]) -> tuple[str, str]:
+    """The name and text of the speed-up to show. Runs before format version 4 counted layers."""
+    if "estimated_speedup" in scores:
+        return "estimated speed-up", f"{scores['estimated_speedup']:.2f}x"
+    return "speed-up in layers", f"{scores['speedup']:.2f}x"
+
+
 def domain_table(results: dict[str, Any]) -> Rows:
     measure = headline(results["target"]["early_exit"])[0]
     rows = [["domain", "labelled", "unlabelled", "scored on", measure, "speed-up"]]
@@ -32,7 +39,7 @@ def domain_table(results: dict[str, Any]) -> Rows:
         scores, cells = x["test"] or x["source_validation"], ["-"] * 3
         if scores:
             texts = f"{scores['texts']:,} {kind} texts"
-            cells = [texts, percent(headline(scores)[1]), f"{scores['speedup']:.2f}x"]
+            cells = [texts, percent(headline(scores)[1]), speed(scores)[1]]
         rows.append([name, f"{x['labelled']:,}", f"{x['unlabelled']:,}", *cells])
     filled = [column for column in zip(*rows, strict=True) if {*column[1:]} != {"-"}]
     return [*map(list, zip(*filled, strict=True))]

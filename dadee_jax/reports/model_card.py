@@ -77,7 +77,10 @@ _DOMAINS = """
 Its domains, numbered from 0, are {}. A text is routed to one, unless `predict` gets a name as
 `domain`, or an ONNX session a number as that input."""
 _OF_DOMAIN = "\nexits = {name: x[domain] for name, x in exits.items()}  # The domain's number."
-_NGRAMS = " It does list tokens, and pairs of tokens, that several training texts held."
+_NGRAMS = (
+    " It does list tokens, and pairs of tokens, that several training texts held, and may have "
+    "learnt vectors for common words."
+)
 _ADDITIONS = """\
 transformers opens the encoder, but not the modules in additions.safetensors, so it cannot give this
 model's answers.

@@ -7,6 +7,8 @@ _COLLAPSED = 4  # The other classes have shrunk so many times from what was expe
 _NEAR_CHANCE = 0.15  # This is a share of the way from guessing to a perfect score.
 # A shift is large if the uncertainty grows by this factor and by this much.
 _UNCERTAINTY_TIMES, _UNCERTAINTY_MORE = 3, 0.04
+# Exit 0 lacks texts if it errs this many times more on new ones, and so many layers still run.
+_OVERFITTING, _LAYERS_LEFT = 1.5, 1
 
 
 def outlook(results: dict[str, Any]) -> list[str]:
@@ -33,6 +35,19 @@ def samples(results: dict[str, Any]) -> list[str]:
         f"It used a sample of the {side}: {found['used']:,} of {found['texts']:,} texts. "
         f"{found['key']} sets that limit."
         for side, found in results["sampled"].items()
+    ]
+
+
+def more_texts(results: dict[str, Any]) -> list[str]:
+    """Says so if more unlabelled text would let more texts leave at exit 0."""
+    facts = results["training"]["source"] | results["training"]["adapt"]
+    overfitting = facts.get("word_network", {}).get("overfitting", 1)
+    layers = results["num_layers"] / results["target"]["early_exit"]["speedup"]
+    if overfitting < _OVERFITTING or layers < _LAYERS_LEFT or "target" in results["sampled"]:
+        return []
+    return [
+        "More unlabelled target text should make it faster: exit 0 errs "
+        f"{overfitting:.1f} times as much on new texts as on those that it learnt from."
     ]
 
 

@@ -9,12 +9,13 @@ from dadee_jax.reports.domains import (
     domain_table,
     headline,
     routing_verdict,
+    speed,
     threshold_text,
     thresholds_table,
     thresholds_verdict,
     tolerance_wording,
 )
-from dadee_jax.reports.outlook import outlook, samples, warnings_of
+from dadee_jax.reports.outlook import more_texts, outlook, samples, warnings_of
 from dadee_jax.reports.perplexity import perplexity_tables, perplexity_verdict
 
 _ROWS = {
@@ -121,14 +122,14 @@ def _exit_verdict(results: dict[str, Any]) -> list[str]:
         return ["It has one exit, at the last layer."]
     early, layers = results["target"]["early_exit"], results["num_layers"]
     changed = "texts' labels" if results["multi_label"] else "answers"
-    speed = (
+    depth = (
         f"Early exit runs {layers / early['speedup']:.1f} of "
         f"{layers} layers on average, and changes {1 - early['agreement']:.1%} of the {changed}."
     )
     if record := results["calibration"]:
-        return [speed, calibration_verdict(record)]
+        return [depth, calibration_verdict(record), *more_texts(results)]
     origin = _RULE_ORIGINS.get(results["method"], "scored best on held-out source texts")
-    return [f"{speed} Its rule, {rule_name(results['exit_rule'])}, {origin}."]
+    return [f"{depth} Its rule, {rule_name(results['exit_rule'])}, {origin}."]
 
 
 def guard_verdict(adaptation: dict[str, Any]) -> str:
@@ -166,7 +167,8 @@ def rule_name(rule: dict[str, Any]) -> str:
     if rule["kind"] == "patience":
         return f"patience {rule['patience']}"
     measure = "chance of agreeing" if "sharpness" in rule else "confidence"
-    return f"{measure} {threshold_text(rule.get('confidences', rule.get('confidence')))}"
+    text = f"{measure} {threshold_text(rule.get('confidences', rule.get('confidence')))}"
+    return f"{text} for a usual text at exit 0" if "saving" in rule else text
 
 
 def rule_wording(rule: dict[str, Any]) -> str:
@@ -228,11 +230,11 @@ def format_summary(results: dict[str, Any]) -> str:
 
 
 def score_titles(scores: dict[str, Any]) -> list[str]:
-    return [headline(scores)[0], "macro-F1", "speed-up in layers"]
+    return [headline(scores)[0], "macro-F1", speed(scores)[0]]
 
 
 def score_cells(scores: dict[str, Any]) -> list[str]:
-    return [percent(headline(scores)[1]), percent(scores["macro_f1"]), f"{scores['speedup']:.2f}x"]
+    return [percent(headline(scores)[1]), percent(scores["macro_f1"]), speed(scores)[1]]
 
 
 def class_cells(scores: dict[str, Any]) -> list[str]:

@@ -12,9 +12,11 @@ from scipy.special import softmax
 
 from dadee_jax.base.progress import tracked
 from dadee_jax.data.splits import evenly_spaced
+from dadee_jax.engine.devices import to_host
 from dadee_jax.evaluation.answers import choice_logits
 from dadee_jax.exits.ngrams import MOST_NGRAMS, Vocabulary
 from dadee_jax.models.classifier import Params
+from dadee_jax.students.word_network import FEWEST_TEXTS, Learnt, learn_network
 from dadee_jax.training.context import Context
 from dadee_jax.training.method import Teacher, Trained
 from dadee_jax.training.regression import (
@@ -32,6 +34,7 @@ _LAST_PENALTIES = (1e-6, 1e-4, 1e-3)  # For each text. The least lets it copy a 
 _OTHERS_WEIGHT = 0.5  # A text of the source or of another domain weighs this, and an own text 1.
 _NGRAM_GAIN = 10.0  # Exit 0's logits are scaled by this as an input, so the penalty spares them.
 _FEWEST_FOR_TEMPERATURE = 100  # With fewer texts of its own, a domain counts the others too.
+_NETWORK_GAIN = 0.1  # The word network must take away this share of the n-grams' squared error.
 _BORROWED = 3000  # A domain's exits also learn from so many texts of related domains.
 _NGRAM_WEIGHTS, _FEWEST_NGRAMS = 4_000_000, 5000  # The first limits all domains' together.
 
@@ -44,7 +47,9 @@ class Exits(NamedTuple):
     sharpness: np.ndarray  # [exits], for `ExitPolicy`.
 
 
-def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) -> Trained:
+def ridge_student(
+    context: Context, model: Params, teacher: Teacher, *_: Any, tries_network: bool = True
+) -> Trained:
     """A teacher can label any text, so each domain also learns from the nearest other domains."""
     source, target = context.source, context.target.joined(context.target_labelled)
     domains, related = np.r_[source.domains, target.domains], context.paths @ context.paths.T
@@ -55,6 +60,9 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
     layers, each = context.classifier.architecture.num_layers, []
     views, known = Views.of(source if len(source) else target, layers), len(context.target_labelled)
     left_out: dict[int, np.ndarray] = {}
+    is_multi, learnt = context.classifier.multi_label, None
+    if tries_network and len(domains) >= FEWEST_TEXTS:
+        learnt = _word_network(context, source, target, teacher, views, model["encoder"])
     for domain, closeness in enumerate(tracked(related[:, domains], "fitting exits", "domain")):
         rows = nearest_rows(closeness, np.sum(domains == domain) + _BORROWED)
         of_source, of_target = np.split(rows, [np.searchsorted(rows, len(source))])
@@ -63,7 +71,8 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
         if own[len(of_source) :].any():  # It is to serve its target texts, if it has any.
             own[: len(of_source)] = False
         logits = teacher.soft_labels(texts.in_domain(domain))
-        exits = fit_exits(texts, logits, own, vocabulary, views, context.classifier.multi_label)
+        of_network = learnt.left_out[rows] if learnt else None
+        exits = fit_exits(texts, logits, own, vocabulary, views, is_multi, of_network)
         each.append(exits.params | {"sharpness": exits.sharpness})
         # Unlabelled target texts calibrate too, by what the exits would say without each.
         places = np.flatnonzero(own & (rows >= len(source)) & (rows < len(domains) - known))
@@ -76,7 +85,25 @@ def ridge_student(context: Context, model: Params, teacher: Teacher, *_: Any) ->
             "logits": np.stack([left_out[x] for x in kept]),
         }
     summary = {**teacher.facts, **dict.fromkeys(("steps", "chosen_step"), teacher.rounds)}
+    if learnt:
+        is_used = bool(heads["ngrams"]["say"].any())
+        heads |= {"network": learnt.network} if is_used else {}
+        summary["word_network"] = {"is_used": is_used, "overfitting": learnt.overfitting}
     return Trained({"encoder": model["encoder"], **context.devices.put_state(heads)}, summary)
+
+
+def _word_network(
+    context: Context, source: Texts, target: Texts, teacher: Teacher, views: Views, encoder: Params
+) -> Learnt:
+    """All domains share it, and it learns each text's logits in that text's own domain."""
+    texts, words = source.joined(target), to_host(encoder["embeddings"]["words"])
+    logits = _centred(teacher.soft_labels(texts), context.classifier.multi_label)
+    weights = np.repeat(np.array([_OTHERS_WEIGHT, 1], "f4"), [len(source), len(target)])
+    return learn_network(texts, logits, weights, views, words, context.settings.seed)
+
+
+def _centred(logits: np.ndarray, multi_label: bool) -> np.ndarray:
+    return logits if multi_label else logits - logits.mean(1, keepdims=True)
 
 
 def fit_exits(
@@ -86,10 +113,14 @@ def fit_exits(
     vocabulary: Vocabulary,
     views: Views,
     multi_label: bool,
+    of_network: np.ndarray | None = None,
     start: Params | None = None,
 ) -> Exits:
-    """The exits are for the `own` texts. Penalties pull them towards `start`, or towards zero."""
-    logits = logits if multi_label else logits - logits.mean(1, keepdims=True)
+    """The exits are for the `own` texts. Penalties pull them towards `start`, or towards zero.
+
+    `of_network` has each text's logits from a word network that never saw it.
+    """
+    logits, rows = _centred(logits, multi_label), own | (own.sum() < _FEWEST_FOR_TEMPERATURE)
     weights = np.where(own, 1, _OTHERS_WEIGHT).astype(np.float32)
     (_, layers), size, classes = views.weights.shape, len(views.centre) // 2, logits.shape[1]
     params = jax.tree.map(np.array, start or _zeros(vocabulary, layers, size, classes))
@@ -98,7 +129,13 @@ def fit_exits(
     change, left_out = sparse_ridge(vectors, logits - known, weights, _NGRAM_PENALTY)
     ngrams["kernel"] += change.kernel
     ngrams["bias"] += change.bias
-    found, carried = [first := known + left_out], 0
+    first = known + left_out
+    if of_network is not None:
+        share, say, shift = _blend(first[rows], of_network[rows], logits[rows])
+        ngrams["kernel"] *= share
+        ngrams |= {"bias": share * ngrams["bias"] + shift, "say": np.array([say], np.float32)}
+        first = share * first + say * of_network + shift
+    found, carried = [first], 0
     for layer in tracked(range(layers), "fitting an exit", "layer"):
         head, onward = params["exits"][f"layers_{layer}"], ngrams["onward"][layer]
         features = texts.features(layer).astype(np.float32)
@@ -118,8 +155,18 @@ def fit_exits(
         head["kernel"] += kernel
         head["bias"] += bias
         found.append(known + left_out)
-    rows = own | (own.sum() < _FEWEST_FOR_TEMPERATURE)
     return _tempered(params, np.stack(found, 1), rows, multi_label)
+
+
+def _blend(of_ngrams: np.ndarray, of_network: np.ndarray, logits: np.ndarray) -> tuple[Any, ...]:
+    """The weights of the two and a bias, by least squares. A network that gains little gets 0."""
+    both = np.stack([of_ngrams, of_network], -1)
+    inputs, values = (both - both.mean(0)).reshape(-1, 2), (logits - logits.mean(0)).ravel()
+    (weights, *_), (alone, *_) = (np.linalg.lstsq(x, values) for x in (inputs, inputs[:, :1]))
+    after, before = (np.square(x - values).sum() for x in (inputs @ weights, inputs[:, :1] @ alone))
+    if after >= (1 - _NETWORK_GAIN) * before:
+        return 1, 0, 0
+    return *weights.astype(np.float32), (logits - both @ weights).mean(0).astype(np.float32)
 
 
 def _tempered(params: Params, left_out: np.ndarray, rows: np.ndarray, multi_label: bool) -> Exits:
@@ -136,8 +183,8 @@ def _tempered(params: Params, left_out: np.ndarray, rows: np.ndarray, multi_labe
     )
     heads = params["ngrams"], *(params["exits"][f"layers_{i}"] for i in range(len(early)))
     for head, scale in zip(heads, scales, strict=True):
-        head["kernel"] *= scale
-        head["bias"] *= scale
+        for name in head.keys() & {"kernel", "bias", "say"}:
+            head[name] *= scale
     params["ngrams"]["onward"] *= scales[1:, None, None] / scales[0]
     return Exits(params, left_out * scales[:, None], sharp / scales)
 

@@ -12,14 +12,14 @@ from dadee_jax.data.corpus import Corpus
 from dadee_jax.data.parts import Part, in_source_classes, read_inventory, short_digest
 from dadee_jax.data.splits import evenly_spaced
 from dadee_jax.engine.full_pass import ANALYSED_TEXTS
+from dadee_jax.evaluation.cost import layer_speedup, layer_work
 from dadee_jax.evaluation.distance import plane
 from dadee_jax.evaluation.ranking import auroc_change
-from dadee_jax.evaluation.scores import class_shares, layer_flops, layer_speedup
+from dadee_jax.evaluation.scores import class_shares
 from dadee_jax.exits.outputs import ExitOutputs
 from dadee_jax.exits.selection import tradeoffs
 from dadee_jax.fitting.fit import MODELS, Fit
 from dadee_jax.fitting.results import answers_of
-from dadee_jax.run_folder.configs import Architecture
 from dadee_jax.sweeps.plan import Cell
 from dadee_jax.sweeps.records import CellRecord, pack_bits
 
@@ -57,12 +57,13 @@ def score_cell(cell: Cell, fitted: Fit, wanted: tuple[str, ...]) -> CellRecord:
         ways, classes = answers_of(fitted, before, after), len(config.label_names)
         speedups = {way: layer_speedup(x, config.num_layers) for way, (_, x) in ways.items()}
         answers, lengths = {way: x for way, (x, _) in ways.items()}, fitted.tokenize(part).lengths
+        flops = layer_work(config.architecture, lengths)
         record["scored"][name] = {
             "speedup": speedups["early_exit"],
             **({"online_speedup": speedups["online"]} if "online" in ways else {}),
             "texts": len(labels),
             "fingerprint": short_digest(part.hashes.tobytes() + part.labels.tobytes()),
-            "gflop": _gflop(config.architecture, lengths, ways["early_exit"][1]),
+            "gflop": float(np.mean(flops * ways["early_exit"][1]) / 1e9),
             "right": {key: pack_bits(x == labels) for key, x in answers.items()},
             "predicted_shares": {k: class_shares(x, classes).tolist() for k, x in answers.items()},
             "auroc": auroc_change(before.logits[:, -1], after.logits[:, -1], labels),
@@ -73,13 +74,6 @@ def score_cell(cell: Cell, fitted: Fit, wanted: tuple[str, ...]) -> CellRecord:
             on_source = fitted.outputs("adapt", validation), validation.labels
             record["map"] = _map(on_source, (after, labels))
     return record
-
-
-def _gflop(architecture: Architecture, lengths: np.ndarray, exits: np.ndarray) -> float:
-    """The mean over the texts."""
-    # A gated MLP has three matrices in place of two.
-    sizes = architecture.hidden_size, architecture.mlp_size * (2 + architecture.is_modern) // 2
-    return float(np.mean(exits * [layer_flops(x, *sizes) for x in lengths.tolist()]) / 1e9)
 
 
 def _map(*domains: tuple[ExitOutputs, np.ndarray]) -> dict[str, Any]:

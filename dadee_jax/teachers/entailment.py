@@ -52,7 +52,7 @@ class Entailment:
     def log_odds(self, pairs: Tokens) -> np.ndarray:
         """For each text and sentence, that the sentence is true of the text."""
         head, activate = self.head, (ACTIVATIONS | {"tanh": np.tanh})[self.activation]
-        first = self.encoder.features(pairs)[:, 0].astype(np.float32)
+        first = self.encoder.encode(pairs).features[:, 0].astype(np.float32)
         inner = np.asarray(activate(first @ head["dense/weight"].T + head["dense/bias"]))
         logits = inner @ head["output/weight"].T + head["output/bias"]
         return logits[:, self.entails] - logsumexp(np.delete(logits, self.entails, 1), axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
+from dadee_jax.models.encoder import deeper_half
 from dadee_jax.training.texts import Texts
 
 _FOLDS = 4
@@ -33,7 +34,7 @@ class Views(NamedTuple):
         """Centred on these texts, and scaled so that the inputs' variances add up to about 1."""
         weights = np.zeros((2, layers), np.float32)
         weights[0, -1] = 1
-        weights[1, max(0, layers // 2 - 1) : max(1, layers - 1)] = 1
+        weights[1, deeper_half(layers)] = 1
         weights /= weights.sum(1, keepdims=True)
         for layer in np.flatnonzero(weights.any(0)):
             weights[:, layer] /= deviation(texts.features(layer))
@@ -88,6 +89,10 @@ def logit_scale(logits: np.ndarray) -> float:
     return max(float(np.sqrt(logits.var(1).mean())), 1e-6)
 
 
+def folds_of(count: int) -> np.ndarray:
+    return np.arange(count) % _FOLDS
+
+
 def sparse_ridge(
     inputs: sparse.csr_matrix, values: np.ndarray, weights: np.ndarray, penalty: float
 ) -> tuple[Head, np.ndarray]:
@@ -99,7 +104,7 @@ def sparse_ridge(
         model.fit(inputs[rows], values[rows], weights[rows])
         return Head(model.coef_.T.astype(np.float32), model.intercept_.astype(np.float32))
 
-    folds, left_out = np.arange(len(values)) % _FOLDS, np.zeros_like(values)
+    folds, left_out = folds_of(len(values)), np.zeros_like(values)
     for fold in np.unique(folds) if len(values) > 1 else ():
         left_out[folds == fold] = fit(folds != fold)(inputs[folds == fold])
     return fit(folds >= 0), left_out

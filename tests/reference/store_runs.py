@@ -24,7 +24,11 @@ CLASSIFIERS = {  # Between them, every kind of weights, exit rule and record.
 
 
 # By format version.
-STORED = {2: [*CLASSIFIERS, "hierarchy"], 3: ["probe", "domains"], 4: ["probe", "domains", "tags"]}
+STORED = {
+    2: [*CLASSIFIERS, "hierarchy"],
+    3: ["probe", "domains"],
+    4: ["probe", "domains", "tags", "network"],
+}
 
 
 def config_of(name):
@@ -38,6 +42,9 @@ def config_of(name):
         return helpers.probe_config(Path(), frozen | weak)
     if name == "probe":
         return helpers.probe_config(Path(), frozen)
+    if name == "network":
+        strict = {"exit.tolerance": 0.05, "model.truncation": "head_tail"}
+        return helpers.team_config(Path("crowds"), frozen | strict)
     if name == "domains":
         return helpers.team_config(Path("teams"), frozen)
     changes = {"model.name": "tiny-bert", "method": name, **CLASSIFIERS[name]}
@@ -49,8 +56,9 @@ def write_inputs(folder):
     helpers.write_domains(folder / "domains")
     rows = helpers.tagged(200, "the it for on", 0)
     helpers.write_csv(folder / "tags.csv", ((text, json.dumps(tags)) for text, tags in rows))
-    (folder / "teams").mkdir()
-    helpers.write_teams(folder / "teams")
+    for name, count in (("teams", 100), ("crowds", 300)):
+        (folder / name).mkdir()
+        helpers.write_teams(folder / name, count)
     for backbone in ("tiny-bert", "tiny-gpt2"):
         shutil.copytree(HERE / backbone, folder / backbone)
 
