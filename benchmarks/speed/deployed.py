@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +91,19 @@ def compare(contenders: Contenders, task: Path, modes: list[str]) -> dict[str, A
     return report
 
 
-def accuracy(run: Path) -> dict[str, Any]:
-    """An export beside its run at full depth in float32, on all the run's test texts."""
+def at_full_depth(run: Path, texts: Sequence[str]) -> np.ndarray:
+    """A run's answers in float32."""
     from dadee_jax.engine.loading import read_saved  # A contender's process needs no JAX.
 
-    texts, labels = zip(*read_rows(run), strict=True)
     saved = read_saved(RunFolder(run / "run"), (), None)
     answers = saved.outputs(saved.text_tokenizer.encode(texts)).answers
-    full = np.array(saved.model_config.label_names)[answers]
+    return np.asarray(np.array(saved.model_config.label_names)[answers])
+
+
+def accuracy(run: Path) -> dict[str, Any]:
+    """An export beside its run at full depth, on all the run's test texts."""
+    texts, labels = zip(*read_rows(run), strict=True)
+    full = at_full_depth(run, texts)
     ours = np.array(dadee_jax.load(run / "export").predict(texts).labels)
     return {
         "texts": len(texts),
@@ -139,7 +145,12 @@ def tradeoff(task: Path, data_dir: str) -> dict[str, Any]:
     contenders["TF-IDF"] = "shallow:Tfidf", source, data_dir
     contenders["fastText"] = "shallow:FastText", source, data_dir
     contenders["static word vectors"] = "shallow:Static", source, data_dir, task / str(tolerance)
-    return compare(contenders, task, ["bulk"])
+    texts, labels = zip(*read_rows(task / USUAL)[:TIMED], strict=True)
+    return {
+        "task": task.name,
+        "full_depth": np.mean(at_full_depth(task / USUAL, texts) == labels),
+        "contenders": compare(contenders, task, ["bulk"]),
+    }
 
 
 def main() -> None:
@@ -156,7 +167,7 @@ def main() -> None:
         report["tasks"][task.name] = side_by_side(task, flags.peers)
         write_json(flags.out, report | {"processor": processor()})
     if task := flags.tradeoff:
-        report["tradeoff"] = {"task": task.name, "contenders": tradeoff(task, flags.data_dir)}
+        report["tradeoff"] = tradeoff(task, flags.data_dir)
         starts = [first_answer_seconds(task / USUAL / "export") for _ in range(_ROUNDS)]
         report["first_answer_seconds"] = median_and_range(starts)
     write_json(flags.out, report | {"processor": processor()})
