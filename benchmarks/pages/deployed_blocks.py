@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from more_itertools import chunked
+
 from benchmarks.pages.probe_blocks import arrow, percent
 from benchmarks.pages.study_blocks import by_name, ratio
 from benchmarks.pages.sweep_blocks import markdown_table
+from benchmarks.speed.deployed import FULL, PYTORCH, STOCK
+from benchmarks.speed.exports import EARLIER, MORE, USUAL
 from dadee_jax.reports.page import drawing, rendered
 
 _MODELS = {
@@ -15,36 +20,78 @@ _MODELS = {
     "routed": "Tree, routed",
     "added": "add-domain",
 }
-_OFFSETS = {"ours, ONNX int8": (-6, 0), "ours, ONNX int8, full depth": (20, -16), "PyTorch": (7, 0)}
+_KINDS = {USUAL: "", MORE: ", more text"}
+
+
+def _tasks(are_pairs: bool) -> dict[str, Any]:
+    found = by_name("deployed")["speed"]["tasks"]
+    return {name.replace("-", "→"): x for name, x in found.items() if ("-" in name) == are_pairs}
+
+
+def _ms(contender: dict[str, Any], mode: str = "bulk") -> float:
+    return float(contender[mode]["ms_a_text"])
+
+
+def _speeds(are_pairs: bool, rivals: dict[str, str]) -> str:
+    """A row for each export, and for pairs a row of each kind's means."""
+
+    def figures(task: dict[str, Any], kind: str) -> list[float]:
+        timed, scored = task["contenders"], task["accuracy"][kind]
+        faster = (
+            _ms(timed[x], m) / _ms(timed[kind], m) for x in rivals for m in ("bulk", "single")
+        )
+        accuracies = (100 * scored[key] for key in ("full_depth", "export"))
+        return [*accuracies, _ms(timed[kind]), timed[kind]["estimated_speedup"], *faster]
+
+    def row(name: str, values: Any) -> list[str]:
+        full, ours, ms, estimate, *faster = (f"{x:.1f}" for x in values)
+        return [name, f"{full} / {ours}", ms, estimate, *map(" / ".join, chunked(faster, 2))]
+
+    rows = [["Task", "Accuracy: full depth / export", "ms a text", "Estimate", *rivals.values()]]
+    for kind, ending in _KINDS.items():
+        found = {k: figures(x, kind) for k, x in _tasks(are_pairs).items() if kind in x["accuracy"]}
+        rows += [row(name + ending, values) for name, values in found.items()]
+        rows += [row(f"mean{ending}", np.mean([*found.values()], 0))] if are_pairs else []
+    return markdown_table(rows)
 
 
 def deployed_block() -> str:
-    header = ["Engine", "Accuracy", "ms a text", "Its time over ours", "One at a time", "Peak MB"]
-    rows = [
-        [
-            name,
-            percent([x["accuracy"]]),
-            f"{x['bulk']['ms_a_text']['median']:.1f}",
-            *(ratio(x[mode]["ours_is_faster_by"]) for mode in ("bulk", "single")),
-            f"{x['peak_mb']:,}",
-        ]
-        for name, x in by_name("deployed")["speed"]["contenders"].items()
-    ]
-    return markdown_table([header, *rows])
+    return _speeds(
+        True, {FULL: "Own full depth", EARLIER: "55b100d", STOCK: "Stock int8", PYTORCH: PYTORCH}
+    )
+
+
+def short_texts_block() -> str:
+    return _speeds(False, {FULL: "Own full depth", EARLIER: "55b100d"})
 
 
 def deployed_figure() -> bytes:
+    found = by_name("deployed")["speed"]
+    task = found["tasks"][found["tradeoff"]["task"]]
+    timed = found["tradeoff"]["contenders"] | task["contenders"]
+    points = {name: (_ms(x), 100 * x["accuracy"]) for name, x in timed.items() if "accuracy" in x}
+    tolerances = {name: points.pop(name) for name in timed if name.endswith("%")}
+    styles = {
+        USUAL: ("default", "C0*"),
+        MORE: ("default, more text", "C2*"),
+        EARLIER: ("55b100d", "C1o"),
+    }
     with drawing() as figure_type:
-        axes = (figure := figure_type(figsize=(7, 3.6), layout="constrained")).subplots()
-        for name, x in by_name("deployed")["speed"]["contenders"].items():
-            point = x["bulk"]["ms_a_text"]["median"], 100 * x["accuracy"]
-            axes.plot(*point, "o", color="C0" if name.startswith("ours") else "grey")
-            offset = _OFFSETS.get(name, (0, 10))
-            side = {-6: "right", 7: "left"}.get(offset[0], "center")
-            axes.annotate(name, point, offset, textcoords="offset points", ha=side, va="center")
-        axes.set(xscale="log", xlim=(0.1, 900), ylim=(79, 94))
-        axes.set(xlabel="milliseconds a text, in bulk", ylabel="accuracy (%)")
+        axes = (figure := figure_type(figsize=(7.5, 4.2), layout="constrained")).subplots()
+        axes.plot(*zip(*tolerances.values(), strict=True), "C0.-", label="by tolerance")
+        for name, point in tolerances.items():
+            axes.annotate(name, point, (3, -13), textcoords="offset points", color="C0")
+        for name, (title, style) in styles.items():
+            axes.plot(*points.pop(name), style, markersize=9, label=title)
+        for name, point in points.items():
+            axes.plot(*point, "o", color="grey")
+            axes.annotate(name, point, (7, 0), textcoords="offset points", va="center")
+        level = 100 * found["tradeoff"]["full_depth"]
+        for name, marker in ((PYTORCH, "ks"), (STOCK, "k^")):
+            axes.plot(_ms(timed[name]), level, marker, label=name)
+        axes.set(xscale="log", xlabel="milliseconds a text, in bulk", ylabel="accuracy (%)")
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.legend(loc="lower right")
         return rendered(figure, "png")
 
 
@@ -88,6 +135,7 @@ def fifty_domains_block() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     "deployed": deployed_block,
+    "deployed, short texts": short_texts_block,
     "domains": domains_block,
     "fifty domains": fifty_domains_block,
     "quantized": quantized_block,

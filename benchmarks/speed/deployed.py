@@ -73,14 +73,11 @@ def compare(contenders: Contenders, task: Path, modes: list[str]) -> dict[str, A
                 rows = np.sort(own[np.argsort(lengths[own])][every // 2 :: every])
             seconds, answers[name][rows] = workers[name].call(mode, [*texts[rows]])
             report[name][mode].append(1000 * seconds * work[own].mean() / work[rows].sum())
-        for name, one in workers.items():
-            report[name] = {
-                mode: {
-                    "ms_a_text": round(statistics.fmean(x), 3),
-                    "rounds": np.round(x, 3).tolist(),
-                }
-                for mode, x in report[name].items()
-            } | {"peak_mb": round(one.peak_megabytes())}
+    for name, timed in report.items():
+        report[name] = {
+            mode: {"ms_a_text": round(statistics.fmean(x), 3), "rounds": np.round(x, 3).tolist()}
+            for mode, x in timed.items()
+        }
     for name in (x for x in contenders if x not in (FULL, PYTORCH, STOCK)):
         found, layers = answers[name][:, 0], answers[name][:, 1].astype(int)
         report[name] |= {
