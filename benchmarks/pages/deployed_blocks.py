@@ -80,7 +80,7 @@ def deployed_figure() -> bytes:
         axes = (figure := figure_type(figsize=(7.5, 4.2), layout="constrained")).subplots()
         axes.plot(*zip(*tolerances.values(), strict=True), "C0.-", label="by tolerance")
         for name, point in tolerances.items():
-            axes.annotate(name, point, (3, -13), textcoords="offset points", color="C0")
+            axes.annotate(name, point, (-16, -14), textcoords="offset points", color="C0")
         for name, (title, style) in styles.items():
             axes.plot(*points.pop(name), style, markersize=9, label=title)
         for name, point in points.items():

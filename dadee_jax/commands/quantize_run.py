@@ -53,7 +53,7 @@ def quantized(model: JaxModel, settings: Settings, corpus: Corpus) -> OnnxModel:
     assert isinstance(model.rule, ExitPolicy)
     evidence = Evidence.of(model, corpus, model.tokenize, settings.exit)
     rows = _in_doubt(model, evidence, np.abs(errors - errors.mean(0))[:, -1].max())
-    if len(texts := evidence.trained_on.subset(rows)):  # Rounding moves left-out logits as any.
+    if len(texts := evidence.trained_on.subset(rows)):  # Rounding moves left-out logits too.
         evidence.left_out[rows] += rounded.outputs(texts).logits - model.outputs(texts).logits
     return rounded.with_rule(*evidence.calibrate(rounded, model.rule, settings.exit))
 
