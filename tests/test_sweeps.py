@@ -17,10 +17,11 @@ from sklearn.metrics import roc_auc_score
 import dadee_jax
 from dadee_jax import InputError, cli
 from dadee_jax.data.corpus import read_corpus
+from dadee_jax.evaluation.cost import layer_work
 from dadee_jax.fitting.registry import BUILT_IN
 from dadee_jax.main import main
 from dadee_jax.reports.charts import loss_charts
-from dadee_jax.sweeps import outputs, scoring, tables
+from dadee_jax.sweeps import outputs, tables
 from dadee_jax.sweeps.plan import plan, share_of
 from dadee_jax.sweeps.records import pack_bits, unpack_bits
 from dadee_jax.training.cluster import go_alone
@@ -398,8 +399,7 @@ def test_seeds_that_agree_by_chance_leave_the_interval_of_their_texts():
 
 def test_bert_base_costs_its_known_22_gflop_at_128_tokens():
     bert = SimpleNamespace(hidden_size=768, mlp_size=3072, is_modern=False)
-    costs = [scoring._gflop(bert, np.array([128, 128]), np.array(x)) for x in ([12, 12], [2, 4])]
-    assert costs == pytest.approx([22.35, 22.35 / 4], abs=0.01)
+    assert 12 * layer_work(bert, np.array([128])) / 1e9 == pytest.approx([22.35], abs=0.01)
 
 
 def test_one_pair_is_one_table_and_several_have_one_for_each_measure():
