@@ -49,6 +49,8 @@ def test_the_stored_run_can_be_described_and_taken_further(run, corpus, capsys):
     config = tiny_config(corpus, {"model.name": "tests/reference/tiny-bert"})
     before = json.loads((run / "results.json").read_text())
     now = dadee_jax.run(config, run, restart_from="exit")["target"]
+    for way in ("unadapted", "final_layer", "early_exit"):
+        del now[way]["estimated_speedup"]  # Format version 4 added it.
     assert {field: now[field] for field in before["target"]} == before["target"]
 
 
