@@ -128,10 +128,8 @@ def _key(identity: bytes, tokens: Tokens, row: int) -> bytes:
 
 def _entries(batch: Packed, features: jax.Array, signs: jax.Array) -> Iterator[bytes]:
     """Each text's features and then its signs, as the cache holds them."""
-    bits, places = (
-        np.asarray(signs),
-        zip(*np.divmod(batch.slots, batch.starts.shape[1]), strict=True),
-    )
+    bits = np.asarray(signs)
+    places = zip(*np.divmod(batch.slots, batch.starts.shape[1]), strict=True)
     for values, (row, slot) in zip(np.asarray(features), places, strict=False):
         yield values.tobytes() + bits[row, batch.owners[row] == slot].tobytes()
 

@@ -106,11 +106,9 @@ class Fit:
 
     def adapt(self) -> None:
         context, method, store = self._context, self._method, self.store
-        # Without a source, the first stage has learnt from the target already.
-        has_target = len(context.source) and (len(context.target) or len(context.target_labelled))
         if store.summary("adapt"):
             pass
-        elif not (method.adapts and has_target and self.settings.adapt.total_steps(1)):
+        elif not (method.adapts and context.can_adapt):
             store.finish("adapt", _UNTRAINED, store.weights("source"))
         else:
             self._run("adapt", self._adaptation)

@@ -25,10 +25,8 @@ def _unadapted_probe(context: Context, pretrained: Callable[[], Params]) -> Trai
 
     A model that is only the baseline of an adapted one is not worth a word network.
     """
-    is_last = True
+    is_last = not context.can_adapt
     if len(context.source):
-        has_target = len(context.target) or len(context.target_labelled)
-        is_last = not (has_target and context.settings.adapt.total_steps(1))
         nothing = context.source.take(np.arange(0))
         context = dataclasses.replace(context, target=nothing, target_labelled=nothing)
     model = {"encoder": context.devices.put_state(pretrained())}

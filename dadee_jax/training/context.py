@@ -46,6 +46,12 @@ class Context:
     # It gathers votes on `target` and `target_labelled`, from logits for them and `validation`.
     advice: Callable[[np.ndarray, np.ndarray], list[Votes]] | None = None
 
+    @property
+    def can_adapt(self) -> bool:
+        """Without a source it cannot, since the first stage learns from the target already."""
+        has_target = len(self.target) or len(self.target_labelled)
+        return bool(len(self.source) and has_target and self.settings.adapt.total_steps(1))
+
     def full_pass(self, params: Params, texts: Texts) -> ExitOutputs:
         return full_pass(self.classifier, params, texts.tokens, self.devices)
 
