@@ -1,0 +1,1 @@
+"""Builds the suite's data from its public sources."""
