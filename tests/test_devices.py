@@ -1,8 +1,12 @@
 """Simulated devices and real processes must reproduce a run on one device."""
 
 import json
+import os
+import platform
 import shutil
 import socket
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -10,7 +14,7 @@ import pytest
 
 import dadee_jax
 from dadee_jax.training.cluster import HEARTBEAT_SECONDS
-from tests.helpers import metrics, probe_settings, start_main, succeed, tiny_flags, weights
+from tests.helpers import ROOT, metrics, probe_settings, start_main, succeed, tiny_flags, weights
 from tests.test_kills import wait_for
 
 
@@ -92,3 +96,20 @@ def test_two_processes_survive_a_kill_and_load_when_moved(corpus, finished, tmp_
     assert_same_run(moved, finished, devices=2)
     ours, theirs = (dadee_jax.load(run).predict("it is not") for run in (moved, finished))
     np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=1e-4)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The flag is for x86.")
+def test_the_frozen_pass_needs_no_instruction_for_float16():
+    code = """
+import numpy as np
+from dadee_jax.engine.devices import Devices
+from dadee_jax.engine.frozen import FrozenEncoder
+from tests.helpers import tiny_model
+classifier, params, tokenizer = tiny_model()
+encoder = FrozenEncoder(classifier, params["encoder"], Devices.local())
+encoded = encoder.encode(tokenizer.encode(["it is"]))
+assert encoded.features.dtype == np.float16 and encoded.features.std() > 0.1
+"""
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=SSE4_2".strip()
+    changes = {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu", "DADEE_FEATURE_CACHE_MB": "0"}
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=os.environ | changes, check=True)

@@ -130,7 +130,7 @@ def _entries(batch: Packed, features: jax.Array, signs: jax.Array) -> Iterator[b
     """Each text's features and then its signs, as the cache holds them."""
     bits = np.asarray(signs)
     places = zip(*np.divmod(batch.slots, batch.starts.shape[1]), strict=True)
-    for values, (row, slot) in zip(np.asarray(features), places, strict=False):
+    for values, (row, slot) in zip(np.asarray(features, np.float16), places, strict=False):
         yield values.tobytes() + bits[row, batch.owners[row] == slot].tobytes()
 
 
@@ -143,11 +143,14 @@ def _leading_rows(values: jax.Array, count: int) -> jax.Array:
 
 @functools.cache
 def _forward(classifier: Classifier, devices: Devices, skipped: int) -> Callable[..., Any]:
+    # An accelerator sends half the bytes. On a CPU without F16C, XLA cannot round to float16.
+    fetched_as = np.float32 if devices.is_cpu else np.float16
+
     def forward(encoder: Params, batch: Packed) -> tuple[jax.Array, Any]:
         if skipped:
             features, signs = classifier.features(encoder, batch), np.zeros((*batch.ids.shape, 0))
         else:
             features, signs = apply(classifier.encoder, encoder, batch, method="features_and_signs")
-        return features[skipped:].swapaxes(0, 1).astype(np.float16), signs
+        return features[skipped:].swapaxes(0, 1).astype(fetched_as), signs
 
     return precise_jit(forward, out_shardings=devices.replicated)
