@@ -122,11 +122,11 @@ def test_a_text_leaves_at_the_threshold_of_its_domain_exit_and_class(pool, shape
 
 def test_thresholds_for_each_exit_keep_the_tolerance_on_other_texts(boastful):
     wanted, draw = ExitSettings(tolerance=0.05, per_layer=True), np.random.default_rng(1)
-    sets = draw.integers(len(boastful), size=(40, 400))
+    sets = draw.integers(len(boastful), size=(40, 3 * 400))  # Each class is tested on its own.
     rules = [ExitPolicy.of(calibrate(boastful[rows], "abc", wanted)[0]) for rows in sets]
     full = boastful[:, -1].argmax(-1)
     rates = np.array([np.mean(answers_under(x, boastful)[0] != full) for x in rules])
-    assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.003
+    assert (rates > 0.05).sum() <= 4 and rates.mean() > 0.01
     agreeing = np.tile(np.float32([0.999, 0.001]), (78, 3, 1))
     found = [calibrate(agreeing[:n], "ab", wanted)[1] for n in (77, 78)]
     assert [(x["texts_needed"], x["speedup"]) for x in found] == [(78, 1), (78, 3)]

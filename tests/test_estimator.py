@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import dadee_jax
 from tests.helpers import TINY, documents, read, same
@@ -163,9 +163,28 @@ def spelt(rows):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:Can't test estimator")
 def test_scikit_learn_knows_that_it_takes_text():
-    estimator_checks.check_estimator(estimator())
+    tags = get_tags(estimator())
+    assert tags.input_tags.string and not tags.input_tags.two_d_array
+    assert tags.estimator_type == "classifier"
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_no_attributes_set_in_init",
+        "check_parameters_default_constructible",
+        "check_get_params_invariance",
+        "check_set_params",
+        "check_estimators_unfitted",
+        "check_estimators_fit_returns_self",
+        "check_estimators_overwrite_params",
+    ],
+)
+def test_scikit_learns_checks_of_the_interface_pass(check):
+    """`check_estimator` skips an estimator of text, and on numbers it takes minutes."""
+    checked = OnNumbers(TINY, config={"model.max_length": 16})
+    getattr(estimator_checks, check)("OnNumbers", checked)
 
 
 @pytest.mark.thorough

@@ -57,7 +57,7 @@ def test_a_killed_run_ends_bit_identical(corpus, finished, tmp_path, kills):
             finally:
                 process.kill()
         assert process.returncode == -signal.SIGKILL
-    succeed(start_main(flags))
+    succeed(start_main(tiny_flags(corpus, workdir)))  # Saving every step is only for the kills.
     assert all(
         same(weights(finished, stage), weights(workdir, stage)) for stage in ("source", "adapt")
     )

@@ -16,6 +16,8 @@ from dadee_jax.training.schedules import rate_factor
 from dadee_jax.training.texts import Texts
 from tests.helpers import TINY, context_of, tiny_model, toy_rows
 
+pytestmark = pytest.mark.usefixtures("one_batch_shape")
+
 RATE, STEPS = 3e-4, 120
 
 

@@ -133,15 +133,17 @@ def test_a_quantised_model_that_disagrees_with_itself_loses_its_early_exits(
     probed, tmp_path, monkeypatch
 ):
     def ruined(model, dtype):
+        """The last exit answers the other class. Random weights would often agree by chance."""
         exits = model.params["exits"]
-        last = exits["layers_2"] | {"kernel": 99 * np.sin(np.arange(32, dtype="f4")).reshape(16, 2)}
+        last = {name: -values for name, values in exits["layers_2"].items()}
         params = model.params | {"exits": exits | {"layers_2": last}}
+        params["carry"] = -params["carry"]
         return to_onnx(dataclasses.replace(model, params=params), dtype)
 
     monkeypatch.setattr("dadee_jax.commands.quantize_run.to_onnx", ruined)
     assert dadee("export", probed, tmp_path, "--format", "onnx") == 0
     assert stored(probed)["calibration"]["speedup"] > 2
-    assert stored(tmp_path, "calibration.json")["speedup"] < 1.5
+    assert stored(tmp_path, "calibration.json")["speedup"] < 1.2
 
 
 def test_without_its_files_int8_has_no_guarantee_until_it_is_calibrated(tmp_path, capsys):

@@ -226,13 +226,14 @@ def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_i
 
 
 def test_every_exit_ranks_and_rates_texts_as_the_last_does():
+    """Exit 0 learns from the source too, whose mean pulls it unless the target is larger."""
     shares = [0.8, 0.2]
-    world, test = context(shares, domain(shares, True)), domain(shares, True, 3000)
+    world, test = context(shares, domain(shares, True, 2500)), domain(shares, True, 3000)
     chances = softmax(learnt(world, linear.linear_teacher(world), test)[0], -1)
     layers = answers_under(ExitPolicy.of(0.9), chances, 0)[1]
     early = chances[np.arange(len(layers)), layers]
     assert layers.mean() < 2 and abs(early.max(1).mean() - chances[:, -1].max(1).mean()) < 0.03
-    assert np.abs(chances[:, :, 1].mean(0) - chances[:, -1, 1].mean()).max() < 0.04
+    assert np.abs(chances[:, :, 1].mean(0) - chances[:, -1, 1].mean()).max() < 0.03
 
 
 def test_target_labels_calibrate_the_confidences():

@@ -165,10 +165,10 @@ def test_the_cards_code_gives_the_decision_and_a_new_promise_replaces_the_old(jo
     assert dadee("calibrate", job / "promised", job / "new.csv", *flags) == 0
     code = re.findall(r"```python\n(.+?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[-1]
     exec(code, names := {"folder": tmp_path})
-    texts = [text for text, _ in comments(100, 3)]
+    texts = [text for text, _ in comments(1000, 3)]  # On 100, the ratio below errs by 0.05.
     out = dadee_jax.load(tmp_path).predict(texts)
     assert [names["classify"](text)[0] for text in texts] == out.labels
-    assert 0 < out.labels.count("ok") / np.sum(out.probabilities[:, 1] > 0.5) < 0.8
+    assert 0.4 < out.labels.count("ok") / np.sum(out.probabilities[:, 1] > 0.5) < 0.8
     assert [x.name for x in names["session"].get_outputs()].count("label") == 1
 
 

@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import struct
 
@@ -49,12 +50,42 @@ def test_it_learns_and_the_loaded_model_gives_the_reported_scores(corpus, finish
         assert scores["speedup"] == pytest.approx(3 / out.exit_layers.mean())
 
 
-@pytest.mark.parametrize("config", [probe_config, tiny_config])
-def test_adaptation_beats_the_unadapted_model_on_cues_of_the_target(config, tmp_path, no_charts):
-    write_csv(tmp_path / "source.csv", toy_rows(200, "the it is a to of in", 0))
-    write_csv(tmp_path / "target.csv", [(text,) for text, _ in shifted_rows(400, 0)], ["text"])
-    changes = {"target.test_path": write_csv(tmp_path / "test.csv", shifted_rows(1000, 9))}
-    changes |= {"train.epochs": 2, "adapt.epochs": 8, "adapt.learning_rate": 0.003}
+def probes_task():
+    """The target has cues of its own, which self-training can learn."""
+    rows = toy_rows(200, "the it is a to of in", 0), shifted_rows(400, 0), shifted_rows(1000, 9)
+    return probe_config, rows, {}
+
+
+def dadees_task():
+    """Every target text leans to one class, and aligning the domains takes that lean away.
+
+    No loss of DAdEE ties a cue that only the target has to a class, so on `probes_task` rounding
+    decides which way such texts go. The rate decays so that the adversarial game comes to rest.
+    """
+    lean = ["not"] * 3 + ["cable"] * 2
+    rows = outvoted_rows(200, 0), outvoted_rows(400, 1, lean), outvoted_rows(1000, 10, lean)
+    keys = {"train.epochs": 2, "adapt.epochs": 6, "adapt.learning_rate": 0.003}
+    return tiny_config, rows, keys | {"train.schedule": "decay"}
+
+
+def outvoted_rows(count, seed, more_words=()):
+    """A text has its own class's cue twice more than the other's."""
+    draw = random.Random(seed)
+    for number in range(count):
+        own, other, label = [("not", "and", "negative"), ("and", "not", "positive")][number % 2]
+        against = draw.randint(0, 2)
+        fillers = draw.choices(["the", "it", "is", "a", "to", "of", "in"], k=3)
+        words = [own] * (against + 2) + [other] * against + fillers + [*more_words]
+        yield " ".join(draw.sample(words, len(words))), label
+
+
+@pytest.mark.parametrize("task", [probes_task, dadees_task])
+@pytest.mark.usefixtures("no_charts", "one_batch_shape")
+def test_adaptation_beats_the_unadapted_model_on_cues_of_the_target(task, tmp_path):
+    config, (source, target, test), changes = task()
+    write_csv(tmp_path / "source.csv", source)
+    write_csv(tmp_path / "target.csv", [(text,) for text, _ in target], ["text"])
+    changes["target.test_path"] = write_csv(tmp_path / "test.csv", test)
     results = dadee_jax.run(config(tmp_path, changes), tmp_path / "run")
     assert results["target"]["adaptation_gain"]["low"] > 0.01
     assert results["target"]["final_layer"]["accuracy"] > 0.8

@@ -8,7 +8,7 @@ import pytest
 import dadee_jax
 from dadee_jax.cli import main
 from dadee_jax.main import main as train
-from tests.helpers import REFERENCE, changed, dadee, metrics, toy_rows
+from tests.helpers import REFERENCE, changed, dadee, metrics, same, toy_rows, weights
 from tests.reference import store_runs
 
 
@@ -69,9 +69,19 @@ def test_udapter_redoes_an_adaptation_whose_optimiser_state_had_another_layout(u
     unpack("run-v3-interrupted.zip")
     assert (tmp_path / "run/checkpoints/prepare/progress/7").exists()
     results = dadee_jax.run(dadee_jax.load_config("run/config.json"), "run")
-    expected = json.loads((REFERENCE / "run-v3-interrupted.json").read_text())
-    assert store_runs.answers("run") == pytest.approx(expected, abs=1e-2)
     assert results["training"]["adapt"]["preparation"]["steps"] == 14
+
+    # The MMD cannot see a bias that both domains share, so the last adapter's bias gets a gradient
+    # of pure rounding, which Adam scales to full steps. Weights can match only on one machine.
+    shutil.unpack_archive(REFERENCE / "run-v3-interrupted.zip", "afresh")
+    shutil.rmtree("afresh/checkpoints/prepare")
+    dadee_jax.run(dadee_jax.load_config("run/config.json"), "afresh")
+    assert same(weights("run"), weights("afresh"))
+    assert not same(weights("run"), weights("run", "source"))
+
+    # The probabilities that the release found lie near 0.11, so its answers are far from a tie.
+    released = json.loads((REFERENCE / "run-v3-interrupted.json").read_text())
+    assert [*map(round, store_runs.answers("run"))] == [*map(round, released)]
 
 
 @pytest.mark.parametrize("name", ["probe-onnx", "domains-onnx", "domains-transformers"])

@@ -284,16 +284,21 @@ def test_every_column_of_the_other_tables_runs_to_the_end(corpus, tmp_path, tabl
     assert summary["failed"] == {} and all(x["seeds"] == 1 for x in summary["entries"])
 
 
+MORE_TABLES = {
+    "table2": {"model.name": REFERENCE / "tiny-roberta", "sweep.methods": "source_only"},
+    "table3": {"sweep.pairs": "rte:qqp", "sweep.methods": "ceebert"},
+    "table5": {"sweep.methods": "source_only"},
+    "options": {"sweep.pairs": "airline:kitchen", "sweep.methods": "all_three"},
+    "ablation": {"sweep.pairs": "airline:kitchen", "sweep.methods": "none_last"},
+    "plus": {"sweep.pairs": "airline:kitchen", "sweep.methods": "plain_teacher"},
+}
+
+
 @pytest.mark.parametrize(
     ("table", "changes"),
     [
-        ("table2", {"model.name": REFERENCE / "tiny-roberta", "sweep.methods": "source_only"}),
-        ("table3", {"sweep.pairs": "rte:qqp", "sweep.methods": "ceebert"}),
         ("table4", {"sweep.methods": "source_only"}),
-        ("table5", {"sweep.methods": "source_only"}),
-        ("options", {"sweep.pairs": "airline:kitchen", "sweep.methods": "all_three"}),
-        ("ablation", {"sweep.pairs": "airline:kitchen", "sweep.methods": "none_last"}),
-        ("plus", {"sweep.pairs": "airline:kitchen", "sweep.methods": "plain_teacher"}),
+        *(pytest.param(*case, marks=pytest.mark.thorough) for case in MORE_TABLES.items()),
     ],
 )
 def test_the_other_tables_run_to_the_end(corpus, tmp_path, tmp_path_factory, table, changes):
