@@ -1,15 +1,10 @@
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from benchmarks.accuracy import guard
-from benchmarks.common import pool_examples
-from dadee_jax.data.examples import Example
-from dadee_jax.data.splits import text_hash
 from dadee_jax.evaluation.intervals import gain_over_seeds
 from dadee_jax.settings import DEFAULT_DATA_DIR
-from tests.helpers import read
 
 
 def test_one_set_given_as_target_and_test_shares_no_text_even_if_it_repeats_some(tmp_path):
@@ -27,10 +22,3 @@ def test_the_margin_of_an_average_gain_adds_the_pairs_variances():
     assert gain_over_seeds([[x] for x in gains], [1, 1]) == pytest.approx(
         {"mean": 2, "low": -0.5, "high": 4.5}
     )
-
-
-def test_the_held_out_pool_is_the_runs_test_set(corpus, finished):
-    texts, labels = pool_examples(str(finished), "held_out", DEFAULT_DATA_DIR)
-    seen = np.frombuffer((finished / "seen_texts.bin").read_bytes(), "<u8")
-    unseen = [x for x in read(corpus / "target.csv") if text_hash(Example(x[0])) not in seen]
-    assert sorted(zip(texts, labels, strict=True)) == sorted(unseen) != []

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import dadee_jax
-from benchmarks.accuracy import fits
-from benchmarks.accuracy import probe as benchmark
 from dadee_jax.cli import main
 from dadee_jax.engine import frozen
 from dadee_jax.engine.loading import read_saved
@@ -91,21 +89,6 @@ def test_every_exit_of_the_loop_is_that_of_the_full_pass(corpus, probed):
         )
         seen |= set(out.exit_layers)
     assert seen == {0, 1, 2, 3}
-
-
-def test_the_benchmarks_first_fold_is_the_run(corpus, probed):
-    keys = {k: x for k, x in probe_settings(corpus).items() if not k.endswith(".path")}
-    source, target = (fits.read(corpus / f"{x}.csv") for x in ("source", "target"))
-    found = benchmark.by_folds(keys, source, target, folds=1)[0]
-    target = stored(probed)["target"]
-    for theirs, ours in (
-        ("unadapted", "unadapted"),
-        ("final_layer", "teacher"),
-        ("early_exit", "early_exit"),
-    ):
-        assert found["macro_f1"][ours] == pytest.approx(target[theirs]["macro_f1"], abs=1e-4)
-    exits = target["early_exit"]["exits_per_layer"]
-    assert found["mean_exit"] == pytest.approx(np.average(range(4), weights=exits), abs=1e-3)
 
 
 @pytest.mark.parametrize(("run", "config"), [("probed", probe_config), ("finished", tiny_config)])

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.pages` rebuilds the marked tables of two pages from the result files."""
+"""`python -m benchmarks.pages` rebuilds the marked tables of the docs from the result files."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,10 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import RESULTS
-from benchmarks.pages import advice_blocks as advice
-from benchmarks.pages import deployed_blocks as deployed
-from benchmarks.pages import probe_blocks as probe
-from benchmarks.pages import promise_blocks as promises
+from benchmarks.pages import default_blocks as default
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
 from dadee_jax.base import storage
@@ -20,7 +17,13 @@ from dadee_jax.sweeps.outputs import by_row
 from dadee_jax.sweeps.records import CellRecord, read_records
 
 _MARKED = re.compile(r"<!-- built: (.+?) -->.*?<!-- end -->", re.DOTALL)
-PAGES = RESULTS.parents[1] / "docs/results.md", RESULTS / "TABLES.md"
+_ROOT = RESULTS.parents[1]
+PAGES = (
+    _ROOT / "README.md",
+    _ROOT / "docs/results.md",
+    _ROOT / "benchmarks/README.md",
+    RESULTS / "TABLES.md",
+)
 
 
 def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
@@ -34,10 +37,8 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
         "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),
-        **advice.BLOCKS,
-        **deployed.BLOCKS,
-        **probe.BLOCKS,
-        **promises.BLOCKS,
+        **{k: partial(sweeps.last_layer_block, *x, records) for k, x in sweeps.PLUS_SWEEPS.items()},
+        **default.BLOCKS,
         **studies.BLOCKS,
     }
 
@@ -50,7 +51,6 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
 def pictures(records: dict[str, CellRecord]) -> Iterator[tuple[str, bytes]]:
     yield "tree.png", draw_tree(studies.hierarchy_results("many"), "png")
     yield "clusters.png", draw_clusters(studies.hierarchy_results("many"), "png")
-    yield "deployed.png", deployed.deployed_figure()
     cells = sweeps.planned(*sweeps.SWEEPS["every method"])[1]
     for row, columns in by_row([(cell, records.get(cell.key, {})) for cell in cells]).items():
         for name, png in pair_figures(row.title, columns):

@@ -60,19 +60,6 @@ def routing_block() -> str:
     return markdown_table(rows)
 
 
-def layers_block() -> str:
-    def cell(x: dict[str, float]) -> str:
-        return f"{x['speedup']:.2f}x, {x['disagreement']:.1%}, {100 * x['accuracy']:.1f}"
-
-    rows = [
-        [name.replace("-", "→"), f"{key} {value:g}", cell(x["one"]), cell(x["each"])]
-        for name, pool in by_name("layers").items()
-        for x in pool["trials"]
-        for key, value in x["aim"].items()
-    ]
-    return markdown_table([["Pair", "Aim", "One threshold", "One for each exit"], *rows])
-
-
 def gain(x: dict[str, float]) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
 
@@ -93,18 +80,6 @@ def lengths_block() -> str:
         for x in (first, *others)
     ]
     return markdown_table([["Tokens", "Truncation", "Accuracy", "Against the first"], *rows])
-
-
-def clock_block() -> str:
-    rows = [["Run", "Full depth, ms a text", "Early exit", "Speed-up on the clock", "In layers"]]
-    for name, x in by_name("clock").items():
-        times = (
-            f"{median_and_range['median']:.0f}" for median_and_range in x["ms_a_text"].values()
-        )
-        rows.append(
-            [name, *times, ratio(x["speedup_on_the_clock"]), f"{x['speedup_in_layers']:.2f}"]
-        )
-    return markdown_table(rows)
 
 
 def by_name(folder: str) -> dict[str, Any]:
@@ -146,23 +121,6 @@ def teacher_block() -> str:
     return markdown_table([["% positive", *pairs[0][percent]], *rows])
 
 
-def tolerance_block() -> str:
-    header = ["Pair", "Full depth", "Texts in a set", "Sets over 5%", "% changed"]
-    rows = [
-        [
-            name.replace("-", "→"),
-            f"{100 * pool['full_depth_accuracy']:.1f}",
-            *(f"{x[key]:,}" for key in ("texts", "sets_over_tolerance")),
-            f"{100 * x['disagreement']:.1f}",
-            f"{x['speedup']:.2f}",
-            f"{100 * x['accuracy']:.1f}",
-        ]
-        for name, pool in by_name("tolerance").items()
-        for x in pool["trials"]
-    ]
-    return markdown_table([[*header, "Speed-up in layers", "Accuracy"], *rows])
-
-
 def hierarchy_results(name: str) -> dict[str, Any]:
     return dict(json.loads((RESULTS / f"accuracy/{name}-domains.json").read_text()))
 
@@ -184,11 +142,9 @@ def skew_block() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
-    "clock": clock_block,
     "few domains": lambda: hierarchy_block("few"),
     "guard": guard_block,
     "inference": inference_block,
-    "layers": layers_block,
     "routing": routing_block,
     "lengths": lengths_block,
     "many domains": lambda: hierarchy_block("many"),
@@ -196,5 +152,4 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "skew": skew_block,
     "stress": stress_block,
     "teacher": teacher_block,
-    "tolerance": tolerance_block,
 }

@@ -20,16 +20,19 @@ HELD_OUT = {"pairs": TWO, "scored_on": "held_out"}
 SWEEPS = {
     "options": ("options,cpu", ONE_SEED),
     "ablation": ("ablation,cpu", ONE_SEED),
-    "plus": ("plus,cpu", ONE_SEED),
-    "plus on four pairs": (
-        "table1,cpu",
-        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"} | CONSTANT | A_FIFTH,
-    ),
     "three seeds": ("table1,cpu", HELD_OUT | {"methods": "source_only,dadee", "seeds": "0,1,2"}),
     "every method": ("table1,cpu", HELD_OUT | {"seeds": "0"}),
     "bert-base": (
         "table1",
         {"pairs": "books:dvd", "methods": "source_only,dadee", "seeds": "0"} | A_FIFTH,
+    ),
+}
+# These cells calibrated one threshold for all classes together, so only their last layer is shown.
+PLUS_SWEEPS = {
+    "plus": ("plus,cpu", ONE_SEED),
+    "plus on four pairs": (
+        "table1,cpu",
+        {"pairs": FOUR, "methods": "dadee,dadee_plus", "seeds": "0,1,2"} | CONSTANT | A_FIFTH,
     ),
 }
 _STEPS_TO_BEST = (
@@ -66,7 +69,10 @@ def machines(cells: list[Cell], records: dict[str, CellRecord]) -> str:
     return f", on {cores} cores ({processors})" if used else ""
 
 
-def sweep_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
+def sweep_block(
+    table: str, keys: dict[str, str], records: dict[str, CellRecord], titled: str = ""
+) -> str:
+    """The command, and those of its tables whose title starts with `titled`."""
     sweep, cells = planned(table, keys)
     flags = " \\\n  ".join(f"--config.{_in_full(key)}={value}" for key, value in keys.items())
     command = f"```sh\npython -m dadee_jax.main --config tables:{table} \\\n  {flags}\n```\n"
@@ -80,8 +86,16 @@ def sweep_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]
         # Whole methods are dropped, so that the one that the gains are over stays first.
         started = {e.method for e in figures if e.seeds}
         tables = shown_tables([e for e in figures if e.method in started], len(sweep.seeds))
-        parts += [f"{title}:\n\n{markdown_table(rows)}" for title, rows in tables]
+        parts += [
+            f"{title}:\n\n{markdown_table(rows)}"
+            for title, rows in tables
+            if title.startswith(titled)
+        ]
     return "\n".join(parts)
+
+
+def last_layer_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
+    return sweep_block(table, keys, records, titled="The last layer")
 
 
 def summary_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
@@ -113,7 +127,7 @@ def schedule_block(records: dict[str, CellRecord]) -> str:
 
 def guarded_block(records: dict[str, CellRecord]) -> str:
     """The gain of `dadee_plus` over its own unadapted model, both at full depth."""
-    table, keys = SWEEPS["plus on four pairs"]
+    table, keys = PLUS_SWEEPS["plus on four pairs"]
     cells = planned(table, keys | {"methods": "dadee_plus"})[1]
     by_pair: dict[str, dict[int, CellRecord]] = {}
     for cell in cells:
@@ -151,9 +165,6 @@ def best_block(pairs: str, test_set: str, records: dict[str, CellRecord]) -> str
         "e5-small-v2": accuracies(short, "unadapted"),
         "256 tokens": accuracies(best, "unadapted"),
         "Adapted": accuracies(best, "final_layer"),
-        "Early exit": accuracies(best, "early_exit"),
-        "Speed-up in layers": [x["speedup"] if x else np.nan for x in best],
-        "GFLOP a text": [x["gflop"] if x else np.nan for x in best],
     }
     figures, titles = np.array([*columns.values()]).T, pairs.replace(":", "→").split(",")
     # A mean is missing until every pair has run.

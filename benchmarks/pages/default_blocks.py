@@ -1,0 +1,193 @@
+"""The tables of the default: the suite, and the benchmarks that go on from its runs."""
+
+import json
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from benchmarks.common import RESULTS
+from benchmarks.jobs.catalogue import JOBS, Credit
+from benchmarks.pages.sweep_blocks import markdown_table
+from benchmarks.speed.deployed import EXPORT, FULL_DEPTH, PYTORCH, STOCK
+from benchmarks.suite.rows import ROWS, Group
+from benchmarks.suite.scores import BASELINES
+from dadee_jax.base.tables import percent
+
+Figures = dict[str, Any]  # One row's, as suite.json holds them.
+
+_WAYS = {
+    "tfidf": "TF-IDF",
+    "last_layer": "Last layer",
+    "unadapted": "Unadapted",
+    "full_depth": "Full depth",
+    "early_exit": "Early exit",
+}
+_GROUPS: dict[Group, str] = {
+    "choosing": "mean of the choosing jobs",
+    "added": "mean with additions",
+    "apart": "mean of those kept apart",
+}
+_KINDS = {  # The README's rows.
+    "Reviews, 4 pairs of domains": (
+        "books-dvd",
+        "airline-books",
+        "kitchen-airline",
+        "dvd-electronics",
+    ),
+    "Short texts, 5 jobs": ("spam", "finance", "sentiment3", "toxic", "languages"),
+    "Intents, 4 jobs": ("intent", "banking", "mattresses", "gaming"),
+    "Long texts, 2 jobs": ("films", "issues"),
+    "Several labels, 2 jobs (micro-F1)": ("requests", "emotions"),
+    "Sentence pairs, 3 jobs": ("qqp-mrpc", "mrpc-qqp", "rte-scitail"),
+}
+
+
+def result_file(name: str) -> dict[str, Any]:
+    return dict(json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8")))
+
+
+def suite_block() -> str:
+    measured = result_file("suite")["rows"]
+    header = ["Row", "Texts", *_WAYS.values(), "Lead", "Worst class", "Speed-up", "AUROC"]
+    lines = []
+    for group, title in _GROUPS.items():
+        own = {row.name: measured[row.name] for row in ROWS if row.group == group}
+        lines += [_suite_line(name, figures) for name, figures in own.items()]
+        lines.append([f"**{title}**", *_mean_line([*own.values()])])
+    return _marked_up_table([header, *lines])
+
+
+def _suite_line(name: str, figures: Figures) -> list[str]:
+    lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(
+        *(100 * figures["lead"][key] for key in ("mean", "low", "high"))
+    )
+    return [
+        name,
+        f"{figures['test_texts']:,}",
+        *(percent(figures["scores"][way]) for way in _WAYS),
+        f"**loses** {lead}" if figures["loses"] else lead,
+        _changed(figures["worst_class"]),
+        f"{figures['estimated_speedup']:.1f}",
+        _aurocs(figures),
+    ]
+
+
+def _mean_line(rows: Sequence[Figures]) -> list[str]:
+    scores = (_mean_score(rows, way) for way in _WAYS)
+    lead = 100 * statistics.fmean(row["lead"]["mean"] for row in rows)
+    return ["", *scores, f"{lead:+.1f}", "", _mean_speedup(rows), ""]
+
+
+def _aurocs(figures: Figures) -> str:
+    if (aurocs := figures["auroc"]) is None:
+        return ""
+    theirs = max(aurocs[way] for way in BASELINES)
+    sought = ", no class" if aurocs["finds"] == "no class" else ""
+    return f"{aurocs['early_exit']:.2f} / {theirs:.2f}{sought}"
+
+
+def headline_block() -> str:
+    measured = result_file("suite")["rows"]
+    lines = [["", "TF-IDF", "Logistic regression", "`dadee train`", "Speed-up", "Jobs lost"]]
+    for kind, names in _KINDS.items():
+        rows = [measured[name] for name in names]
+        scores = (_mean_score(rows, way) for way in (*BASELINES, "early_exit"))
+        lines.append([kind, *scores, _mean_speedup(rows), str(sum(x["loses"] for x in rows))])
+    return _marked_up_table(lines)
+
+
+def jobs_block() -> str:
+    def credit(x: Credit) -> str:
+        return f"{x.title} ({x.authors}; {x.licence})"
+
+    lines = [
+        [name, credit(job.source.credit), credit(job.target.credit)] for name, job in JOBS.items()
+    ]
+    return markdown_table([["Job", "Source", "Target"], *lines])
+
+
+def deployed_block() -> str:
+    rivals = {FULL_DEPTH: "Own full depth", STOCK: "Stock int8", PYTORCH: "PyTorch"}
+    scores = ["Float32, full depth", "Export", "Worst class"]
+    lines = [["Row", *scores, "ms a text", "Estimate", *rivals.values()]]
+    for name, figures in result_file("deployed")["rows"].items():
+        times = figures["ms_a_text"]
+        lines.append(
+            [
+                name,
+                percent(figures["float32_full_depth"]),
+                percent(figures["export"]),
+                _changed(figures["worst_class"]),
+                f"{times[EXPORT]['bulk']:.1f}",
+                f"{figures['estimated_speedup']:.1f}",
+                *(_times_slower(times[x], times[EXPORT]) if x in times else "" for x in rivals),
+            ]
+        )
+    return markdown_table(lines)
+
+
+def _times_slower(theirs: dict[str, float], ours: dict[str, float]) -> str:
+    return " / ".join(f"{theirs[mode] / ours[mode]:.1f}" for mode in ("bulk", "single"))
+
+
+def cost_block() -> str:
+    runs = result_file("cost")["runs"]
+    lines = [[name, str(x["seconds"]), f"{x['peak_mb']:,}"] for name, x in runs.items()]
+    return markdown_table([["Source + target", "Seconds", "Peak MB"], *lines])
+
+
+def promises_block() -> str:
+    header = ["Row", "Promise", "Labels", "Made", "False", "Recall", "Precision", "% flagged"]
+    lines = [
+        [
+            x["row"],
+            f"{x['measure']} {x['level']:.0%}",
+            *(f"{x[key]:,}" for key in ("labels_drawn", "made", "false")),
+            *(percent(x[key]) for key in ("recall", "precision", "flagged")),
+        ]
+        for x in result_file("promises")["promises"]
+    ]
+    return markdown_table([header, *lines])
+
+
+def drift_block() -> str:
+    header = ["Model", "Fresh texts", "Trained on", "Its source", "The six other targets"]
+    lines = [
+        [
+            name,
+            *(str(warned[part]) for part in ("test", "target", "source")),
+            ", ".join(map(str, sorted(warned["other_targets"].values()))),
+        ]
+        for name, warned in result_file("promises")["drift"].items()
+    ]
+    return markdown_table([header, *lines])
+
+
+def _mean_score(rows: Sequence[Figures], way: str) -> str:
+    return percent(statistics.fmean(row["scores"][way] for row in rows))
+
+
+def _mean_speedup(rows: Sequence[Figures]) -> str:
+    return f"{statistics.geometric_mean(row['estimated_speedup'] for row in rows):.1f}"
+
+
+def _changed(worst_class: dict[str, Any]) -> str:
+    return f"{worst_class['changed']:,} of {worst_class['texts']:,}"
+
+
+def _marked_up_table(lines: list[list[str]]) -> str:
+    """Unlike `markdown_table`, this lets a cell hold Markdown."""
+    return tabulate(lines, "firstrow", "github", disable_numparse=True, stralign=None) + "\n"
+
+
+BLOCKS: dict[str, Callable[[], str]] = {
+    "cost": cost_block,
+    "deployed": deployed_block,
+    "drift": drift_block,
+    "headline": headline_block,
+    "jobs": jobs_block,
+    "promises": promises_block,
+    "suite": suite_block,
+}
