@@ -47,7 +47,8 @@ def right(out):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    write_csv((folder := write_teams(tmp_path_factory.mktemp("teams"))) / "new.csv", ROWS, HEADER)
+    folder = write_teams(tmp_path_factory.mktemp("teams"), count=150)
+    write_csv(folder / "new.csv", ROWS, HEADER)
     return folder
 
 
@@ -190,15 +191,14 @@ def test_train_takes_a_given_tree_and_a_target_without_the_column(files, tmp_pat
 
 
 def test_labelled_domains_need_no_target_and_kin_may_have_one_class(files, tmp_path, no_charts):
-    rows = [x for x in team_rows("billing", 40, 1) if x[1] == "positive"] + team_rows(
-        "sales", 40, 1
-    )
+    rows = [x for x in team_rows("billing", 40, 1) if x[1] == "positive"]
+    rows += team_rows("sales", 160, 1)
     changes = {"source.path": write_csv(tmp_path / "a.csv", rows, HEADER)}
     alone = dadee_jax.run(team_config(files, changes | {"target.path": ""}), tmp_path / "alone")
     assert [*alone["domains"]] == ["billing", "sales"] and alone["test_domain"] == "source"
     dadee_jax.run(team_config(files, changes), tmp_path / "run")
     model = dadee_jax.load(tmp_path / "run")
-    texts, labels, _ = zip(*team_rows("support", 60, 5), strict=True)
+    texts, labels, _ = zip(*team_rows("support", 200, 5), strict=True)
     assert np.mean(np.equal(model.predict(texts, False, "support").labels, labels)) > 0.85
 
 
@@ -254,7 +254,7 @@ def test_mistakes(files, tmp_path, changes, message):
 
 
 def test_a_text_that_moves_to_another_domain_makes_another_run(run, tmp_path):
-    source = write_teams(tmp_path) / "source.csv"
+    source = write_teams(tmp_path, count=150) / "source.csv"
     assert dadee_jax.run(team_config(tmp_path), run) == stored(run)
     source.write_text(source.read_text().replace("billing", "sales", 1))
     with pytest.raises(InputError, match="domains data has changed"):

@@ -92,7 +92,8 @@ def test_the_source_stage_learns_the_labels_after_a_warm_up():
 
 @pytest.mark.parametrize("name", ["dann", "iatn", "daat", "aad", "dda", "dadee"])
 def test_an_adversary_alone_draws_the_domains_together(name, monkeypatch):
-    (context, model), method = world(name), BUILT_IN[name]
+    rate = 1e-3 if name == "aad" else RATE  # Its clipped discriminator is slow to see a difference.
+    (context, model), method = world(name, rate), BUILT_IN[name]
     # Labels alone would close the gap too. Exits that are already certain of them pull nowhere.
     certain = {k: x | {"bias": np.float32([200, 0])} for k, x in model["exits"].items()}
     model["exits"] = context.devices.put_state(certain)
@@ -103,7 +104,7 @@ def test_an_adversary_alone_draws_the_domains_together(name, monkeypatch):
     _, lines, (_, last) = trained(task, lambda weights: gaps.append(gap(context, weights)))
     assert np.abs(lines.get("label_loss", lines.get("distillation_loss"))).max() < 1e-3
     assert min(gaps) < 0.85 * gaps[0]  # The least, since such a game can overshoot.
-    assert last < RATE / 20
+    assert last < rate / 20
 
 
 def test_udapters_domain_step_lowers_the_distance_at_an_encoders_usual_rate():

@@ -176,7 +176,9 @@ def test_too_few_target_texts_to_calibrate_still_give_a_model(corpus, tmp_path, 
 def test_stated_shares_reach_the_model(corpus, tmp_path):
     files = corpus / "source.csv", corpus / "target.csv"
     assert train(*files, "-o", tmp_path / "run", "--class-shares", "Positive=90%") == 0
-    assert stored(tmp_path / "run")["target"]["final_layer"]["predicted_shares"]["positive"] > 0.75
+    texts = [text for text, _ in read(corpus / "target.csv")]  # The run holds out too few to count.
+    answers = dadee_jax.load(tmp_path / "run").predict(texts, False).labels
+    assert answers.count("positive") / len(texts) > 0.75
 
 
 def test_pairs_of_many_classes_on_mpnet_with_first_token_pooling(corpus, tmp_path):

@@ -102,6 +102,8 @@ def job(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("dadee_jax.reports.classifier_report.images", lambda charts: "")
+        # Ten word networks would take most of this file's time, and no promise depends on them.
+        patch.setattr("dadee_jax.students.ridge.FEWEST_TEXTS", 10**6)
         for words in map(shlex.split, lines):
             assert dadee(*words, *flags * (words[0] == "train")) == 0
             if words[0] == "suggest":

@@ -17,14 +17,14 @@ from tests.helpers import (
     probe_config,
     read,
     same,
-    shifted_rows,
     tiny_config,
     tiny_flags,
-    toy_rows,
     undocumented_fields,
     weights,
     write_csv,
 )
+
+FILLERS = ["the", "it", "is", "a", "to", "of", "in"]
 
 
 def stored(workdir, name="results.json"):
@@ -51,21 +51,29 @@ def test_it_learns_and_the_loaded_model_gives_the_reported_scores(corpus, finish
 
 
 def probes_task():
-    """The target has cues of its own, which self-training can learn."""
-    rows = toy_rows(200, "the it is a to of in", 0), shifted_rows(400, 0), shifted_rows(1000, 9)
-    return probe_config, rows, {}
+    """Every target text repeats a word of no class, which moves its features to one side."""
+    lean = ["with"] * 4
+    return probe_config, (cued_rows(200, 0), cued_rows(400, 1, lean), cued_rows(1000, 9, lean)), {}
 
 
 def dadees_task():
     """Every target text leans to one class, and aligning the domains takes that lean away.
 
-    No loss of DAdEE ties a cue that only the target has to a class, so on `probes_task` rounding
-    decides which way such texts go. The rate decays so that the adversarial game comes to rest.
+    No loss of DAdEE ties a cue that only the target has to a class, so rounding would decide a task
+    of such cues. The rate decays so that the adversarial game comes to rest.
     """
     lean = ["not"] * 3 + ["cable"] * 2
     rows = outvoted_rows(200, 0), outvoted_rows(400, 1, lean), outvoted_rows(1000, 10, lean)
     keys = {"train.epochs": 2, "adapt.epochs": 6, "adapt.learning_rate": 0.003}
     return tiny_config, rows, keys | {"train.schedule": "decay"}
+
+
+def cued_rows(count, seed, more_words=()):
+    draw = random.Random(seed)
+    for number in range(count):
+        cue, label = [("not", "negative"), ("and", "positive")][number % 2]
+        words = [cue] * 3 + draw.choices(FILLERS, k=4) + [*more_words]
+        yield " ".join(draw.sample(words, len(words))), label
 
 
 def outvoted_rows(count, seed, more_words=()):
@@ -74,7 +82,7 @@ def outvoted_rows(count, seed, more_words=()):
     for number in range(count):
         own, other, label = [("not", "and", "negative"), ("and", "not", "positive")][number % 2]
         against = draw.randint(0, 2)
-        fillers = draw.choices(["the", "it", "is", "a", "to", "of", "in"], k=3)
+        fillers = draw.choices(FILLERS, k=3)
         words = [own] * (against + 2) + [other] * against + fillers + [*more_words]
         yield " ".join(draw.sample(words, len(words))), label
 

@@ -42,12 +42,15 @@ def _figures(
     """A row's figures, and whether they are new. Only the same code and inputs may recall them."""
     folder = flags.workdir / row.name
     finished = storage.resolve(folder / "finished.json")
-    inputs = [code, fingerprint(splits), flags.model, flags.keep_runs]
-    if finished.exists() and (earlier := storage.read_json(finished))["inputs"] == inputs:
+    inputs = [code, fingerprint(splits), flags.model]
+    earlier = storage.read_json(finished) if finished.exists() else {}
+    if earlier.get("inputs") == inputs and (earlier["has_runs"] or not flags.keep_runs):
         return earlier["figures"], False
     storage.remove(finished)
     figures = measure(splits, folder, flags.model, flags.keep_runs)
-    storage.write_json(finished, {"inputs": inputs, "figures": figures})
+    storage.write_json(
+        finished, {"inputs": inputs, "has_runs": flags.keep_runs, "figures": figures}
+    )
     return figures, True
 
 

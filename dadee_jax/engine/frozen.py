@@ -144,7 +144,7 @@ def _leading_rows(values: jax.Array, count: int) -> jax.Array:
 @functools.cache
 def _forward(classifier: Classifier, devices: Devices, skipped: int) -> Callable[..., Any]:
     # An accelerator sends half the bytes. On a CPU without F16C, XLA cannot round to float16.
-    fetched_as = np.float32 if devices.is_cpu else np.float16
+    fetched_as = np.float32 if jax.default_backend() == "cpu" else np.float16
 
     def forward(encoder: Params, batch: Packed) -> tuple[jax.Array, Any]:
         if skipped:
