@@ -89,7 +89,7 @@ def outvoted_rows(count, seed, more_words=()):
 
 @pytest.mark.parametrize("task", [probes_task, dadees_task])
 @pytest.mark.usefixtures("no_charts", "one_batch_shape")
-def test_adaptation_beats_the_unadapted_model_on_cues_of_the_target(task, tmp_path):
+def test_adaptation_beats_the_unadapted_model_on_a_shifted_target(task, tmp_path):
     config, (source, target, test), changes = task()
     write_csv(tmp_path / "source.csv", source)
     write_csv(tmp_path / "target.csv", [(text,) for text, _ in target], ["text"])

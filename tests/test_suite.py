@@ -44,6 +44,7 @@ def test_every_row_is_published_with_enough_test_texts():
     assert [*published["rows"]] == [x.name for x in ROWS] and published["backbone"] == "auto"
     small = {name for name, x in published["rows"].items() if x["test_texts"] < 1000}
     assert small == {"mattresses", "gaming", "requests"}
+    assert len({x["code"] for x in published["rows"].values()}) == 1, "Run the whole suite."
     assert set(JOBS) <= {x.job for x in ROWS}
 
 
@@ -191,6 +192,21 @@ def test_a_rows_figures_are_what_its_runs_predict(tiny):
     assert figures["loses"] == (lead < 0)
     flags = {word for words in tiny.commands for word in words if word.startswith("-")}
     assert flags == {"--model", "-o"}
+    assert kept.is_current(TINY)
+    with pytest.raises(dadee_jax.InputError, match="First run"):  # It has another backbone.
+        KeptRun.of(tiny.workdir, "gaming")
+
+
+def test_a_head_on_the_target_labels_alone_is_a_baseline_too(tiny, tmp_path):
+    """The target labels the other way round, so the source misleads."""
+    write_csv(tmp_path / "jobs/spam/source.csv", toy_rows(200, "the it is a to of in", 0))
+    other = {"positive": "negative", "negative": "positive"}
+    rows = ((text, other[label]) for text, label in toy_rows(300, "the it is a to of in", 1))
+    write_csv(tmp_path / "jobs/spam/target.csv", rows)
+    assert tiny.run("spam+labels") == 0 and "--labels" in tiny.commands[0]
+    figures = tiny.rows()["spam+labels"]
+    assert figures["lead"]["over"] == "target_labels_alone"
+    assert figures["scores"]["tfidf"] < 0.5 < 0.7 < figures["scores"]["target_labels_alone"]
 
 
 def test_it_goes_on_from_finished_rows_unless_the_code_has_changed(tiny, tmp_path, monkeypatch):

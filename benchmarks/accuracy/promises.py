@@ -18,6 +18,7 @@ from dadee_jax.base.console import run_command
 from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Example
 from dadee_jax.data.reader import open_dataset
+from dadee_jax.data.sheets import typed_hash
 from dadee_jax.data.splits import text_hash
 from dadee_jax.evaluation.cutoffs import Measure, find_cutoff
 from dadee_jax.exits.drift import Profile, differences, references
@@ -77,7 +78,7 @@ def finds(kept: KeptRun, label: str) -> dict[str, float]:
         flags = "--find", label, "-n", _TEXTS_TO_FIND, "-o", sheet
         dadee("suggest", kept.run, kept.file("test"), *flags, log=log)
         suggested = open_dataset(str(sheet), Request(), "").examples(need_labels=False)
-        chosen = {text_hash(example) for example in suggested}
+        chosen = {typed_hash(example) for example in suggested}
     test = kept.examples("test")
     members = {text_hash(example) for example in test if example.label == label}
     by_chance = len(chosen) * len(members) / len(test)

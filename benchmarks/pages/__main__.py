@@ -33,8 +33,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
             f"{k}, in short": partial(sweeps.summary_block, *x, records)
             for k, x in sweeps.SWEEPS.items()
         },
-        "best, held out": partial(sweeps.best_block, sweeps.FOUR, "held_out", records),
-        "best, extra": partial(sweeps.best_block, "airline:kitchen", "extra", records),
+        "best": partial(sweeps.best_block, records),
         "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),
         **{k: partial(sweeps.last_layer_block, *x, records) for k, x in sweeps.PLUS_SWEEPS.items()},

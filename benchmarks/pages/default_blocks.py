@@ -11,8 +11,7 @@ from benchmarks.common import RESULTS
 from benchmarks.jobs.catalogue import JOBS, Credit
 from benchmarks.pages.sweep_blocks import markdown_table
 from benchmarks.speed.deployed import EXPORT, FULL_DEPTH, PYTORCH, STOCK
-from benchmarks.suite.rows import ROWS, Group
-from benchmarks.suite.scores import BASELINES
+from benchmarks.suite.rows import REVIEW_PAIRS, ROWS, Group
 from dadee_jax.base.tables import percent
 
 Figures = dict[str, Any]  # One row's, as suite.json holds them.
@@ -30,12 +29,7 @@ _GROUPS: dict[Group, str] = {
     "apart": "mean of those kept apart",
 }
 _KINDS = {  # The README's rows.
-    "Reviews, 4 pairs of domains": (
-        "books-dvd",
-        "airline-books",
-        "kitchen-airline",
-        "dvd-electronics",
-    ),
+    "Reviews, 4 pairs of domains": REVIEW_PAIRS,
     "Short texts, 5 jobs": ("spam", "finance", "sentiment3", "toxic", "languages"),
     "Intents, 4 jobs": ("intent", "banking", "mattresses", "gaming"),
     "Long texts, 2 jobs": ("films", "issues"),
@@ -83,7 +77,7 @@ def _mean_line(rows: Sequence[Figures]) -> list[str]:
 def _aurocs(figures: Figures) -> str:
     if (aurocs := figures["auroc"]) is None:
         return ""
-    theirs = max(aurocs[way] for way in BASELINES)
+    theirs = aurocs[figures["lead"]["over"]]
     sought = ", no class" if aurocs["finds"] == "no class" else ""
     return f"{aurocs['early_exit']:.2f} / {theirs:.2f}{sought}"
 
@@ -93,7 +87,7 @@ def headline_block() -> str:
     lines = [["", "TF-IDF", "Logistic regression", "`dadee train`", "Speed-up", "Jobs lost"]]
     for kind, names in _KINDS.items():
         rows = [measured[name] for name in names]
-        scores = (_mean_score(rows, way) for way in (*BASELINES, "early_exit"))
+        scores = (_mean_score(rows, way) for way in ("tfidf", "last_layer", "early_exit"))
         lines.append([kind, *scores, _mean_speedup(rows), str(sum(x["loses"] for x in rows))])
     return _marked_up_table(lines)
 
@@ -102,10 +96,11 @@ def jobs_block() -> str:
     def credit(x: Credit) -> str:
         return f"{x.title} ({x.authors}; {x.licence})"
 
-    lines = [
-        [name, credit(job.source.credit), credit(job.target.credit)] for name, job in JOBS.items()
-    ]
-    return markdown_table([["Job", "Source", "Target"], *lines])
+    lines = []
+    for name, job in JOBS.items():
+        credits = dict.fromkeys(credit(side.credit) for side in (job.source, job.target))
+        lines.append([name, job.about, " to ".join(credits)])
+    return markdown_table([["Job", "What it is", "From"], *lines])
 
 
 def deployed_block() -> str:
@@ -152,6 +147,28 @@ def promises_block() -> str:
     return markdown_table([header, *lines])
 
 
+def finds_block() -> str:
+    found = result_file("promises")["finds"]["toxic"]
+    return (
+        "Of the {chosen} test texts that `dadee suggest --find` chooses on `toxic`, "
+        "{found} are toxic. Chance would give {at_random:.0f}.\n".format(**found)
+    )
+
+
+def serving_block() -> str:
+    served = result_file("serving")
+    answers, latency = served["answers"], served["latency_ms"]
+    header = ["Share of bulk throughput", "Wrong or lost", "Median ms", "99th percentile"]
+    line = [
+        f"{served['share_of_bulk']['median']:.0%}",
+        f"{answers['wrong'] + answers['asked'] - answers['received']} of {answers['asked']:,}",
+        f"{latency['p50']:,}",
+        f"{latency['p99']:,}",
+        f"{max(served['overload']['mb_every_3_seconds']):,}",
+    ]
+    return markdown_table([[*header, "Peak MB at ten times the load"], line])
+
+
 def drift_block() -> str:
     header = ["Model", "Fresh texts", "Trained on", "Its source", "The six other targets"]
     lines = [
@@ -186,6 +203,8 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "cost": cost_block,
     "deployed": deployed_block,
     "drift": drift_block,
+    "finds": finds_block,
+    "serving": serving_block,
     "headline": headline_block,
     "jobs": jobs_block,
     "promises": promises_block,

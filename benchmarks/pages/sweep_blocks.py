@@ -149,25 +149,22 @@ def guarded_block(records: dict[str, CellRecord]) -> str:
     return markdown_table([header, *rows])
 
 
-def best_block(pairs: str, test_set: str, records: dict[str, CellRecord]) -> str:
+def best_block(records: dict[str, CellRecord]) -> str:
     """From the `cpu` preset's source model to `best`, one change at a time, with seed 0."""
 
-    def scored(table: str, keys: dict[str, str]) -> list[CellRecord | None]:
-        cells = planned(table, {"pairs": pairs, "seeds": "0"} | CONSTANT | A_FIFTH | keys)[1]
-        return [records.get(cell.key, {}).get("scored", {}).get(test_set) for cell in cells]
+    def accuracies(table: str, keys: dict[str, str], answer: str) -> list[float]:
+        cells = planned(table, {"pairs": FOUR, "seeds": "0"} | CONSTANT | A_FIFTH | keys)[1]
+        held_out = (records[cell.key]["scored"]["held_out"] for cell in cells)
+        return [100 * unpack_bits(scored, answer).mean() for scored in held_out]
 
-    def accuracies(parts: list[CellRecord | None], answer: str) -> list[float]:
-        return [100 * unpack_bits(x, answer).mean() if x else np.nan for x in parts]
-
-    small, short, best = (scored(*sweep) for sweep in _STEPS_TO_BEST)
+    small, short, best = _STEPS_TO_BEST
     columns = {
-        "MiniLM, 128 tokens": accuracies(small, "unadapted"),
-        "e5-small-v2": accuracies(short, "unadapted"),
-        "256 tokens": accuracies(best, "unadapted"),
-        "Adapted": accuracies(best, "final_layer"),
+        "MiniLM, 128 tokens": accuracies(*small, "unadapted"),
+        "e5-small-v2": accuracies(*short, "unadapted"),
+        "256 tokens": accuracies(*best, "unadapted"),
+        "Adapted": accuracies(*best, "final_layer"),
     }
-    figures, titles = np.array([*columns.values()]).T, pairs.replace(":", "→").split(",")
-    # A mean is missing until every pair has run.
-    rows = [*zip(titles, figures, strict=True), *[("mean", figures.mean(0))] * (len(titles) > 1)]
-    shown = [[title, *("-" if np.isnan(x) else f"{x:.1f}" for x in row)] for title, row in rows]
+    figures, titles = np.array([*columns.values()]).T, FOUR.replace(":", "→").split(",")
+    rows = [*zip(titles, figures, strict=True), ("mean", figures.mean(0))]
+    shown = [[title, *(f"{x:.1f}" for x in row)] for title, row in rows]
     return markdown_table([["Pair", *columns], *shown])

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 import dadee_jax
-from benchmarks.common import RESULTS, processor, write_json
+from benchmarks.common import RESULTS, processor
 from benchmarks.speed.harness import in_turns, worker
 from benchmarks.suite.answers import class_members, full_pass, open_model
 from benchmarks.suite.kept import KeptRun, add_workdir_flag
-from benchmarks.suite.record import recipe, rounded
+from benchmarks.suite.record import publish, rounded
+from benchmarks.suite.rows import REVIEW_PAIRS
 from benchmarks.suite.scores import decided, score, worst_class
 from benchmarks.suite.training import dadee
 from dadee_jax.base import storage
@@ -28,10 +29,9 @@ from dadee_jax.data.examples import Text
 from dadee_jax.evaluation.cost import estimated_speedup, layer_work
 
 EXPORT, FULL_DEPTH, PYTORCH, STOCK = "export", "full depth", "PyTorch", "stock ONNX Runtime int8"
-REVIEW_ROWS = ("books-dvd", "airline-books", "kitchen-airline", "dvd-electronics")
-OTHER_ROWS = ("finance", "intent", "banking", "qqp-mrpc", "sentiment3", "toxic", "emotions")
+_OTHER_ROWS = ("finance", "intent", "banking", "qqp-mrpc", "sentiment3", "toxic", "emotions")
 _ROUNDS, _TIMED_TEXTS, _TEXTS_TO_PREPARE = 4, 1000, 8
-_SAMPLED_TOKENS = {"bulk": 6000, "single": 2400}  # A round of full depth has about so many.
+_SAMPLED_TOKENS = {"bulk": 6000, "single": 2400}  # In one round of full depth.
 
 
 class Loaded:
@@ -58,14 +58,13 @@ def measure(kept: KeptRun, with_peers: bool) -> dict[str, Any]:
     if with_peers:
         plain = str(_exported(kept, "transformers"))
         with worker("peers:write_onnx", plain):
-            contenders[PYTORCH] = "peers:Torch", plain
-            contenders[STOCK] = "peers:Onnx", plain, "int8.onnx"
+            pass  # Starting that worker writes int8.onnx.
+        contenders[PYTORCH] = "peers:Torch", plain
+        contenders[STOCK] = "peers:Onnx", plain, "int8.onnx"
     model = open_model(export)
     texts = [example.texts for example in kept.examples("test")[:_TIMED_TEXTS]]
-    lengths, architecture = (
-        model.text_tokenizer.encode(texts).lengths,
-        model.model_config.architecture,
-    )
+    lengths = model.text_tokenizer.encode(texts).lengths
+    architecture = model.model_config.architecture
     layers_run = dadee_jax.load(export).predict(texts).exit_layers
     return answers(kept, export) | {
         "estimated_speedup": estimated_speedup(architecture, lengths, layers_run),
@@ -106,7 +105,7 @@ def clock(
             for number, name in in_turns([*workers], _ROUNDS):
                 share = np.arange(number, len(texts), _ROUNDS)
                 rows = share if name == EXPORT else _spread_over_lengths(share, lengths, tokens)
-                seconds, _ = workers[name].call(mode, [texts[row] for row in rows])
+                seconds, _ = workers[name].call(mode, [texts[row] for row in rows.tolist()])
                 rounds[name].append(1000 * seconds * work[share].mean() / work[rows].sum())
             for name, milliseconds in rounds.items():
                 timed[name][mode] = statistics.fmean(milliseconds)
@@ -114,7 +113,7 @@ def clock(
 
 
 def _spread_over_lengths(rows: np.ndarray, lengths: np.ndarray, tokens: int) -> np.ndarray:
-    """A sample of the rows, of about so many tokens."""
+    """A sample of the rows, with about `tokens` tokens in all."""
     every = max(1, lengths[rows].sum() // tokens)
     by_length = rows[np.argsort(lengths[rows])]
     return np.sort(by_length[every // 2 :: every])
@@ -130,16 +129,15 @@ def _exported(kept: KeptRun, name: str, *flags: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed.deployed", description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", default=[*REVIEW_ROWS, *OTHER_ROWS], help="of the suite")
+    add("rows", nargs="*", default=[*REVIEW_PAIRS, *_OTHER_ROWS], help="of the suite")
     add_workdir_flag(parser)
     add("--out", type=Path, default=RESULTS / "deployed.json")
     add("--peers", action="store_true", help="on reviews, also time PyTorch and ONNX Runtime")
     flags = parser.parse_args()
     kept = {row: KeptRun.of(flags.workdir, row) for row in flags.rows}
-    rows = {}
     for row, run in kept.items():
-        rows[row] = rounded(measure(run, flags.peers and row in REVIEW_ROWS))
-        write_json(flags.out, {"recipe": recipe(), "hardware": processor(), "rows": rows})
+        figures = rounded(measure(run, flags.peers and row in REVIEW_PAIRS))
+        publish(flags.out, row, {"hardware": processor()} | figures, backbone=None)
 
 
 if __name__ == "__main__":

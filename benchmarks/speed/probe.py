@@ -36,7 +36,7 @@ def timed_run(words: list[Any], cache: Path) -> dict[str, float]:
 
 
 def passages(spec: str, data_dir: str, count: int) -> list[Example]:
-    """So many different texts, each a stretch of a review with its label."""
+    """`count` different texts, each a stretch of a review with its label."""
     draw, reviews = random.Random(0), list(zip(*shuffled_examples(spec, data_dir), strict=True))
     labels: dict[str, str] = {}
     while len(labels) < count:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.suite.additions import with_addition
-from benchmarks.suite.kept import add_workdir_flag
+from benchmarks.suite.kept import KeptRun, add_workdir_flag
 from benchmarks.suite.measure import measure
 from benchmarks.suite.record import PUBLISHED, code_digest, publish
 from benchmarks.suite.rows import ROWS, Row, select
@@ -44,13 +44,12 @@ def _figures(
     finished = storage.resolve(folder / "finished.json")
     inputs = [code, fingerprint(splits), flags.model]
     earlier = storage.read_json(finished) if finished.exists() else {}
-    if earlier.get("inputs") == inputs and (earlier["has_runs"] or not flags.keep_runs):
+    lacks_runs = flags.keep_runs and not KeptRun(folder / "1").is_current(flags.model)
+    if earlier.get("inputs") == inputs and not lacks_runs:
         return earlier["figures"], False
     storage.remove(finished)
-    figures = measure(splits, folder, flags.model, flags.keep_runs)
-    storage.write_json(
-        finished, {"inputs": inputs, "has_runs": flags.keep_runs, "figures": figures}
-    )
+    figures = measure(splits, folder, flags.model, flags.keep_runs) | {"code": code}
+    storage.write_json(finished, {"inputs": inputs, "figures": figures})
     return figures, True
 
 

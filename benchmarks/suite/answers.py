@@ -48,6 +48,10 @@ def answer(run: Path, split: Split) -> Answers:
         "last_layer": baselines.last_layer(features, labels, test_features),
         **{way: found @ to_classes for way, found in ours.items()},
     }
+    if split.target_labels:  # A user might well drop the source.
+        few = np.arange(len(split.target_labels)) + len(split.source)
+        alone = baselines.last_layer(features[few], labels[few], test_features)
+        probabilities["target_labels_alone"] = alone @ np.eye(len(classes))[np.unique(labels[few])]
     truth = class_members(split.test, classes)
     return Answers(classes, truth, probabilities, exits + config.first_exit, on_test.lengths)
 

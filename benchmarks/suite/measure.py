@@ -1,6 +1,5 @@
-"""Measures one row in a folder of its own, which remembers it once it is finished."""
+"""Trains a row's runs in a folder of its own, and scores them."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +7,11 @@ from typing import Any
 
 from benchmarks.common import processor
 from benchmarks.suite.answers import answer, joined
+from benchmarks.suite.kept import KeptRun
 from benchmarks.suite.record import rounded
 from benchmarks.suite.scores import row_scores
 from benchmarks.suite.splits import Split, fingerprint
-from benchmarks.suite.training import train, write_examples
+from benchmarks.suite.training import train
 from dadee_jax.base import storage
 from dadee_jax.run_folder.layout import RunFolder
 
@@ -19,19 +19,18 @@ from dadee_jax.run_folder.layout import RunFolder
 def measure(
     splits: Sequence[Split], folder: Path, backbone: str | None, keep_runs: bool
 ) -> dict[str, Any]:
-    """A kept run is `folder/1/run`, with its test texts in `folder/1/test.jsonl`."""
-    started, answers = time.monotonic(), []
+    """Each split gets the folder of its number, from 1. What an earlier attempt left there goes."""
+    started, runs, answers = time.monotonic(), [], []
     for number, split in enumerate(splits, 1):
-        storage.remove(
-            storage.resolve(folder / str(number))
-        )  # A killed attempt's, or older code's.
-        run = train(split, folder / str(number), backbone)
-        answers.append(answer(run, split))
-        config = RunFolder(run).read_model_config()
+        storage.remove(storage.resolve(folder / str(number)))
+        runs.append(train(split, folder / str(number), backbone))
+        answers.append(answer(runs[-1], split))
+    config = RunFolder(runs[0]).read_model_config()
+    for run, split in zip(runs, splits, strict=True):
         if keep_runs:
-            write_examples(run.with_name("test.jsonl"), split.test)
+            KeptRun(run.parent).keep(split.test, backbone)
         else:
-            shutil.rmtree(run)
+            storage.remove(storage.resolve(run))
     facts = {
         "backbone": config.backbone,
         "hardware": processor(),

@@ -47,6 +47,7 @@ ROWS = (
     Row("languages", "apart", "languages"),
     Row("emotions", "apart", "emotions"),
 )
+REVIEW_PAIRS = tuple(row.name for row in ROWS if row.job.startswith("sentiment:"))
 
 
 def select(names: Sequence[str]) -> list[Row]:

@@ -12,7 +12,7 @@ from dadee_jax.evaluation.answers import likeliest, memberships
 from dadee_jax.evaluation.cost import estimated_speedup
 from dadee_jax.run_folder.configs import ModelConfig
 
-BASELINES = ("tfidf", "last_layer")
+BASELINES = ("tfidf", "last_layer", "target_labels_alone")  # Only some rows have the last.
 _RESAMPLES = 2000
 
 
@@ -20,7 +20,7 @@ def row_scores(answers: Answers, config: ModelConfig) -> dict[str, Any]:
     truth, multi_label = answers.truth, config.multi_label
     chosen = {way: decided(x, multi_label) for way, x in answers.probabilities.items()}
     scores = {way: score(x, truth, multi_label) for way, x in chosen.items()}
-    better = max(BASELINES, key=lambda way: scores[way])
+    better = max((way for way in BASELINES if way in scores), key=lambda way: scores[way])
     lead = paired_lead(chosen["early_exit"], chosen[better], truth, multi_label)
     return {
         "test_texts": len(truth),
@@ -62,7 +62,7 @@ def paired_lead(
 
     points = (*_points(ours, truth, multi_label), *_points(theirs, truth, multi_label))
     low, high = bootstrap(
-        points, lead, paired=True, n_resamples=_RESAMPLES, method="percentile", rng=0
+        points, lead, paired=True, n_resamples=_RESAMPLES, method="percentile", random_state=0
     ).confidence_interval
     return {"mean": float(lead(*points, axis=0)), "low": low, "high": high}
 

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.jobs import amazon
 from benchmarks.jobs.build import extra_reviews, job_folder
 from dadee_jax.base.errors import InputError
 from dadee_jax.data.columns import Request
@@ -14,7 +15,6 @@ from dadee_jax.data.splits import text_hash
 
 _FEWEST_TEST_TEXTS, _MOST_TEST_TEXTS = 1000, 2000
 _MOST_SOURCE_PAIRS, _MOST_TARGET_PAIRS = 3000, 2000
-_HAVE_EXTRA_REVIEWS = ("books", "dvd", "electronics", "kitchen")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ def job_splits(job: str, data_dir: Path) -> list[Split]:
             labelled = read(f"pairs:{source}")[:_MOST_SOURCE_PAIRS]
             unlabelled = read(f"pairs:{target}")[:_MOST_TARGET_PAIRS]
             return [with_own_test(labelled, unlabelled, read(f"pairs:{target}/test"))]
-        case ["sentiment", source, target] if target in _HAVE_EXTRA_REVIEWS:
+        case ["sentiment", source, target] if target in amazon.DOMAINS:
             test = read(extra_reviews(target, data_dir))
             return [with_own_test(read(f"sentiment:{source}"), read(f"sentiment:{target}"), test)]
         case ["sentiment", source, target]:
