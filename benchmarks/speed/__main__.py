@@ -14,14 +14,13 @@ from benchmarks.speed import comparisons, plot
 from benchmarks.speed.harness import worker
 from dadee_jax.settings import DEFAULT_DATA_DIR
 
-PARTS = ("inference", "training", "start_and_scale")
+PARTS = ("inference", "training")
 
 
 def _flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--run", required=True, help="a finished run with first-token pooling and head truncation")
-    add("--small-run", help="a run of the cpu preset, for start_and_scale (default: --run)")
     add("--texts", default="sentiment:dvd", help="labelled texts that the run has not trained on")
     add("--data-dir", default=DEFAULT_DATA_DIR)
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -53,10 +52,9 @@ def main() -> None:
             [sys.executable, "-m", "dadee_jax.cli", "export", flags.run, export], check=True
         )
         for part in flags.parts:
-            run = flags.small_run if part == "start_and_scale" and flags.small_run else flags.run
             sizes = flags.rounds, flags.bulk, flags.single
             setup = comparisons.Setup(
-                run, export, flags.texts, flags.data_dir, *sizes, machine["gflops"]
+                flags.run, export, flags.texts, flags.data_dir, *sizes, machine["gflops"]
             )
             report = {
                 "machine": machine,

@@ -1,13 +1,10 @@
-"""The three measurements. Each gives what its result file holds."""
+"""The two measurements. Each gives what its result file holds."""
 
 import contextlib
 import dataclasses
 import json
 import os
 import statistics
-import subprocess
-import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -101,30 +98,6 @@ def training(setup: Setup) -> dict[str, Any]:
             worker("torch_training:Training", setup.export, stage, *data) as theirs,
         ):
             report[stage] = _training_rows(setup, ours, theirs, flops)
-    return report
-
-
-def start_and_scale(setup: Setup) -> dict[str, Any]:
-    def start() -> float:
-        code = f"import dadee_jax; print(dadee_jax.load({setup.run!r}).predict('Fine.').labels)"
-        began = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE) as process:
-            assert process.stdout is not None and process.stdout.readline(), "no prediction"
-            return time.perf_counter() - began
-
-    start()
-    report: dict[str, Any] = {
-        "later_start_seconds": median_and_range([start() for _ in range(setup.rounds)])
-    }
-    texts = shuffled_examples(setup.texts, setup.data_dir)[0][:1024]
-    for count in (len(texts), 10 * len(texts)):
-        with worker("ours:Predicting", setup.run, 1.0) as ours:
-            ours.call("prepare", [])
-            seconds, _ = ours.call("stream", texts, count)
-            report[f"{count} texts"] = {
-                "seconds": round(seconds, 1),
-                "peak_mb": round(ours.peak_megabytes()),
-            }
     return report
 
 

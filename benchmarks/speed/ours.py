@@ -49,10 +49,6 @@ class Predicting:
     def single(self, texts: list[str]) -> list[tuple[str, int]]:
         return [self.bulk([text])[0] for text in texts]
 
-    def stream(self, texts: list[str], count: int) -> int:
-        endless = (texts[index % len(texts)] for index in range(count))
-        return sum(1 for _ in self._model.predict_iter(endless))
-
 
 class Training:
     """Steps as a real run takes them: the same packing, shapes and transfers."""
