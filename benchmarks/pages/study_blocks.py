@@ -64,10 +64,6 @@ def gain(x: dict[str, float]) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x[k] for k in ("mean", "low", "high")))
 
 
-def ratio(x: dict[str, float]) -> str:
-    return "{median:.2f} ({min:.2f} to {max:.2f})".format(**x)
-
-
 def lengths_block() -> str:
     first, *others = json.loads((RESULTS / "lengths.json").read_text())["readings"]
     rows = [
@@ -125,17 +121,6 @@ def hierarchy_results(name: str) -> dict[str, Any]:
     return dict(json.loads((RESULTS / f"accuracy/{name}-domains.json").read_text()))
 
 
-def inference_block() -> str:
-    results = json.loads((RESULTS / "inference.json").read_text())["results"]
-    rows = [["Engine", "Accuracy", "Speed in bulk", "One text at a time", "Peak MB"]]
-    for name, facts in results["contenders"].items():
-        ratios = (results[mode][name]["faster_than_pytorch_by"] for mode in ("bulk", "single"))
-        speeds = map(ratio, ratios)
-        accuracy = f"{100 * results['bulk'][name]['accuracy']:.1f}"
-        rows.append([name, accuracy, *speeds, f"{facts['peak_mb']:,}"])
-    return markdown_table(rows)
-
-
 def skew_block() -> str:
     rows = [[name, *guard_row(x)[:-1]] for name, x in by_name("guard").items() if "mostly" in name]
     return markdown_table([["Method and target", *GUARD_COLUMNS[:-1]], *rows])
@@ -144,7 +129,6 @@ def skew_block() -> str:
 BLOCKS: dict[str, Callable[[], str]] = {
     "few domains": lambda: hierarchy_block("few"),
     "guard": guard_block,
-    "inference": inference_block,
     "routing": routing_block,
     "lengths": lengths_block,
     "many domains": lambda: hierarchy_block("many"),
