@@ -151,7 +151,7 @@ def finds_block() -> str:
     found = result_file("promises")["finds"]["toxic"]
     return (
         "Of the {chosen} test texts that `dadee suggest --find` chooses on `toxic`, "
-        "{found} are toxic. Chance would give {at_random:.0f}.\n".format(**found)
+        "{found} are toxic. Chance would give {at_random:g}.\n".format(**found)
     )
 
 
