@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from benchmarks.common import RESULTS
 from benchmarks.jobs.catalogue import JOBS, Credit
+from benchmarks.pages.study_blocks import gain
 from benchmarks.pages.sweep_blocks import markdown_table
 from benchmarks.speed.deployed import EXPORT, FULL_DEPTH, PYTORCH, STOCK
 from benchmarks.suite.rows import REVIEW_PAIRS, ROWS, Group
@@ -54,9 +55,7 @@ def suite_block() -> str:
 
 
 def _suite_line(name: str, figures: Figures) -> list[str]:
-    lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(
-        *(100 * figures["lead"][key] for key in ("mean", "low", "high"))
-    )
+    lead = gain(figures["lead"])
     return [
         name,
         f"{figures['test_texts']:,}",
