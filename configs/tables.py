@@ -67,6 +67,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "table1": {
         "pairs": ALL_PAIRS,
         "methods": PAPERS_METHODS,
+        "variants": {"all_three": {"method_options": ALL_THREE}},  # Name it in sweep.methods.
     },
     "table2": {"pairs": ALL_PAIRS[:15], "methods": ["source_only", "aad", "daat", "dadee"]},
     "table3": {

@@ -1,0 +1,1 @@
+"""The test of the paper's claims that docs/verdict.md lays down."""
