@@ -1,12 +1,14 @@
 """What a CPU can show of the programs that a GPU or a TPU would run."""
 
 import itertools
+import os
 import re
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine import compile_cache, frozen, full_pass, jax_engine
@@ -16,6 +18,7 @@ from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy
 from dadee_jax.hierarchy import gpt2
 from dadee_jax.models import layers
 from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.training.cluster import joined_cluster
 from tests.helpers import TINY_GPT2, table, tiny_model
 
 
@@ -70,6 +73,75 @@ def test_gpt2_tells_cudnn_that_it_is_causal_and_gives_it_no_mask(monkeypatch):
 def test_the_compile_cache_leaves_a_partitioners_address_out_of_its_keys():
     compile_cache.enable_compile_cache()
     assert jax.config.values["jax_remove_custom_partitioning_ptr_from_cache_key"]
+
+
+@pytest.fixture
+def chosen_cache(tmp_path):
+    """The folder of a cache that the user has chosen, and that keeps every program."""
+    settings = {
+        "jax_enable_compilation_cache": True,
+        "jax_compilation_cache_dir": str(tmp_path),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    before = {x: jax.config.values[x] for x in (*settings, "jax_enable_preemption_service")}
+
+    def apply(values):
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    apply(settings)
+    yield tmp_path
+    apply(before)
+
+
+def pretend_to_join(monkeypatch, backend, processes):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **_: None)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+
+
+def compiles_anew():
+    """Returns whether JAX compiles a fixed program without finding it in the cache."""
+    events = []
+
+    def listen(event, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_listener(listen)
+    jax.jit(lambda x: x + 1)(np.float32(1))
+    jax.monitoring.unregister_event_listener(listen)
+    return "/jax/compilation_cache/cache_hits" not in events
+
+
+@pytest.mark.parametrize(
+    ("backend", "processes", "flag", "is_off"),
+    [
+        ("gpu", 2, "", True),
+        ("gpu", 2, "--xla_gpu_shard_autotuning=false", False),
+        ("gpu", 1, "", False),
+        ("tpu", 2, "", False),
+    ],
+)
+def test_the_first_of_several_gpu_processes_compiles_again_with_the_others(
+    chosen_cache, monkeypatch, caplog, backend, processes, flag, is_off
+):
+    monkeypatch.setenv("XLA_FLAGS", f"{os.environ.get('XLA_FLAGS', '')} {flag}")
+    assert compiles_anew() and not compiles_anew()
+    pretend_to_join(monkeypatch, backend, processes)
+    with joined_cluster(f"127.0.0.1:1,{processes},0"):
+        pass
+    assert compiles_anew() == is_off
+    assert (f"{chosen_cache} is off" in caplog.text) == is_off
+
+
+def test_several_gpu_processes_get_no_cache_by_default(chosen_cache, monkeypatch, caplog):
+    jax.config.update("jax_compilation_cache_dir", None)
+    pretend_to_join(monkeypatch, "gpu", 2)
+    compile_cache.enable_compile_cache()
+    assert not jax.config.values["jax_compilation_cache_dir"] and not caplog.text
+    assert not jax.config.values["jax_enable_compilation_cache"]
 
 
 @pytest.fixture

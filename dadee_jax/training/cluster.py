@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from dadee_jax.base.errors import InputError
+from dadee_jax.engine.compile_cache import enable_compile_cache
 from dadee_jax.training.signals import Stopped
 
 HEARTBEAT_SECONDS = 30  # A host that is silent for this long ends the others.
@@ -41,6 +42,7 @@ def joined_cluster(how: str | None) -> Iterator[None]:
     except ValueError as error:
         raise InputError(f"--distributed {how} found no cluster: {error}") from error
     try:
+        enable_compile_cache()  # Several GPU processes must turn it off before they compile.
         yield
     except Stopped:  # Every host stops at the same step.
         raise
