@@ -56,18 +56,49 @@ create_vm() {
     "--max-run-duration=${max_hours}h" --instance-termination-action=DELETE ${extra[@]+"${extra[@]}"}
 }
 
-create_slice() {
-  # Slices have no run-time cap of their own, so each worker starts a timer as it boots.
-  local removal state
-  removal=$(dry_run=1 delete)
-  printf '#!/bin/bash\nnohup bash -c %q >/dev/null 2>&1 &\n' \
-    "sleep $((max_hours * 3600)); $removal" >"$scratch/timer.sh"
+# To reach several workers, gcloud refuses an ssh-agent that holds other keys but not its own.
+check_ssh_agent() {
+  local key=~/.ssh/google_compute_engine held fingerprint
+  [[ $kind == slice && -z $dry_run ]] || return 0
+  held=$(ssh-add -l 2>/dev/null) || return 0
+  [[ -f $key ]] ||
+    fail "A slice needs gcloud's key in your ssh-agent. Run: ssh-keygen -t rsa -f $key && ssh-add $key"
+  fingerprint=$(ssh-keygen -lf "$key" | cut -d ' ' -f 2) || return 0
+  [[ $held == *"$fingerprint"* ]] || fail "A slice needs gcloud's key in your ssh-agent. Run: ssh-add $key"
+}
+
+slice_state() {
+  gcloud_compute tpus queued-resources describe "$name" '--format=value(state.state)'
+}
+
+request_slice() {
   gcloud_compute tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
     "--runtime-version=$image" "--valid-until-duration=${max_hours}h" ${spot:+--spot} \
     --scopes=https://www.googleapis.com/auth/cloud-platform \
     "--metadata-from-file=startup-script=$scratch/timer.sh"
+}
+
+# A preempted or failed request has no hosts, but keeps its name until it is deleted.
+replace_dead_slice() {
+  local state
+  state=$(slice_state 2>/dev/null) || fail "The slice was not created."
+  [[ $state == SUSPENDED || $state == FAILED ]] ||
+    fail "$name already exists and is $state. Delete it first, or choose another name."
+  echo "Replacing the earlier request for $name, which is $state."
+  delete
+  request_slice
+}
+
+create_slice() {
+  local removal state
+  check_ssh_agent
+  # Slices have no run-time cap of their own, so each worker starts a timer as it boots.
+  removal=$(dry_run=1 delete)
+  printf '#!/bin/bash\nnohup bash -c %q >/dev/null 2>&1 &\n' \
+    "sleep $((max_hours * 3600)); $removal" >"$scratch/timer.sh"
+  request_slice || replace_dead_slice
   while [[ -z $dry_run ]]; do
-    state=$(gcloud_compute tpus queued-resources describe "$name" '--format=value(state.state)')
+    state=$(slice_state)
     echo "$name is $state"
     case $state in
       ACTIVE) break ;;
@@ -116,10 +147,14 @@ check_config() {
 }
 
 start() {
+  # The kind names the build, since a new machine's driver may not be ready to be found. The
+  # image's own CUDA libraries would hide those that are installed with JAX.
+  local environment="export DADEE_ACCELERATOR=$accelerator; unset LD_LIBRARY_PATH"
   [[ -n $workdir && ${#arguments[@]} -gt 0 ]] || fail "start needs --workdir, then -- and arguments."
   [[ $workdir == gs://* || -n $mounted ]] ||
     fail "$workdir would be deleted with the machine. Use gs://, or --mounted for a lasting disk."
   check_config
+  check_ssh_agent
   tar -czf "$scratch/dadee.tgz" --exclude=__pycache__ \
     -C "$root" dadee_jax configs launch pyproject.toml requirements.txt README.md \
     ${uploads[@]+-C "$PWD" "${uploads[@]}"}
@@ -129,10 +164,13 @@ start() {
   else
     gcloud_compute scp "$scratch/dadee.tgz" "$name:dadee.tgz"
   fi
-  on_every_worker "mkdir -p dadee && cd dadee &&
+  on_every_worker "$environment; mkdir -p dadee && cd dadee &&
     { flock -n run.lock true || { echo 'error: a run is still going here.' >&2; exit 2; }; } &&
     tar -xzf ../dadee.tgz && launch/setup.sh"
-  on_every_worker "cd dadee; nohup setsid flock -n run.lock launch/run.sh \
+  # The run checks this too, but it is detached, and would say so only in its log.
+  on_every_worker "$environment; cd dadee && \"\$(launch/setup.sh)\" launch/check_accelerator.py" ||
+    fail "The run was not started, and $name is still billed. A new machine's driver can take minutes: start again, or delete it."
+  on_every_worker "$environment; cd dadee; nohup setsid flock -n run.lock launch/run.sh \
     $(printf '%q ' "${arguments[@]}" --workdir "$workdir") >>run.log 2>&1 </dev/null &"
 }
 
@@ -157,6 +195,7 @@ case $kind in
   slice) type=v5litepod-16 image=v2-alpha-tpuv5-lite image_project= ;;
   *) fail "The kind must be gpu, tpu or slice, not $kind." ;;
 esac
+if [[ $kind == gpu ]]; then accelerator=cuda12; else accelerator=tpu; fi
 zone='' project='' workdir='' max_hours=6 spot='' mounted='' follow='' dry_run='' uploads=() arguments=()
 while (($#)); do
   flag=$1

@@ -9,17 +9,8 @@ if [[ -n ${DADEE_PYTHON:-} ]]; then
   exit
 fi
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-
-find_accelerator() {
-  # Google's PCI vendor id, with the device ids of TPU v3 to 7x.
-  if grep -qsiE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$' /sys/bus/pci/devices/*/uevent; then
-    echo tpu
-  elif nvidia-smi -L >/dev/null 2>&1; then
-    echo cuda12
-  else
-    echo cpu
-  fi
-}
+# shellcheck source=launch/accelerator.sh
+source launch/accelerator.sh
 
 make_venv() {
   for python in python3 python3.12 python3.11 python3.13; do
@@ -36,11 +27,7 @@ make_venv() {
   PATH="$PATH:$PWD/.venv-uv/bin" uv venv --clear --seed --python 3.12 .venv
 }
 
-accelerator=${DADEE_ACCELERATOR:-$(find_accelerator)}
-if [[ ! $accelerator =~ ^(cpu|cuda12|cuda13|tpu)$ ]]; then
-  echo "error: DADEE_ACCELERATOR must be cpu, cuda12, cuda13 or tpu, not $accelerator." >&2
-  exit 2
-fi
+accelerator=$(chosen_accelerator)
 wanted="$PWD $accelerator $(cat requirements.txt pyproject.toml | cksum)"
 if [[ $(cat .venv/.installed 2>/dev/null) != "$wanted" ]]; then
   {

@@ -13,6 +13,8 @@
 set -euo pipefail
 
 cd "${SLURM_SUBMIT_DIR:?Submit this script with sbatch.}"
+# The job pays for GPUs, so a node whose driver has failed must not pass for one without any.
+export DADEE_ACCELERATOR=${DADEE_ACCELERATOR:-cuda12}
 DADEE_PYTHON=$(launch/setup.sh) # Once, so that the tasks do not race to install.
 export DADEE_PYTHON
 if ((${SLURM_NTASKS:-1} > 1)); then

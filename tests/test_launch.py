@@ -19,8 +19,16 @@ words, home = sys.argv[1:], pathlib.Path(os.environ["FAKE_HOME"])
 with open(home / "calls", "a") as log:
     print(json.dumps(words), file=log)
 flags = dict(word.split("=", 1) for word in words if "=" in word)
-if "describe" in words:
-    print("ACTIVE")
+state = home / "state"  # Of a slice's request, while there is one.
+if "queued-resources" in words:
+    if "describe" in words:
+        print(state.read_text())
+    elif "delete" in words:
+        state.unlink()
+    elif state.exists() or "FAKE_NO_QUOTA" in os.environ:
+        sys.exit("ERROR: the request was refused.")
+    else:
+        state.write_text("ACTIVE")
 if "--metadata-from-file" in flags:
     shutil.copy(flags["--metadata-from-file"].partition("=")[2], home / "startup.sh")
 for worker in range(2 if flags.get("--worker") == "all" else 1):
@@ -30,6 +38,26 @@ for worker in range(2 if flags.get("--worker") == "all" else 1):
         shutil.copy(local, folder / remote.partition(":")[2])
     if "ssh" in words and subprocess.call(["bash", "-c", flags["--command"]], cwd=folder):
         sys.exit(1)
+"""
+SSH_ADD = """
+import os, sys
+print(held := os.environ.get("FAKE_AGENT", ""))
+sys.exit(0 if held else 2)
+"""
+# Stands in for a Python with JAX. It runs the check of the accelerator, and no training.
+PYTHON_WITH_JAX = """
+import os, runpy, sys, types
+if sys.argv[1] == "-m":
+    print("trains with", *map(os.environ.get, ("DADEE_ACCELERATOR", "JAX_PLATFORMS")))
+    sys.exit()
+def default_backend():
+    if os.environ["FAKE_BACKEND"] == "broken":
+        raise RuntimeError("Unable to initialize backend")
+    return os.environ["FAKE_BACKEND"]
+config = types.SimpleNamespace(update=lambda *setting: print(*setting, file=sys.stderr))
+sys.modules["jax"] = types.SimpleNamespace(default_backend=default_backend, config=config)
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 AWKWARD = [
     "--config",
@@ -43,6 +71,10 @@ AWKWARD = [
 def launch(tmp_path):
     programs = {
         "gcloud": GCLOUD,
+        "ssh-add": SSH_ADD,
+        "ssh-keygen": "print('3072 SHA256:gcloud me (RSA)')",
+        "nvidia-smi": "import os, sys; sys.exit('FAKE_DRIVER' not in os.environ)",
+        "jax-python": PYTHON_WITH_JAX,
         "echo-python": "import json, sys; print(json.dumps(sys.argv[1:]))",
         "srun": "import os, sys; assert sys.argv[2] == '--cpus-per-task=6'; "
         "os.execv(sys.argv[3], sys.argv[3:])",
@@ -54,6 +86,7 @@ def launch(tmp_path):
     fakes = {
         "PATH": f"{tmp_path}:{os.environ['PATH']}",
         "FAKE_HOME": str(tmp_path),
+        "DADEE_ACCELERATOR": "",
         "DADEE_PYTHON": str(tmp_path / "echo-python"),
     }
 
@@ -197,3 +230,99 @@ def test_slurm_asks_for_a_cluster_only_with_several_tasks(launch, tasks, cluster
         SLURM_CPUS_PER_TASK="6",
     )
     assert json.loads(output) == ["-m", "dadee_jax.main", *cluster, *AWKWARD]
+
+
+@pytest.fixture
+def on_backend(launch, tmp_path):
+    """Launches where JAX would start on that backend."""
+
+    def run(backend, *words, **options):
+        python = str(tmp_path / "jax-python")
+        fakes = {"DADEE_PYTHON": python, "FAKE_BACKEND": backend, "JAX_PLATFORMS": ""}
+        return launch(*words, **fakes | options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("backend", "environment", "status", "message"),
+    [
+        ("cpu", {}, 0, "trains"),
+        ("gpu", {"FAKE_DRIVER": "1"}, 0, "trains"),
+        ("tpu", {"DADEE_ACCELERATOR": "tpu"}, 0, "trains"),
+        ("cpu", {"FAKE_DRIVER": "1", "JAX_PLATFORMS": "cpu"}, 0, "trains"),
+        ("broken", {"FAKE_DRIVER": "1", "DADEE_ACCELERATOR": "cpu"}, 0, "trains with cpu cpu"),
+        ("cpu", {"FAKE_DRIVER": "1", "LD_LIBRARY_PATH": "/cuda"}, 2, "LD_LIBRARY_PATH=/cuda"),
+        ("cpu", {"DADEE_ACCELERATOR": "tpu"}, 2, "fallen back to the CPU"),
+        ("broken", {"DADEE_ACCELERATOR": "cuda13"}, 2, "could not start: Unable to initialize"),
+        ("gpu", {"DADEE_ACCELERATOR": "gpu"}, 2, "must be cpu, cuda12"),
+    ],
+)
+def test_a_run_takes_the_cpu_only_if_meant_to(on_backend, backend, environment, status, message):
+    output = on_backend(backend, script=ROOT / "launch/run.sh", status=status, **environment)
+    assert message in output and ("trains" in output) == (status == 0)
+
+
+def test_the_real_jax_on_a_cpu_stops_a_job_for_a_gpu(launch):
+    real = {"DADEE_PYTHON": sys.executable, "JAX_PLATFORMS": "cpu", "DADEE_ACCELERATOR": "cuda12"}
+    output = launch("--help", script=ROOT / "launch/run.sh", status=2, **real)
+    assert "fallen back to the CPU" in output and "JAX_PLATFORMS=cpu" in output
+
+
+@pytest.mark.parametrize(
+    ("device", "found"), [("8086:46A6", "cpu"), ("10DE:27B8", "cuda12"), ("1AE0:0063", "tpu")]
+)
+def test_an_accelerator_is_found_while_its_driver_fails(launch, tmp_path, device, found):
+    (tmp_path / "pci/0").mkdir(parents=True)
+    (tmp_path / "pci/0/uevent").write_text(f"PCI_ID={device}\n")
+    (script := tmp_path / "find.sh").write_text('source "$1"; find_accelerator pci')
+    assert launch(ROOT / "launch/accelerator.sh", script=script) == f"{found}\n"
+
+
+def test_each_of_slurms_tasks_checks_its_own_gpu_though_no_driver_answers(on_backend):
+    job = {"SLURM_NTASKS": "8", "SLURM_LOCALID": "3", "SLURM_CPUS_PER_TASK": "6"}
+    output = on_backend(
+        "cpu", script=ROOT / "launch/slurm.sh", status=2, SLURM_SUBMIT_DIR=str(ROOT), **job
+    )
+    assert "fallen back to the CPU" in output and "trains" not in output
+    assert "jax_cuda_visible_devices 3" in output
+
+
+@pytest.mark.parametrize(("kind", "build"), [("gpu", "cuda12"), ("slice", "tpu")])
+def test_start_says_at_once_that_a_machine_is_on_its_cpu(on_backend, tmp_path, kind, build):
+    start = ["start", kind, "vm", "--zone=z", "--workdir=/mnt", "--mounted", "--", *AWKWARD]
+    output = on_backend("cpu", *start, status=2, LD_LIBRARY_PATH="/cuda")
+    assert "fallen back to the CPU" in output and "vm is still billed" in output
+    assert "LD_LIBRARY_PATH" not in output and "run.sh" not in (tmp_path / "calls").read_text()
+    on_backend("gpu" if kind == "gpu" else "tpu", *start)
+    assert f"trains with {build}" in eventually(tmp_path / "worker0/dadee/run.log", "\n")
+
+
+@pytest.mark.parametrize(
+    ("state", "status", "then"),
+    [("SUSPENDED", 0, ["delete", "create", "describe"]), ("ACTIVE", 2, []), ("SUSPENDING", 2, [])],
+)
+def test_create_replaces_a_preempted_slice_and_no_other(launch, tmp_path, state, status, then):
+    (tmp_path / "state").write_text(state)
+    assert f"is {state}" in launch("create", "slice", "vm", "--zone=z", status=status)
+    assert [call[3] for call in calls(tmp_path)] == ["create", "describe", *then]
+
+
+def test_a_slice_that_is_refused_for_another_reason_is_not_tried_again(launch, tmp_path):
+    output = launch("create", "slice", "vm", "--zone=z", status=2, FAKE_NO_QUOTA="1")
+    assert "the request was refused" in output and "not created" in output
+    assert [call[3] for call in calls(tmp_path)] == ["create", "describe"]
+
+
+def test_a_slice_is_not_paid_for_until_the_ssh_agent_has_gclouds_key(launch, tmp_path):
+    create = ["create", "slice", "vm", "--zone=z"]
+    start = ["start", *create[1:], "--workdir=/mnt", "--mounted", "--", *AWKWARD]
+    other = {"HOME": str(tmp_path), "FAKE_AGENT": "256 SHA256:other me (ED25519)"}
+    assert "Run: ssh-keygen" in launch(*create, status=2, **other)
+    (key := tmp_path / ".ssh/google_compute_engine").parent.mkdir()
+    key.touch()
+    for words in (create, start):
+        assert f"Run: ssh-add {key}" in launch(*words, status=2, **other)
+    assert not (tmp_path / "calls").exists()
+    launch("create", "gpu", "vm", "--zone=z", **other)
+    launch(*create, **other | {"FAKE_AGENT": "3072 SHA256:gcloud me (RSA)"})
