@@ -39,7 +39,7 @@ class ModelSettings(_Pinned):
     name: str = "google-bert/bert-base-uncased"
     max_length: Count = 128
     pooling: Literal["first", "mean", "auto"] = "first"
-    truncation: Literal["head", "head_tail", "auto"] = "head"
+    truncation: Literal["head", "head_tail", "chunks", "auto"] = "head"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
     prefix: str | None = ""  # None is the backbone's own.

@@ -1,5 +1,6 @@
 """What a CPU can show of the programs that a GPU or a TPU would run."""
 
+import dataclasses
 import itertools
 import os
 import re
@@ -17,7 +18,7 @@ from dadee_jax.engine.early_exit import Tiling
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy
 from dadee_jax.hierarchy import gpt2
 from dadee_jax.models import layers
-from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.models.precision import compute_dtype
 from dadee_jax.training.cluster import joined_cluster
 from tests.helpers import TINY_GPT2, table, tiny_model
 
@@ -26,7 +27,7 @@ from tests.helpers import TINY_GPT2, table, tiny_model
 def test_every_float32_product_is_lowered_at_full_precision(platform):
     (classifier, params, tokenizer), devices = tiny_model("mean"), Devices.local()
     batch = next(cover(tokenizer.encode(["it is"]), Layout(8, 1), 1))[1]
-    chunk = jax_engine.Chunk(batch.ids, np.array([4]), np.array([4]), np.array([0]))
+    chunk = jax_engine.Batch(batch.ids, np.array([4]), np.array([4]), np.array([0]))
 
     def update(params, batch):
         return jax.grad(lambda p: classifier.features(p, batch).sum())(params), 0
@@ -68,6 +69,25 @@ def test_gpt2_tells_cudnn_that_it_is_causal_and_gives_it_no_mask(monkeypatch):
     model = gpt2.Gpt2(gpt2.load_architecture(TINY_GPT2)[0])
     jax.eval_shape(model.init, jax.random.key(0), np.zeros((8, 6), np.int32))
     assert calls == [{"implementation": "cudnn", "is_causal": True}] * 2
+
+
+def test_cudnn_serves_modernbert_and_never_forms_a_masks_gradient(monkeypatch):
+    monkeypatch.setattr(layers, "cuda_capability", lambda: 9.0)
+    monkeypatch.setattr("jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 1e5)
+    classifier, params, tokenizer = tiny_model("mean", "modernbert")
+    classifier = dataclasses.replace(classifier, dtype="bfloat16")
+    batch = next(cover(tokenizer.encode(["it is"]), Layout(12, 1), 1))[1]
+
+    def total(encoder, key):
+        return classifier.features(encoder, batch, key).sum()
+
+    def cudnn_results(function, key):
+        traced = jax.jit(function).trace(params["encoder"], key)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        return re.findall(r"custom_call @.*cudnn\$fmha.*-> (.*)", text)
+
+    assert cudnn_results(total, None)
+    assert not any("x1x12x12x" in x for x in cudnn_results(jax.grad(total), jax.random.key(0)))
 
 
 def test_the_compile_cache_leaves_a_partitioners_address_out_of_its_keys():

@@ -199,7 +199,7 @@ def effect(trials: Sequence[Trials], removal: Removal) -> dict[str, float]:
         answer = Trials.at_full_depth if is_teachers else Trials.with_early_exit
         by_split = [x._once((recipe, answer), functools.partial(answer, x, recipe)) for x in trials]
         chosen, layers_run = map(np.concatenate, zip(*by_split, strict=True))
-        speedup = estimated_speedup(config.architecture, lengths, layers_run)
+        speedup = estimated_speedup(config.architecture, lengths, layers_run, config.max_length)
         return score(chosen, truth, config.multi_label), speedup
 
     (before, speed_before), (after, speed_after) = (

@@ -26,7 +26,7 @@ from benchmarks.suite.training import dadee
 from dadee_jax.base import storage
 from dadee_jax.base.console import run_command
 from dadee_jax.data.examples import Text
-from dadee_jax.evaluation.cost import estimated_speedup, layer_work
+from dadee_jax.evaluation.cost import Work, estimated_speedup
 
 EXPORT, FULL_DEPTH, PYTORCH, STOCK = "export", "full depth", "PyTorch", "stock ONNX Runtime int8"
 _OTHER_ROWS = ("finance", "intent", "banking", "qqp-mrpc", "sentiment3", "toxic", "emotions")
@@ -64,11 +64,12 @@ def measure(kept: KeptRun, with_peers: bool) -> dict[str, Any]:
     model = open_model(export)
     texts = [example.texts for example in kept.examples("test")[:_TIMED_TEXTS]]
     lengths = model.text_tokenizer.encode(texts).lengths
-    architecture = model.model_config.architecture
+    architecture, size = model.model_config.architecture, model.model_config.max_length
+    work = Work.of(architecture, lengths, size)
     layers_run = dadee_jax.load(export).predict(texts).exit_layers
     return answers(kept, export) | {
-        "estimated_speedup": estimated_speedup(architecture, lengths, layers_run),
-        "ms_a_text": clock(contenders, texts, lengths, layer_work(architecture, lengths)),
+        "estimated_speedup": estimated_speedup(architecture, lengths, layers_run, size),
+        "ms_a_text": clock(contenders, texts, lengths, work.first + work.later),
     }
 
 

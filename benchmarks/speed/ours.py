@@ -11,7 +11,7 @@ import dadee_jax
 from dadee_jax.assembly.loading import read_saved
 from dadee_jax.assembly.model import build_classifier
 from dadee_jax.engine.devices import Devices
-from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.models.precision import compute_dtype
 from dadee_jax.paper import dadee, dadee_task, source_task
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings

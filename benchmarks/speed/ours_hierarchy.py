@@ -9,7 +9,7 @@ from dadee_jax.engine.devices import Devices
 from dadee_jax.hierarchy import gpt2, tree_adapters
 from dadee_jax.hierarchy.blocks import Blocks
 from dadee_jax.hierarchy.decoder import Decoder
-from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.models.precision import compute_dtype
 from dadee_jax.tree.tree import from_nested
 
 

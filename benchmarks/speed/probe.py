@@ -58,6 +58,7 @@ def measure(scratch: Path, data_dir: str) -> dict[str, dict[str, float]]:
             for side, spec in zip(("source", "target"), _REVIEWS, strict=True)
         ]
         words = [*files, f"--config.model.max_length={_PASSAGE_TOKENS}"]
+        words.append("--config.model.truncation=head_tail")
         name = f"{count:,} + {count:,} passages of {_PASSAGE_TOKENS} tokens"
         runs[name] = timed_run(words, scratch / str(count))
     return runs

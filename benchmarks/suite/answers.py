@@ -1,5 +1,6 @@
 """What a finished run and the two baselines answer on a split's test texts."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from benchmarks.suite import baselines
 from benchmarks.suite.additions import as_labelled_texts
 from benchmarks.suite.splits import Split
 from dadee_jax.api import read_classifier
+from dadee_jax.assembly.model import JaxModel
 from dadee_jax.data.examples import Example
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.outputs import ExitOutputs
@@ -31,7 +33,10 @@ def answer(run: Path, split: Split) -> Answers:
     classes = sorted({name for example in labelled for name in _names(example)})
     if split.none_label:
         classes.append(split.none_label)
-    on_test, on_labelled = full_pass(model, split.test), full_pass(model, labelled)
+    assert isinstance(model, JaxModel)
+    on_test = full_pass(model, split.test)
+    # The baseline learns from the features that the run learnt from, which are cached.
+    on_labelled = full_pass(dataclasses.replace(model, in_training=True), labelled)
 
     at_exit, exits = on_test.under(model.rule)
     ours = {

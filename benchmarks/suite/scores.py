@@ -36,7 +36,7 @@ def row_scores(answers: Answers, config: ModelConfig) -> dict[str, Any]:
         "worst_class": worst_class(chosen["full_depth"], chosen["early_exit"], answers.classes),
         "mean_layers": answers.layers_run.mean(),
         "estimated_speedup": estimated_speedup(
-            config.architecture, answers.lengths, answers.layers_run
+            config.architecture, answers.lengths, answers.layers_run, config.max_length
         ),
         "auroc": None if multi_label else confidence_aurocs(answers.probabilities, truth),
     }

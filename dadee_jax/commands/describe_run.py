@@ -50,7 +50,7 @@ def _classifier_facts(folder: RunFolder, manifest: dict[str, Any]) -> Facts:
         kind = "pairs" if model_config.pairs else "single texts"
         facts += [
             ("backbone", f"{model_config.backbone}, {model_config.num_layers} layers"),
-            ("input", f"{kind}, up to {model_config.max_length} tokens"),
+            ("input", f"{kind}, up to {model_config.most_tokens:,} tokens"),
             ("labels", ", ".join(map(repr, model_config.label_names))),
         ]
         if model_config.multi_label:

@@ -33,3 +33,7 @@ def is_blank_text(text: Text) -> bool:
     """Whether it, or either part of a pair, holds nothing but spaces and invisible marks."""
     parts = [text] if isinstance(text, str) else text
     return any(_BLANK.fullmatch(part) for part in parts)
+
+
+def characters(text: Text) -> int:
+    return len(text) if isinstance(text, str) else sum(map(len, text))

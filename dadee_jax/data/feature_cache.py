@@ -15,6 +15,7 @@ from dadee_jax.base.folders import cache_folder
 
 _log = logging.getLogger(__name__)
 _SETTING, _DEFAULT_MB = "DADEE_FEATURE_CACHE_MB", "4096"
+_USABLE_SHARE = 0.8  # Of the limit. The rest is for the database itself.
 
 Entries = dict[bytes, bytes]
 
@@ -31,14 +32,22 @@ class FeatureCache:
         if not megabytes.isdecimal():
             raise InputError(f"{_SETTING} must be a whole number, not {megabytes!r}.")
         self._limit = int(megabytes) * 2**20
+        self._used: dict[bytes, int] = {}  # The bytes of each entry that was found or stored.
 
     @property
     def is_on(self) -> bool:
         return self._limit > 0
 
+    @property
+    def has_room(self) -> bool:
+        """If not, a new entry would push out one of the first, which a second pass needs first."""
+        return sum(self._used.values()) < _USABLE_SHARE * self._limit
+
     def get(self, keys: Collection[bytes]) -> Entries:
         found = self._use(lambda cache: {key: cache.get(key, b"") for key in keys})
-        return {key: x[4:] for key, x in found.items() if x[:4] == _checksum(key, x[4:])}
+        sound = {key: x[4:] for key, x in found.items() if x[:4] == _checksum(key, x[4:])}
+        self._used |= {key: len(value) for key, value in sound.items()}
+        return sound
 
     def put(self, values: Entries) -> None:
         def write(cache: diskcache.Cache) -> None:
@@ -48,6 +57,7 @@ class FeatureCache:
             cache.cull()  # Only now does the cache know its size.
 
         self._use(write)
+        self._used |= {key: len(value) for key, value in values.items()}
 
     def _use(self, work: Callable[[diskcache.Cache], Any], repairs: bool = True) -> Any:
         if self._limit == 0:

@@ -33,7 +33,12 @@ def to_onnx(saved: JaxModel, dtype: str) -> OnnxModel:
         weights["embeddings"]["words"] = words.astype(np.float16)
     product = int8_product(config, weights, tokenizer) if dtype == "int8" else float_product
     model = classifier_model(
-        config, EncoderGraph(config, weights, product), params, rule, saved.router
+        config,
+        EncoderGraph(config, weights, product),
+        params,
+        rule,
+        saved.router,
+        tokenizer.chunking,
     )
     content = model.SerializeToString()
     return OnnxModel(config, saved.stage, tokenizer, rule, saved.router, content, dtype)

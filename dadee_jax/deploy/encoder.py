@@ -46,10 +46,10 @@ class EncoderGraph:
         names = [IDS, TYPES] if self._has_types else [IDS]
         return [typed(name, TensorProto.INT64, ["tokens"]) for name in names]
 
-    def embed(self, g: Graph) -> tuple[Value, Value]:
+    def embed(self, g: Graph, ids: Value = IDS) -> tuple[Value, Value]:
         """Returns the states [1, tokens, size], and any bias on attention."""
-        a, tables, count = self._a, self._weights["embeddings"], g("Shape", IDS)
-        total = g("Cast", g("Gather", tables["words"], IDS), to=TensorProto.FLOAT)
+        a, tables, count = self._a, self._weights["embeddings"], g("Shape", ids)
+        total = g("Cast", g("Gather", tables["words"], ids), to=TensorProto.FLOAT)
         if a.embeds_positions:
             positions = tables["positions"][a.first_position :][: self._config.max_length]
             if a.type_vocab_size and not self._has_types:

@@ -1,13 +1,16 @@
 """Lets ONNX graphs be written as expressions."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 Value = str  # A value is the name of a node's output.
+# From a loop's body, the turn's number and the carried value: whether to go on, and the next value.
+Turn = Callable[["Graph", Value, Value], tuple[Value, Value]]
 
 # These operators are ONNX Runtime's own.
 _FUSED = ("DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention", "RotaryEmbedding")
@@ -34,6 +37,16 @@ class Graph:
         names = [self._name("part") for _ in range(parts)]
         self._add("Split", (x,), names, {"axis": axis, "num_outputs": parts})
         return names
+
+    def loop(self, turns: Value, start: Value, turn: Turn) -> Value:
+        """Runs `turn` up to that many times, and returns the float tensor that it carries."""
+        body = self.branch()
+        number, is_on, carried = (body._name(x) for x in ("number", "is_on", "carried"))
+        goes_on, result = turn(body, number, carried)
+        flag = partial(typed, kind=TensorProto.BOOL, shape=[])
+        inputs = [typed(number, TensorProto.INT64, []), flag(is_on), typed(carried)]
+        graph = body._proto(inputs, [flag(goes_on), typed(result)])
+        return self("Loop", turns, True, start, body=graph)
 
     def constant(self, value: Any, name: str = "") -> Value:
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dadee_jax.data.chunks import Chunks
 from dadee_jax.data.columns import Request
 from dadee_jax.data.examples import Text
 from dadee_jax.data.reader import open_dataset
@@ -58,7 +59,11 @@ def _activations(
     for index in range(config.num_layers):
         hidden = encoder.layer(g, index, hidden, bias)
     model = g.model(encoder.inputs, [*map(typed, taps.values())])
-    session, tokens = open_session(model.SerializeToString()), tokenizer.encode(_samples(config))
+    session, chunks = (
+        open_session(model.SerializeToString()),
+        Chunks.of(tokenizer.encode(_samples(config))),
+    )
+    tokens = chunks.tokens.subset(chunks.firsts)
     runs = [session.run(None, inputs_of(session, tokens, row)) for row in range(len(tokens))]
     found = dict(zip(taps, map(np.concatenate, zip(*runs, strict=True)), strict=True))
     count = int(tokens.lengths.sum())

@@ -1,11 +1,13 @@
 """Places arrays on one data-parallel mesh over the devices of every host."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -82,6 +84,15 @@ class Devices:
         """Splits every array of `batch` along `axis`."""
         return jax.tree.map(lambda x: _put(x, self.along(axis)), batch)
 
+    def blocks(self, values: jax.Array) -> list[np.ndarray]:
+        """Each device's part of `values` [n, devices, ...], as [n, ...], on every host.
+
+        Hosts exchange one part at a time, so a device's memory does not grow with their number.
+        """
+        if values.is_fully_addressable:
+            return [*np.asarray(values).swapaxes(0, 1)]
+        return [np.asarray(_block_for_all(self.mesh)(values, i))[:, 0] for i in range(self.count)]
+
     def jit_update(self, update: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
         """Compiles `update(state, ...) -> (state, outputs)`, donating the state."""
 
@@ -151,6 +162,15 @@ def from_leader(tree: T) -> T:
     if jax.process_count() > 1:
         tree = multihost_utils.broadcast_one_to_all(jax.device_get(tree))
     return jax.device_get(tree)
+
+
+@functools.cache
+def _block_for_all(mesh: Mesh) -> Callable[..., jax.Array]:
+    def block(own: jax.Array, device: jax.Array) -> jax.Array:
+        return jax.lax.psum(jnp.where(jax.lax.axis_index(AXIS) == device, own, 0), AXIS)
+
+    split, whole = PartitionSpec(None, AXIS), PartitionSpec()
+    return jax.jit(jax.shard_map(block, mesh=mesh, in_specs=(split, whole), out_specs=whole))
 
 
 def _mesh(devices: list[Any]) -> Mesh:

@@ -23,7 +23,7 @@ class Tiling(NamedTuple):
     capacity: int  # Each device holds this many rows.
 
 
-class Chunk(NamedTuple):
+class Batch(NamedTuple):
     """One text a row. Rows of length 0 are empty, and cost nothing."""
 
     ids: Array  # [capacity, width]
@@ -38,6 +38,7 @@ class _State(NamedTuple):
     exit_layers: Array
     hidden: Array  # [capacity, width, size]
     probabilities: Array  # [capacity, exits, classes]
+    logits: Array  # [capacity, classes]: the latest exit's.
     known: Any  # Like `first_logits`, with what the layers so far have added to the last exit.
 
 
@@ -47,9 +48,9 @@ def early_exit(
     params: Params,
     rule: ExitRule,
     reads_exits: Array | None,
-    chunk: Chunk,
+    batch: Batch,
 ) -> tuple[Array, Array]:
-    """Returns each row's probabilities at its exit, and the layers that it ran.
+    """Returns each row's logits at its exit, and the layers that it ran.
 
     Each turn takes some waiting rows through one layer, so shapes are static and the work is not.
     A GPU goes back to the host for each condition of a loop and for each branch. A turn has one
@@ -57,17 +58,17 @@ def early_exit(
     computed.
     """
     a, ahead = classifier.architecture, 1 - classifier.first_exit  # Exits that precede layer 1.
-    (capacity, width), label_space = chunk.ids.shape, classifier.label_space
-    chex.assert_shape([chunk.lengths, chunk.second_starts, chunk.domains], (capacity,))
+    (capacity, width), label_space = batch.ids.shape, classifier.label_space
+    chex.assert_shape([batch.lengths, batch.second_starts, batch.domains], (capacity,))
 
     probabilities_a_text = classifier.num_exits, classifier.num_classes
 
-    def should_exit(texts: Chunk, probabilities: Array, index: Array) -> Any:
+    def should_exit(texts: Batch, probabilities: Array, index: Array) -> Any:
         own = for_texts(rule, texts.domains, texts.lengths, label_space)
         chex.assert_shape(probabilities, (len(texts.ids), *probabilities_a_text))
         return own.should_exit(probabilities, index)
 
-    def run_layer(index: int, hidden: Array, texts: Chunk) -> tuple[Array, tuple[Array, Array]]:
+    def run_layer(index: int, hidden: Array, texts: Batch) -> tuple[Array, tuple[Array, Array]]:
         hidden = _in_tiles(partial(_advance, classifier, params, index), shape.tile, hidden, texts)
         read = partial(_read_exit, classifier, params, index, hidden, texts)
         if reads_exits is None or index == a.num_layers - 1:
@@ -81,7 +82,7 @@ def early_exit(
         # Filler rows are out of range, so they read zeros and write nothing.
         (rows,) = jnp.nonzero(is_next, size=shape.turn, fill_value=capacity)
         own, texts = jax.tree.map(
-            lambda x: x.at[rows].get(mode="fill", fill_value=0), (state, chunk)
+            lambda x: x.at[rows].get(mode="fill", fill_value=0), (state, batch)
         )
         # Each branch closes over its own layer's weights. Indexing a stack would copy them.
         branches = [partial(run_layer, i) for i in range(a.num_layers)]
@@ -94,28 +95,29 @@ def early_exit(
         probabilities = own.probabilities.at[:, index].set(label_space.probabilities(logits))
         leaves = should_exit(texts, probabilities, index)
         waiting = jnp.logical_not(leaves | (layer == a.num_layers - 1))
-        new = _State(waiting, own.exit_layers + 1, hidden, probabilities, known)
+        new = _State(waiting, own.exit_layers + 1, hidden, probabilities, logits, known)
         return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
 
-    waiting = chunk.lengths > 0
+    waiting = batch.lengths > 0
     probabilities = jnp.zeros((capacity, *probabilities_a_text))
-    if chunk.first_logits is not None:
-        probabilities = probabilities.at[:, 0].set(
-            label_space.probabilities(chunk.first_logits[:, 0])
-        )
-        waiting &= ~should_exit(chunk, probabilities, jnp.int32(0))
+    logits = probabilities[:, 0]
+    if batch.first_logits is not None:
+        logits = batch.first_logits[:, 0]
+        probabilities = probabilities.at[:, 0].set(label_space.probabilities(logits))
+        waiting &= ~should_exit(batch, probabilities, jnp.int32(0))
     start = _State(
         waiting=waiting,
         exit_layers=jnp.zeros(capacity, jnp.int32),
         hidden=jnp.zeros((capacity, width, a.hidden_size), classifier.dtype),
         probabilities=probabilities,
-        known=chunk.first_logits,
+        logits=logits,
+        known=batch.first_logits,
     )
     end = lax.while_loop(lambda state: state.waiting.any(), turn, start)
-    return end.probabilities[jnp.arange(capacity), end.exit_layers - 1 + ahead], end.exit_layers
+    return end.logits, end.exit_layers
 
 
-def _in_tiles(advance: Callable[..., Array], tile: int, hidden: Array, texts: Chunk) -> Array:
+def _in_tiles(advance: Callable[..., Array], tile: int, hidden: Array, texts: Batch) -> Array:
     """Advances only as many tiles as the texts fill."""
     if len(hidden) == tile:
         return advance(hidden, texts)
@@ -129,7 +131,7 @@ def _in_tiles(advance: Callable[..., Array], tile: int, hidden: Array, texts: Ch
 
 
 def _advance(
-    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk
+    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Batch
 ) -> Array:
     encoder, batch = partial(apply, classifier.encoder, params["encoder"]), _packed(texts)
     inputs = hidden if index else encoder(batch, method="embed")
@@ -137,7 +139,7 @@ def _advance(
 
 
 def _read_exit(
-    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Chunk
+    classifier: Classifier, params: Params, index: int, hidden: Array, texts: Batch
 ) -> tuple[Array, Array]:
     """The layer's own logits, and anything that it adds to the last exit's."""
     batch = _packed(texts)
@@ -145,7 +147,7 @@ def _read_exit(
     return layer_logits(params, index, features, texts.domains)
 
 
-def _packed(texts: Chunk) -> Packed:
+def _packed(texts: Batch) -> Packed:
     positions = jnp.arange(texts.ids.shape[1])
     types = (positions >= texts.second_starts[:, None]).astype(jnp.int32)
     return one_text_a_row(texts.ids, types, mask=positions < texts.lengths[:, None])

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from dadee_jax.data.chunking import MOST_TOKENS
 from dadee_jax.data.packing import power_of_two
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import one_ahead, precise_jit
@@ -22,8 +23,8 @@ class FirstExit:
         """[texts, 1 + layers, classes]: exit 0's logits, and its part of each later exit's."""
         return self._ngrams.logits(tokens, self._network and network_logits(self._network, tokens))
 
-    def warmup(self, max_length: int) -> None:
-        for size in _sizes(max_length) if self._network else ():
+    def warmup(self, most_tokens: int) -> None:
+        for size in {*_sizes(1), *_sizes(most_tokens)} if self._network else ():
             jax.block_until_ready(_forward(self._network, Stream(*np.zeros((2, size), np.int32))))
 
 
@@ -39,7 +40,7 @@ def network_logits(network: Params, tokens: Tokens) -> np.ndarray:
 
 
 def _sizes(longest: int) -> tuple[int, int]:
-    many = max(_MANY_TOKENS, power_of_two(longest))
+    many = _MANY_TOKENS if longest <= _MANY_TOKENS else max(MOST_TOKENS, power_of_two(longest))
     return _FEW_TOKENS if longest <= _FEW_TOKENS else many, many
 
 

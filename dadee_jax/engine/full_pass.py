@@ -47,9 +47,11 @@ def frozen_pass(
     first_exit = FirstExit(heads)
 
     def batches() -> Iterator[Any]:
-        for texts, (features, _) in encoder.windows(tokens):
+        for texts, (features, first_features, _) in encoder.windows(tokens):
             some = tokens.subset(texts)
-            logits = first_exit.logits(some) + feature_logits(heads, features, some.domains)
+            first, whole = (x.astype(np.float32).swapaxes(0, 1) for x in (first_features, features))
+            logits = first_exit.logits(some)
+            logits[:, 1:] += feature_logits(heads, first, whole, some.domains).swapaxes(0, 1)
             yield texts, logits, features
 
     return _collect(encoder.classifier, tokens, batches(), max_features)
@@ -65,6 +67,7 @@ def _collect(
         tokens.domains,
         tokens.lengths,
         classifier.label_space,
+        tokens.chunking,
     )
     places = np.full(len(tokens), -1)
     places[sampled] = np.arange(len(sampled))

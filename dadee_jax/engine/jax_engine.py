@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,15 +12,17 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from dadee_jax.data.chunking import MOST_TOKENS
+from dadee_jax.data.chunks import Chunks
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit
-from dadee_jax.engine.early_exit import Chunk, Tiling, early_exit
+from dadee_jax.engine.early_exit import Batch, Tiling, early_exit
 from dadee_jax.engine.first_exit import FirstExit
 from dadee_jax.exits.heads import by_domain
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, ExitRule, Patience
 from dadee_jax.models.classifier import Classifier, Params
 
-# These are the tokens of a tile and of a chunk. A tile is just large enough to fill the device,
+# These are the tokens of a tile and of a batch. A tile is just large enough to fill the device,
 # since a layer's last tile is partly empty. An accelerator has a smaller one for small batches.
 CPU_TOKENS, SMALL_TOKENS, BULK_TOKENS = (384, 32_768), (2048, 32_768), (16_384, 262_144)
 _MOST_RUN_SINGLY = 3  # On a CPU, so few texts in a bucket do not pay for a tile.
@@ -55,10 +58,14 @@ class _Constant:
 class JaxEngine:
     """The predictor's `Engine` on the devices of this host."""
 
-    def __init__(self, classifier: Classifier, params: Params, max_length: int) -> None:
-        self._classifier = classifier
+    def __init__(
+        self, classifier: Classifier, params: Params, max_length: int, has_chunks: bool = False
+    ) -> None:
+        self._classifier, self._has_chunks = classifier, has_chunks
         self._devices = Devices.local()
-        self._params = self._devices.put_state(_for_inference(params, classifier.dtype))
+        heads = {part: x for part, x in params.items() if part in ("exits", "carry")}
+        encoder = classifier.as_multiplied(params["encoder"])
+        self._params = self._devices.put_state({**heads, "encoder": encoder})
         self._widths = bucket_widths(max_length, self._devices.is_cpu)
         self._first_exit = FirstExit(params) if "ngrams" in params else None
         # Every policy is widened to this, so that one program serves them all.
@@ -70,27 +77,47 @@ class JaxEngine:
 
     def run(self, tokens: Tokens, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities [texts, classes] and the layers that ran, in the order of `tokens`."""
-        probabilities = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
-        exit_layers, launch = np.zeros(len(tokens), np.int32), self._launcher(rule)
         first_logits = self._first_exit.logits(tokens) if self._first_exit else None
+        chunks = Chunks.of(tokens)
+        logits = np.zeros((len(chunks.tokens), self._classifier.num_classes), np.float32)
 
-        def launched() -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-            for shape, texts in self._plan(tokens.lengths):
-                rows, chunk = self._fill(shape, tokens, texts)
-                if first_logits is not None:
-                    chunk.first_logits[rows] = first_logits[texts]
-                yield texts, rows, launch(shape, chunk)
+        def send(indices: np.ndarray, rule: ExitRule) -> np.ndarray:
+            known = None if first_logits is None else first_logits[chunks.texts[indices]]
+            logits[indices], layers = self._run_chunks(chunks.tokens.subset(indices), known, rule)
+            return layers
 
-        for texts, rows, results in one_ahead(launched()):
-            probabilities[texts], exit_layers[texts] = (np.asarray(x)[rows] for x in results)
-        return probabilities, exit_layers
+        exit_layers = send(chunks.firsts, rule)
+        # The last exit is linear, so its logits are the mean of those for each chunk.
+        reads_on = exit_layers == self._classifier.architecture.num_layers
+        send(np.setdiff1d(np.flatnonzero(reads_on[chunks.texts]), chunks.firsts), FULL_DEPTH)
+        at_exit = np.where(reads_on[:, None], chunks.mean(logits), logits[chunks.firsts])
+        return self._classifier.label_space.probabilities(at_exit), exit_layers
 
     def warmup(self, rule: ExitRule) -> None:
         """Compiles every shape that `run` can use with this kind of rule."""
         if self._first_exit:
-            self._first_exit.warmup(self._widths[-1])
-        for shape in {shape for width in self._widths for _, shape in self._shapes(width)}:
-            jax.block_until_ready(self._launcher(rule)(shape, self._empty(shape)))
+            self._first_exit.warmup(MOST_TOKENS if self._has_chunks else self._widths[-1])
+        shapes = {shape for width in self._widths for _, shape in self._shapes(width)}
+        for shape, own in itertools.product(shapes, [rule] + [FULL_DEPTH] * self._has_chunks):
+            jax.block_until_ready(self._launcher(own)(shape, self._empty(shape)))
+
+    def _run_chunks(
+        self, tokens: Tokens, first_logits: np.ndarray | None, rule: ExitRule
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The logits at each one's exit, and the layers that ran."""
+        logits = np.zeros((len(tokens), self._classifier.num_classes), np.float32)
+        exit_layers, launch = np.zeros(len(tokens), np.int32), self._launcher(rule)
+
+        def launched() -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+            for shape, texts in self._plan(tokens.lengths):
+                rows, batch = self._fill(shape, tokens, texts)
+                if first_logits is not None:
+                    batch.first_logits[rows] = first_logits[texts]
+                yield texts, rows, launch(shape, batch)
+
+        for texts, rows, results in one_ahead(launched()):
+            logits[texts], exit_layers[texts] = (np.asarray(x)[rows] for x in results)
+        return logits, exit_layers
 
     def _plan(self, lengths: np.ndarray) -> Iterator[tuple[Tiling, np.ndarray]]:
         buckets, devices = np.searchsorted(self._widths, lengths), self._devices
@@ -107,10 +134,10 @@ class JaxEngine:
     def _shapes(self, width: int) -> list[tuple[float, Tiling]]:
         """Returns a bucket's shapes, each after the most texts a device that it is chosen for."""
 
-        def tiling(tile_tokens: int, chunk_tokens: int, least_rows: int = 1) -> Tiling:
+        def tiling(tile_tokens: int, batch_tokens: int, least_rows: int = 1) -> Tiling:
             tile = max(1, tile_tokens // width)
             turn = tile * math.ceil(least_rows / tile)
-            return Tiling(width, tile, turn, max(turn, chunk_tokens // (tile * width) * tile))
+            return Tiling(width, tile, turn, max(turn, batch_tokens // (tile * width) * tile))
 
         if self._devices.is_cpu:
             bulk = tiling(*CPU_TOKENS, _EXIT_ROWS)
@@ -123,20 +150,20 @@ class JaxEngine:
         rows = shape.capacity * self._devices.count
         texts = (np.zeros(size, np.int32) for size in ((rows, shape.width), rows, rows, rows))
         logits = np.zeros((rows, *self._policy_shape[1:]), np.float32) if self._first_exit else None
-        return Chunk._make([*texts, logits])
+        return Batch._make([*texts, logits])
 
     def _fill(self, shape: Tiling, tokens: Tokens, texts: np.ndarray) -> tuple[np.ndarray, Any]:
-        # Dealt out like cards, so that every device gets an equal share of a part-filled chunk.
+        # Dealt out like cards, so that every device gets an equal share of a part-filled batch.
         turn, device = np.divmod(np.arange(len(texts)), self._devices.count)
-        rows, chunk = device * shape.capacity + turn, self._empty(shape)
-        chunk.lengths[rows] = tokens.lengths[texts]
-        chunk.second_starts[rows] = tokens.second_starts[texts]
-        chunk.domains[rows] = tokens.domains[texts]
+        rows, batch = device * shape.capacity + turn, self._empty(shape)
+        batch.lengths[rows] = tokens.lengths[texts]
+        batch.second_starts[rows] = tokens.second_starts[texts]
+        batch.domains[rows] = tokens.domains[texts]
         for row, text in zip(rows, texts, strict=True):
-            chunk.ids[row, : tokens.lengths[text]] = tokens[text]
-        return rows, chunk
+            batch.ids[row, : tokens.lengths[text]] = tokens[text]
+        return rows, batch
 
-    def _launcher(self, rule: ExitRule) -> Callable[[Tiling, Chunk], Any]:
+    def _launcher(self, rule: ExitRule) -> Callable[[Tiling, Batch], Any]:
         # On an accelerator, reading an exit costs less than the branch that would skip it.
         may_skip = self._devices.is_cpu and "carry" not in self._params
         reads_exits = rule != FULL_DEPTH if may_skip else None
@@ -145,9 +172,9 @@ class JaxEngine:
         elif type(rule) is not Patience:
             rule = _Constant(rule)
 
-        def launch(shape: Tiling, chunk: Chunk) -> Any:
+        def launch(shape: Tiling, batch: Batch) -> Any:
             program = compiled_loop(self._classifier, shape, self._devices.mesh)
-            return program(self._params, rule, reads_exits, chunk)
+            return program(self._params, rule, reads_exits, batch)
 
         return launch
 
@@ -161,13 +188,3 @@ def compiled_loop(classifier: Classifier, shape: Tiling, mesh: Mesh) -> Callable
     return precise_jit(
         jax.shard_map(loop, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
     )
-
-
-def _for_inference(params: Params, dtype: str) -> Params:
-    """Casts the encoder's matrices once, instead of in every call."""
-
-    def cast(path: Any, x: Any) -> Any:
-        return x.astype(dtype) if path[-1].key == "kernel" and x.dtype != dtype else x
-
-    on_device = {part: x for part, x in params.items() if part in ("exits", "carry")}
-    return {**on_device, "encoder": jax.tree.map_with_path(cast, params["encoder"])}

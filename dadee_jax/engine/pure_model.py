@@ -11,12 +11,14 @@ from jax import Array
 
 from dadee_jax import migrate
 from dadee_jax.base.errors import InputError
+from dadee_jax.data.chunking import Chunking
 from dadee_jax.data.packing import Packed, power_of_two
 from dadee_jax.data.padded import PaddedTokens, padded
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.devices import Devices, precise_jit
+from dadee_jax.engine.pure_chunks import PaddedChunks
 from dadee_jax.engine.pure_first_exit import first_exit_logits
-from dadee_jax.exits.heads import layer_logits
+from dadee_jax.exits.heads import exit_logits, feature_logits
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.models.layers import INSPECTED
 from dadee_jax.models.pooling import one_text_a_row
@@ -29,7 +31,7 @@ class Activations(NamedTuple):
     """All in float32. States and attention weights are zero at padding."""
 
     logits: Array  # [exits, texts, classes]
-    features: Array  # [layers, texts, size]: what each layer's exit reads.
+    features: Array  # [layers, texts, size]: each layer's, pooled over the whole text.
     hidden_states: Array  # [layers + 1, texts, width, size]: the embeddings, then each layer.
     attentions: Array | None  # [layers, texts, heads, queries, keys]
 
@@ -37,8 +39,10 @@ class Activations(NamedTuple):
 class PureModel:
     """The predictor's `Inspector`."""
 
-    def __init__(self, classifier: Classifier, stored: Params) -> None:
-        self._classifier = classifier
+    def __init__(
+        self, classifier: Classifier, stored: Params, chunking: Chunking | None = None
+    ) -> None:
+        self._classifier, self._chunking = classifier, chunking
         with jax.ensure_compile_time_eval():  # The first use may be inside a caller's jit.
             self._learnt = jax.tree.map(jnp.asarray, stored)
         ngrams = self._learnt.get("ngrams", {})
@@ -51,7 +55,8 @@ class PureModel:
 
     def apply(self, params: Params, tokens: PaddedTokens, attentions: bool) -> Activations:
         _check_tokens(tokens)
-        return _compiled(self._classifier, attentions)(self._completed(params), tokens)
+        program = _compiled(self._classifier, self._chunking, attentions)
+        return program(self._completed(params), tokens)
 
     def logits_and_embeddings(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
         """[texts, exits, classes] and [texts, size], from batches of a few fixed shapes."""
@@ -63,7 +68,9 @@ class PureModel:
             texts, size = np.flatnonzero(widths == width), Devices.local().rows_in_a_pass(width)
             for rows in np.split(texts, range(size, len(texts), size)):
                 batch = padded(tokens.subset(np.resize(rows, size)), width)
-                found = jax.device_get(_compiled_for_texts(classifier)(params, batch))
+                found = jax.device_get(
+                    _compiled_for_texts(classifier, self._chunking)(params, batch)
+                )
                 logits[rows], embeddings[rows] = (values[: len(rows)] for values in found)
         return logits, embeddings
 
@@ -79,7 +86,11 @@ class PureModel:
 
 
 def activations(
-    classifier: Classifier, attentions: bool, params: Params, tokens: PaddedTokens
+    classifier: Classifier,
+    chunking: Chunking | None,
+    attentions: bool,
+    params: Params,
+    tokens: PaddedTokens,
 ) -> Activations:
     """Any leading axes of `tokens` stand for "texts". Under `vmap` there may be none."""
     *texts, width = tokens.ids.shape
@@ -89,10 +100,17 @@ def activations(
         types=tokens.types.reshape(-1, width),
         domains=tokens.domains.reshape(-1),
     )
-    batch = one_text_a_row(flat.ids, flat.types, flat.mask)
-    states, features, weights = _encode(classifier, params["encoder"], batch)
+    encode = functools.partial(_encode, classifier, params["encoder"])
+    if chunking and width > chunking.size:
+        chunks = PaddedChunks.of(flat, chunking)
+        states, by_chunk, weights = encode(one_text_a_row(*chunks.rows(flat)))
+        states, weights = chunks.states(states, width), chunks.attentions(weights, width)
+        first_features, features = chunks.pooled(by_chunk)
+    else:
+        states, features, weights = encode(one_text_a_row(flat.ids, flat.types, flat.mask))
+        first_features = features
     found = Activations(
-        logits=_logits(params, features, flat),
+        logits=_logits(params, first_features, features, flat),
         features=features,
         hidden_states=jnp.where(flat.mask[:, :, None], states, 0),
         attentions=jnp.where(flat.mask[:, None, :, None], weights, 0) if attentions else None,
@@ -112,15 +130,11 @@ def _encode(classifier: Classifier, encoder: Params, batch: Packed) -> tuple[Arr
     return states, features, jnp.stack(jax.tree.leaves(by_layer))
 
 
-def _logits(params: Params, features: Array, tokens: PaddedTokens) -> Array:
-    by_layer = [
-        layer_logits(params, index, features[index], tokens.domains)
-        for index in range(len(features))
-    ]
-    own, carried = map(jnp.stack, zip(*by_layer, strict=True))  # [layers, texts, classes]
+def _logits(params: Params, first_features: Array, features: Array, tokens: PaddedTokens) -> Array:
     if "ngrams" not in params:
-        return own
-    return first_exit_logits(params, tokens).at[1:].add(own).at[-1].add(carried.sum(0))
+        return exit_logits(params["exits"], features, tokens.domains)
+    of_layers = feature_logits(params, first_features, features, tokens.domains)
+    return first_exit_logits(params, tokens).at[1:].add(of_layers)
 
 
 def _check_tokens(tokens: PaddedTokens) -> None:
@@ -133,14 +147,18 @@ def _check_tokens(tokens: PaddedTokens) -> None:
 
 
 @functools.cache
-def _compiled(classifier: Classifier, attentions: bool) -> Callable[..., Activations]:
-    return precise_jit(functools.partial(activations, classifier, attentions))
+def _compiled(
+    classifier: Classifier, chunking: Chunking | None, attentions: bool
+) -> Callable[..., Activations]:
+    return precise_jit(functools.partial(activations, classifier, chunking, attentions))
 
 
 @functools.cache
-def _compiled_for_texts(classifier: Classifier) -> Callable[..., tuple[Array, Array]]:
+def _compiled_for_texts(
+    classifier: Classifier, chunking: Chunking | None
+) -> Callable[..., tuple[Array, Array]]:
     def logits_and_embeddings(params: Params, tokens: PaddedTokens) -> tuple[Array, Array]:
-        found = activations(classifier, False, params, tokens)
+        found = activations(classifier, chunking, False, params, tokens)
         return found.logits.swapaxes(0, 1), found.features[-1]
 
     return precise_jit(logits_and_embeddings)

@@ -1,9 +1,10 @@
 """Counts what early exit saves: in layers, as the paper does, and in work, as the clock does."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dadee_jax.data.chunking import MOST_TOKENS
 from dadee_jax.models.architecture import Architecture
 
 # Tokenising and exit 0 take an int8 export as long as so many FLOPs of a layer do.
@@ -26,7 +27,27 @@ def layer_work(a: Architecture, lengths: np.ndarray) -> np.ndarray:
     return np.asarray(layer_flops(lengths.astype(float), a.hidden_size, mlp_size))
 
 
-def estimated_speedup(a: Architecture, lengths: np.ndarray, exit_layers: np.ndarray) -> float:
+class Work(NamedTuple):
+    """The FLOPs [texts] of one layer."""
+
+    first: Any  # On a text's first chunk.
+    later: Any = 0  # On its other chunks, which run only for the last exit.
+
+    @classmethod
+    def of(cls, a: Architecture, lengths: np.ndarray, chunk_size: int) -> "Work":
+        first_lengths = lengths.clip(max=chunk_size)
+        first = layer_work(a, first_lengths)
+        return cls(first, first * (lengths - first_lengths) / chunk_size)
+
+    def through(self, layers: Any, num_layers: int) -> np.ndarray:
+        """[..., texts]: the FLOPs of texts that leave after those layers."""
+        return np.asarray(layers * (self.first + (layers == num_layers) * self.later))
+
+
+def estimated_speedup(
+    a: Architecture, lengths: np.ndarray, exit_layers: np.ndarray, chunk_size: int = MOST_TOKENS
+) -> float:
     """Returns the work of full depth over that of early exit, each with what precedes layer 1."""
-    before, each = (_FLOPS_A_TEXT + _FLOPS_A_TOKEN * lengths).sum(), layer_work(a, lengths)
-    return float((before + a.num_layers * each.sum()) / (before + each @ exit_layers))
+    before, work = _FLOPS_A_TEXT + _FLOPS_A_TOKEN * lengths, Work.of(a, lengths, chunk_size)
+    full, early = (before + work.through(x, a.num_layers) for x in (a.num_layers, exit_layers))
+    return float(full.sum() / early.sum())

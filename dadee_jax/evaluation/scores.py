@@ -71,7 +71,9 @@ def score(
     shares = class_shares(predicted, len(names))
     return scores | {
         "speedup": layer_speedup(exit_layers, depths[-1]),
-        "estimated_speedup": estimated_speedup(config.architecture, lengths, exit_layers),
+        "estimated_speedup": estimated_speedup(
+            config.architecture, lengths, exit_layers, config.max_length
+        ),
         "exits_per_layer": np.bincount(exit_layers - depths[0], minlength=len(depths)).tolist(),
         "predicted_shares": dict(zip(names, shares.tolist(), strict=True)),
         "agreement": float(alike(predicted, full_depth).mean()),

@@ -10,7 +10,7 @@ from dadee_jax.base.errors import InputError
 from dadee_jax.data.label_space import ONE_CLASS, LabelSpace
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.evaluation.answers import memberships
-from dadee_jax.evaluation.cost import layer_speedup, layer_work
+from dadee_jax.evaluation.cost import Work, layer_speedup
 from dadee_jax.exits.by_layer import layer_candidates
 from dadee_jax.exits.drift import Profile
 from dadee_jax.exits.outputs import ExitOutputs
@@ -47,6 +47,7 @@ class CalibrationRecipe:
 
 
 _RECIPE = CalibrationRecipe()
+_EQUAL_WORK = Work(1)
 
 
 def texts_to_calibrate(aim: ExitSettings) -> int:
@@ -94,8 +95,8 @@ def calibrate_policy(
             aim,
             config.first_exit,
             config.label_space,
-            savings=lengths[:, None] * policy.savings,
-            work=layer_work(config.architecture, lengths),
+            savings=lengths.clip(max=config.max_length)[:, None] * policy.savings,
+            work=Work.of(config.architecture, lengths, config.max_length),
             recipe=recipe,
             score=policy.score,
         )
@@ -144,21 +145,18 @@ def calibrate(
     first_exit: int = 1,
     label_space: LabelSpace = ONE_CLASS,
     savings: Any = 0,
-    work: Any = 1,
+    work: Work = _EQUAL_WORK,
     recipe: CalibrationRecipe = _RECIPE,
     score: Score | None = None,
 ) -> tuple[np.ndarray, Record]:
     """One domain's thresholds [exits or 1, classes or 1], and what they do to these texts.
 
-    `probabilities` is [texts, exits, classes]. `savings` [texts, exits] ease the thresholds, and
-    `work` [texts] is what one layer costs. Any `score` takes the place of confidence.
+    `probabilities` is [texts, exits, classes]. `savings` [texts, exits] ease the thresholds.
+    Any `score` takes the place of confidence.
     """
     num_texts, num_exits, _ = probabilities.shape
     num_layers = num_exits + first_exit - 1
-    savings, work = (
-        np.broadcast_to(savings, (num_texts, num_exits)),
-        np.broadcast_to(work, num_texts),
-    )
+    savings = np.broadcast_to(savings, (num_texts, num_exits))
     candidates, tested = _candidates(label_space.as_questions(probabilities), aim, score)
     answers = label_space.answers(probabilities[:, -1])
     waiting = waiting_classes(answers, len(names), aim, recipe)
@@ -166,7 +164,8 @@ def calibrate(
     trials = Trials.of(
         probabilities[tested], candidates, first_exit, label_space, waiting, savings[tested], score
     )
-    chosen = candidates[choose(trials, aim, num_layers, work[tested], recipe)]  # [exits or 1]
+    work = Work._make(np.broadcast_to(flops, num_texts)[tested] for flops in work)
+    chosen = candidates[choose(trials, aim, num_layers, work, recipe)]  # [exits or 1]
     thresholds = chosen[:, None]
     if len(waiting):
         thresholds = np.where(np.isin(range(len(names)), waiting), 1, thresholds)
@@ -209,14 +208,14 @@ def choose(
     trials: Trials,
     aim: ExitSettings,
     num_layers: int,
-    work: np.ndarray,
+    work: Work,
     recipe: CalibrationRecipe = _RECIPE,
 ) -> int:
     """The index of the strictest candidate that meets the aim.
 
     Under a tolerance, the candidate saves `saving_kept` of the work that all texts together allow,
     because the last of that saving costs most of the changed answers. No class may exceed the
-    tolerance. `work` [texts] is what one layer costs.
+    tolerance.
     """
     if aim.tolerance is None:
         assert aim.speedup is not None
@@ -224,7 +223,8 @@ def choose(
     by_question = np.moveaxis(trials.changed, -1, 0)
     chosen = min(within_tolerance(changed, aim.tolerance) for changed in by_question)
     if _has_reserve(aim):
-        saved = (num_layers - trials.layers) @ work  # [candidates]
+        full, early = (work.through(x, num_layers) for x in (num_layers, trials.layers))
+        saved = (full - early).sum(1)  # [candidates]
         chosen = int(np.argmax(saved >= aim.saving_kept * saved[chosen]))
     return min(chosen, within_each_class(trials, aim.tolerance, recipe.fewest_counted))
 

@@ -20,6 +20,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 # A deletion costs a pass through the layers. So a text with more different words than this first
 # loses them in groups, and only the weightiest groups then lose them one at a time.
 _MOST_DELETIONS = 64
+_MOST_CHEAP_DELETIONS = 512  # Where no layer runs.
 _GROUPS = 32
 _WORDS_SHOWN = 5
 _LEAST_PROBABILITY = 1e-30
@@ -56,12 +57,13 @@ def explain(
         return np.asarray(log_odds[0] - log_odds[1:])
 
     weights, singly = np.zeros(word_ids.max(initial=0) + 1), read
-    if answer.runs_layers and len(read) > _MOST_DELETIONS:
+    most_singly = _MOST_DELETIONS if answer.runs_layers else _MOST_CHEAP_DELETIONS
+    if len(read) > most_singly:
         groups = np.array_split(read, _GROUPS)
         by_group = effects(groups)
         for group, effect in zip(groups, by_group, strict=True):
             weights[group] = effect / len(group)
-        weightiest = np.argsort(-np.abs(by_group))[: max(1, _MOST_DELETIONS // len(groups[0]))]
+        weightiest = np.argsort(-np.abs(by_group))[: max(1, most_singly // len(groups[0]))]
         singly = np.concatenate([groups[index] for index in weightiest])
     weights[singly] = effects([*singly[:, None]])
     return [*zip(words, weights[word_ids].tolist(), strict=True)]
@@ -101,6 +103,7 @@ def _variants(tokens: Tokens, kept: np.ndarray, domain: int) -> Tokens:
         second_starts=kept[:, : tokens.second_starts[0]].sum(1, dtype=np.int32),
         truncated=np.zeros(len(kept), bool),
         domains=np.full(len(kept), domain, np.int32),
+        chunking=tokens.chunking,
     )
 
 

@@ -67,15 +67,17 @@ def exit_logits(exits: dict[str, Any], features: Array, domains: Array) -> Array
     return features.__array_namespace__().stack(logits)
 
 
-def feature_logits(params: dict[str, Any], features: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    """[texts, 1 + layers, classes]: what features [texts, layers, size] add to `NgramExit`'s."""
-    layers, _, classes = params["carry"].shape[-3:]
-    logits = np.zeros((len(features), 1 + layers, classes), np.float32)
-    for index in range(layers):
-        own, carried = layer_logits(params, index, features[:, index].astype(np.float32), domains)
-        logits[:, 1 + index] += own
-        logits[:, -1] += carried
-    return logits
+def feature_logits(params: dict[str, Any], first: Array, whole: Array, domains: Array) -> Array:
+    """[layers, texts, classes]: what the features add to `NgramExit`'s logits for those exits.
+
+    The early exits read the `first` chunk's features, and the last exit those of the `whole` text.
+    Both are [layers, texts, size].
+    """
+    last = len(whole) - 1
+    early = [layer_logits(params, index, first[index], domains)[0] for index in range(last)]
+    of_whole = [layer_logits(params, index, whole[index], domains) for index in range(last + 1)]
+    at_last_exit = of_whole[last][0] + sum(carried for _, carried in of_whole)
+    return whole.__array_namespace__().stack([*early, at_last_exit])
 
 
 def _head_logits(head: dict[str, Any], features: Array, domains: Array) -> Array:

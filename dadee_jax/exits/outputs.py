@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dadee_jax.data.chunking import Chunking
 from dadee_jax.data.label_space import ONE_CLASS, LabelSpace
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.exits.rules import ExitRule, exit_indices, for_texts
@@ -15,11 +16,14 @@ class ExitOutputs(NamedTuple):
     domains: np.ndarray  # [texts]
     lengths: np.ndarray  # [texts], in tokens.
     label_space: LabelSpace = ONE_CLASS
+    chunking: Chunking | None = None
 
     @classmethod
     def of(cls, logits: np.ndarray, tokens: Tokens, label_space: LabelSpace) -> "ExitOutputs":
         """Without features."""
-        return cls(logits, np.empty(0), tokens.domains, tokens.lengths, label_space)
+        return cls(
+            logits, np.empty(0), tokens.domains, tokens.lengths, label_space, tokens.chunking
+        )
 
     def take(self, rows: np.ndarray) -> "ExitOutputs":
         return self._replace(
@@ -41,7 +45,8 @@ class ExitOutputs(NamedTuple):
     def under(self, rule: ExitRule) -> tuple[np.ndarray, np.ndarray]:
         """Each text's probabilities at the exit where it leaves, and that exit, from 0."""
         probabilities = self.probabilities
-        applied = for_texts(rule, self.domains, self.lengths, self.label_space)
+        lengths = self.lengths.clip(max=self.chunking.size) if self.chunking else self.lengths
+        applied = for_texts(rule, self.domains, lengths, self.label_space)
         exits = exit_indices(applied, probabilities)
         return probabilities[np.arange(len(exits)), exits], exits
 

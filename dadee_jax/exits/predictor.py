@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import constrained_batches
 
 from dadee_jax.base.errors import InputError
 from dadee_jax.base.schema import NonNegative, checked
-from dadee_jax.data.examples import Text, is_blank_text, valid_unicode
+from dadee_jax.data.examples import Text, characters, is_blank_text, valid_unicode
 from dadee_jax.data.padded import PaddedTokens, padded
 from dadee_jax.data.parts import domain_indices
 from dadee_jax.data.tokens import Tokens
@@ -26,6 +26,7 @@ from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.tree.text_router import placed
 
 WINDOW = 2048  # Texts that are read ahead, to be grouped by length.
+_WINDOW_CHARACTERS = 8_000_000  # Fewer are read ahead if they are long.
 _WIDTH_STEP = 8  # `tokenize` pads to a multiple of this, so that `apply` compiles for few widths.
 
 Exit = ExitRule | float | bool | None
@@ -243,9 +244,9 @@ class Predictor:
     def _windows(self, texts: Any, domain: Domain) -> Iterator[list[tuple[Text, Any]]]:
         checked = checked_texts(texts)
         if isinstance(domain, Iterable) and not isinstance(domain, str):
-            return chunked(_paired(checked, domain), WINDOW)
+            return _in_windows(_paired(checked, domain))
         domain_indices([domain], self._config.domains)
-        return chunked(((text, domain) for text in checked), WINDOW)
+        return _in_windows((text, domain) for text in checked)
 
     def _encode(self, texts: list[Text], domains: np.ndarray) -> Tokens:
         """A text whose domain is -1 is routed."""
@@ -292,6 +293,13 @@ class Predictor:
         return Predictions(
             labels, confidences, exit_layers, probabilities, names if config.domains else None
         )
+
+
+def _in_windows(items: Iterable[tuple[Text, Any]]) -> Iterator[list[tuple[Text, Any]]]:
+    windows = constrained_batches(
+        items, _WINDOW_CHARACTERS, WINDOW, lambda item: characters(item[0]), strict=False
+    )
+    return map(list, windows)
 
 
 def _paired(texts: Iterator[Text], domains: Iterable[Any]) -> Iterator[tuple[Text, Any]]:

@@ -164,7 +164,7 @@ def eased(thresholds: Array, savings: Array) -> Array:
 def for_texts(
     rule: R, domains: Array, lengths: Array, label_space: LabelSpace = ONE_CLASS
 ) -> R | _AppliedPolicy:
-    """The rule as it applies to texts of those domains [texts] and lengths [texts]."""
+    """The rule as it applies to texts of those domains [texts], with first chunks of `lengths`."""
     if not isinstance(rule, ExitPolicy):
         return rule
     by_text = rule.of_domains(domains)

@@ -55,8 +55,7 @@ def checked_backbone(
 ) -> Backbone:
     """All but the weights, from the backbone or from the run `stored`, which may be this one."""
     model, plan = settings.model, model_spec(settings)
-    is_open = model.truncation == "auto"
-    length, truncation = model.max_length, "head_tail" if is_open else str(model.truncation)
+    length, truncation = model.max_length, _truncation(settings, corpus)
     if stored is None:
         architecture = pretrained.load_architecture(model.reference)
         tokenizer, tokenizer_config = pretrained.load_tokenizer(model.reference, architecture)
@@ -66,7 +65,7 @@ def checked_backbone(
         architecture, tokenizer = earlier.architecture, stored.read_tokenizer()
         tokenizer_config = storage.read_json(stored.tokenizer_config)
         pooling, prefix = earlier.pooling, earlier.prefix
-        if is_open:
+        if model.truncation == "auto":
             length, truncation = min(length, earlier.max_length), earlier.truncation
     architecture = with_dropout(architecture, model.dropout)
     model_config = ModelConfig(
@@ -128,6 +127,19 @@ def prepare_backbone(
         backbone = dataclasses.replace(backbone, router=stored.read_text_router(earlier))
         tree = earlier.tree
     return dataclasses.replace(backbone, model_config=dataclasses.replace(model_config, tree=tree))
+
+
+def _truncation(settings: Settings, corpus: Corpus) -> str:
+    """With "auto", as much of a text as the model can read."""
+    asked, can_chunk = (
+        settings.model.truncation,
+        model_spec(settings).frozen and not corpus.has_pairs,
+    )
+    if asked == "chunks" and not can_chunk:
+        raise InputError("model.truncation=chunks needs the method probe, and single texts.")
+    if asked != "auto":
+        return asked
+    return "chunks" if can_chunk else "head_tail"
 
 
 def _domain_samples(corpus: Corpus, tokenizer: TextTokenizer) -> dict[str, Tokens]:

@@ -88,7 +88,7 @@ class Evidence(NamedTuple):
         """[exits]. Savings suit only frozen exits, whose confidence is their chance of agreeing."""
         if not (config.frozen and recipe.counts_tokens):
             return np.zeros(len(config.depths))
-        lengths = np.r_[self.held_out.lengths, self.trained_on.lengths]
+        lengths = np.r_[self.held_out.first_lengths, self.trained_on.first_lengths]
         usual_length = lengths.mean() if len(lengths) else config.max_length
         skipped_share = 1 - np.array(config.depths) / config.num_layers
         return np.asarray(skipped_share / usual_length)

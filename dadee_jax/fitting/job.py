@@ -57,12 +57,12 @@ class Job:
             self.settings, corpus, own_folder, store.devices, recipe.reading
         )
         self.config = self.backbone.model_config
-        self.classifier = build_classifier(self.config, settings.model.remat)
+        self.classifier = build_classifier(self.config, settings.model.remat, in_training=True)
         store.begin(corpus, self.backbone)
 
         self.tokens = {name: self.tokenize(part) for name, part in corpus.parts().items()}
         _log.info(
-            f"Cut to {self.config.max_length} tokens: "
+            f"Cut to {self.config.most_tokens:,} tokens: "
             f"{self.tokens['source_train'].truncated_share:.0%} of the source texts and "
             f"{self.tokens['target_train'].truncated_share:.0%} of the target texts."
         )
@@ -191,5 +191,6 @@ class Job:
                 router=self.backbone.router,
                 params=params,
                 devices=self.store.devices,
+                in_training=True,
             )
         return self._models[name]

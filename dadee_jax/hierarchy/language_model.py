@@ -23,7 +23,7 @@ from dadee_jax.hierarchy.node_adapters import Paths
 from dadee_jax.hierarchy.path_search import largest_first, path_matrix, search_weights
 from dadee_jax.hierarchy.spelling import continuation, opening_ids, own_ids
 from dadee_jax.hierarchy.text_scores import token_log_probabilities
-from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.models.precision import compute_dtype
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.tree.routing import best_leaves, domain_votes
 

@@ -19,7 +19,7 @@ from dadee_jax.hierarchy.results import Trained, cluster_map, score_domains
 from dadee_jax.hierarchy.sites import DomainInventory
 from dadee_jax.hierarchy.tree_adapters import adapter_layouts, adapter_task
 from dadee_jax.models import pretrained
-from dadee_jax.models.classifier import compute_dtype
+from dadee_jax.models.precision import compute_dtype
 from dadee_jax.reports.tree_report import render_tree_report
 from dadee_jax.run_folder.configs import TreeConfig
 from dadee_jax.run_folder.layout import FORMAT_VERSION, HIERARCHY_STAGES, RunFolder

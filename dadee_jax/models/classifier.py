@@ -14,7 +14,7 @@ from dadee_jax.data.label_space import ONE_CLASS, LabelSpace
 from dadee_jax.data.packing import Packed
 from dadee_jax.models.architecture import Architecture
 from dadee_jax.models.encoder import NO_ADDITIONS, Additions, Encoder
-from dadee_jax.models.layers import Linear, cuda_capability
+from dadee_jax.models.layers import Linear
 
 Params = dict[str, Any]
 
@@ -45,6 +45,8 @@ class Classifier:
     first_exit: int = 1  # The layers that run before the first exit.
     label_space: LabelSpace = ONE_CLASS
     additions: Additions = NO_ADDITIONS
+    # Whether the encoder's dense layers multiply bfloat16 inputs, though its states are float32.
+    rounds_products: bool = False
 
     @property
     def num_exits(self) -> int:
@@ -73,7 +75,20 @@ class Classifier:
 
     def features(self, encoder: Params, batch: Packed, key: Array | None = None) -> Array:
         """[layers, texts, size]. A key turns dropout on."""
-        return apply(self.encoder, encoder, batch, key)
+        return apply(self.encoder, self.as_multiplied(encoder), batch, key)
+
+    def states(self, encoder: Params, batch: Packed, key: Array | None = None) -> list[Array]:
+        """Each layer's states [rows, width, size]. A key turns dropout on."""
+        return apply(self.encoder, self.as_multiplied(encoder), batch, key, method="states")
+
+    def as_multiplied(self, encoder: Params) -> Params:
+        """With each kernel in the type of its products. A caller may do this once, ahead."""
+        dtype = "bfloat16" if self.rounds_products else self.dtype
+
+        def cast(path: Any, weights: Any) -> Any:
+            return weights.astype(dtype) if path[-1].key == "kernel" else weights
+
+        return dict(jax.tree.map_with_path(cast, encoder))
 
     def logits(self, exits: Params, features: Array) -> Array:
         """[layers, texts, classes]."""
@@ -82,11 +97,3 @@ class Classifier:
 
 def apply(module: nn.Module, params: Params, *args: Any, method: str | None = None) -> Any:
     return module.apply({"params": params}, *args, method=method)
-
-
-def compute_dtype(setting: str) -> str:
-    """Resolves "auto": bfloat16 where the device multiplies in it, which a T4 or V100 does not."""
-    if setting != "auto":
-        return setting
-    is_slow = jax.default_backend() == "cpu" or (cuda_capability() or 8) < 8
-    return "float32" if is_slow else "bfloat16"

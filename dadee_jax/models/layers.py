@@ -35,20 +35,27 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def _product(x: Array, kernel: Array) -> Array:
+    """Returns `x @ kernel` in the type of `x`. A narrower kernel rounds `x` to its own type."""
+    return jnp.matmul(x.astype(kernel.dtype), kernel, preferred_element_type=x.dtype)
+
+
 @jax.custom_vjp
 def _project(x: Array, kernel: Array) -> Array:
-    """Returns `x @ kernel`. JAX's own rule forms the kernel's gradient and then transposes it,
+    """Returns `_product`. JAX's own rule forms the kernel's gradient and then transposes it,
     which costs a fifth of a training step on a CPU."""
-    return x @ kernel
+    return _product(x, kernel)
 
 
 def _project_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
     rows, row_gradients = x.reshape(-1, x.shape[-1]), gradient.reshape(-1, gradient.shape[-1])
-    return gradient @ kernel.T, lax.dot_general(rows, row_gradients, (((0,), (0,)), ((), ())))
+    # With its left side transposed, this product would gain nothing from bfloat16 on a CPU.
+    of_kernel = lax.dot_general(rows, row_gradients, (((0,), (0,)), ((), ())))
+    return _product(gradient, kernel.T), of_kernel.astype(kernel.dtype)
 
 
-_project.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _project_backward)
+_project.defvjp(lambda x, kernel: (_product(x, kernel), (x, kernel)), _project_backward)
 
 
 class Linear(nn.Module):
@@ -65,8 +72,9 @@ class Linear(nn.Module):
             self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
 
     def __call__(self, x: Array) -> Array:
-        multiply: Any = jnp.matmul if self.is_mutable_collection(INSPECTED) else _project
-        product = multiply(x, self.kernel.astype(x.dtype))
+        multiply: Any = _product if self.is_mutable_collection(INSPECTED) else _project
+        is_rounded = self.kernel.dtype == jnp.bfloat16  # See `Classifier.as_multiplied`.
+        product = multiply(x, self.kernel if is_rounded else self.kernel.astype(x.dtype))
         return product + self.bias.astype(x.dtype) if self.has_bias else product
 
 
@@ -140,8 +148,10 @@ def attend(
     Without a mask, attention is causal. An `owner` that is being inspected records the weights.
     """
     recorder = owner if owner and owner.is_mutable_collection(INSPECTED) else None
-    if (seed is None or rate == 0) and bias is None and not recorder and _can_fuse(query):
-        # cuDNN takes a mask as a bias, and its backward pass would form that bias's gradient.
+    # cuDNN takes a mask as a bias, whose gradient JAX before 0.11.1 forms. Training gives a seed.
+    wastes_gradient = mask is not None and jax.__version_info__ < (0, 11, 1)
+    suits_cudnn = seed is None or (rate == 0 and not wastes_gradient)
+    if suits_cudnn and bias is None and not recorder and _can_fuse(query):
         allowed: Any = {"is_causal": True} if mask is None else {"mask": mask[:, None]}
         return jax.nn.dot_product_attention(query, key, value, implementation="cudnn", **allowed)
     mask = jnp.tri(query.shape[1], dtype=bool)[None] if mask is None else mask

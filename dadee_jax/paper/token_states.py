@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dadee_jax.data.packing import Packed
-from dadee_jax.models.classifier import Classifier, Params, apply
+from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.models.pooling import by_text, first_tokens, mean_tokens
 
 
@@ -17,7 +17,7 @@ def encode(
     """
     if not reads_tokens:
         return classifier.features(encoder, texts, key), {}
-    by_layer = apply(classifier.encoder, encoder, texts, key, method="states")
+    by_layer = classifier.states(encoder, texts, key)
     pool = first_tokens if classifier.pooling == "first" else mean_tokens
     features = jnp.stack([by_text(pool(hidden, texts), texts) for hidden in by_layer])
     states, mask = unpacked(jnp.stack(by_layer), texts)

@@ -27,8 +27,8 @@ tags: [dadee, early-exit, domain-adaptation]
 # An early-exit text classifier
 
 It was trained with dadee_jax from {backbone}, and is the model of the {stage} stage. It has \
-{layers} layers, and {rule}. It reads {kind} of up to {max_length} tokens ({truncation} \
-truncation). Its labels are {labels}.{several}{domains}
+{layers} layers, and {rule}. It reads {kind} of up to {most_tokens:,} tokens ({reading}). \
+Its labels are {labels}.{several}{domains}
 
 The folder holds weights, settings and label names, and no training text.{ngrams} \
 The backbone's licence \
@@ -161,8 +161,8 @@ def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | N
         layers=model_config.num_layers,
         rule=rule_wording(rule_to_json(saved.rule)),
         kind="pairs of texts" if model_config.pairs else "single texts",
-        max_length=model_config.max_length,
-        truncation=model_config.truncation.replace("_", " and "),
+        most_tokens=model_config.most_tokens,
+        reading=_reading(model_config),
         labels=_listed(model_config.label_names),
         several=" A text has each one whose probability is above 0.5." * model_config.multi_label,
         domains=_DOMAINS.format(_listed(domains)) if domains else "",
@@ -174,12 +174,18 @@ def model_card(saved: Model, results: dict[str, Any] | None, onnx_dtype: str | N
     )
 
 
+def _reading(config: ModelConfig) -> str:
+    if config.has_chunks:
+        return f"in chunks of {config.max_length}"
+    return f"{config.truncation.replace('_', ' and ')} truncation"
+
+
 def _with_onnx(config: ModelConfig, dtype: str, promise: Promise | None) -> str:
-    length, ids = config.max_length, "tokens.ids"
+    length, ids = config.most_tokens, "tokens.ids"
     truncation = f"\ntokenizer.enable_truncation({length})"
     if config.truncation == "head_tail" and config.pairs:
         truncation += "  # Of a longer pair, dadee_jax also keeps the tails."
-    elif config.truncation == "head_tail":
+    elif config.truncation in ("head_tail", "chunks"):
         head = 1 + round((length - 2) * HEAD_SHARES["head_tail"])
         truncation, ids = "", f"tokens.ids[:{head}] + tokens.ids[{head}:][-{length - head}:]"
     types = ', "token_type_ids": np.array(tokens.type_ids)' if config.reads_token_types else ""

@@ -93,13 +93,19 @@ def _adaptation_verdict(results: dict[str, Any]) -> str:
     return text
 
 
+def _extent(reading: dict[str, Any]) -> str:
+    if reading["truncation"] == "chunks":
+        return "each text whole"
+    return f"up to {reading['max_length']} tokens of a text"
+
+
 def _teacher_verdict(results: dict[str, Any]) -> list[str]:
     facts = results["training"]["source"] | results["training"]["adapt"]
     lines = voters_verdict(facts)
     if facts.get("templated"):
         lines.append(
             "It did not self-train on texts that are full of boilerplate, since it would learn "
-            f"their forms. It reads up to {results['reading']['max_length']} tokens of a text."
+            f"their forms. It reads {_extent(results['reading'])}."
         )
     if share := facts.get("outsiders"):
         lines.append(

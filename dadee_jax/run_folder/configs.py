@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from dadee_jax.data.chunking import MOST_TOKENS
 from dadee_jax.data.label_space import LabelSpace, label_space
 from dadee_jax.data.tokens import TextTokenizer
 from dadee_jax.models.architecture import Architecture
@@ -39,6 +40,16 @@ class ModelConfig:
 
     def text_tokenizer(self, backend: Tokenizer) -> TextTokenizer:
         return TextTokenizer(backend, self.max_length, self.truncation, self.prefix)
+
+    @property
+    def has_chunks(self) -> bool:
+        """Whether a text beyond `max_length` is read whole, in chunks of that size."""
+        return self.truncation == "chunks"
+
+    @property
+    def most_tokens(self) -> int:
+        """Of one text."""
+        return MOST_TOKENS if self.has_chunks else self.max_length
 
     def of_stage(self, summary: Mapping[str, Any]) -> "ModelConfig":
         """A stage's summary may say that its model has only the last exit."""

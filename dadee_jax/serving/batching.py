@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dadee_jax.data.tokens import TextTokenizer
+from dadee_jax.data.examples import Text, characters
 from dadee_jax.exits.model import Model
 from dadee_jax.exits.predictor import check_rule
 from dadee_jax.exits.promise import warn_if_broken
@@ -20,6 +20,7 @@ from dadee_jax.tree.text_router import placed
 
 _log = logging.getLogger(__name__)
 BATCH_TOKENS = 16_384
+_CHARACTERS_A_TOKEN = 4
 WORKERS = 2  # One tokenises or finishes its slowest text while the other keeps the device busy.
 
 
@@ -43,8 +44,9 @@ class RequestQueue:
         self._rule, own = as_rule(threshold, saved.rule), saved.text_tokenizer
         check_rule(self._rule, saved.model_config)
         warn_if_broken(saved.promise, threshold)
-        self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.max_length
-        self._tokenizers = own, TextTokenizer(own.backend, own.max_length, "tail", own.prefix)
+        self._engine, self._metrics, self._most_tokens = saved.engine(), metrics, own.most_tokens
+        self._tokenizers = own, own.keeping_tail()
+        self._chunk_tokens = own.max_length
         self._jobs: collections.deque[_Job] = collections.deque()
         self._has_jobs, self._router = asyncio.Event(), saved.router
         metrics.queue.set_function(lambda: len(self._jobs))
@@ -87,8 +89,13 @@ class RequestQueue:
             if jobs and self._jobs[0].query.keeps_tail != jobs[0].query.keeps_tail:
                 break
             jobs.append(self._jobs.popleft())
-            room -= self._most_tokens * len(jobs[-1].query.texts)
+            room -= sum(map(self._room_for, jobs[-1].query.texts))
         return jobs
+
+    def _room_for(self, text: Text) -> int:
+        """A guess at its tokens. Every text counts as one chunk at least."""
+        guessed = characters(text) // _CHARACTERS_A_TOKEN
+        return min(max(guessed, self._chunk_tokens), self._most_tokens)
 
     def _run(self, jobs: list[_Job]) -> list[Answer | RefusedError]:
         start, tokenizer = time.perf_counter(), self._tokenizers[jobs[0].query.keeps_tail]

@@ -284,7 +284,7 @@ def _info(saved: Model, name: str, limits: Limits) -> dict[str, Any]:
         "version": importlib.metadata.version("dadee_jax"),
         "max_concurrent_requests": limits.max_concurrent_requests,
         "max_client_batch_size": limits.max_client_batch_size,
-        "max_input_length": config.max_length,
+        "max_input_length": config.most_tokens,
         "max_batch_tokens": BATCH_TOKENS,
         "tokenization_workers": WORKERS,
         "auto_truncate": True,

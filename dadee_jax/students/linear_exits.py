@@ -172,9 +172,9 @@ def _blend(
 def _fit_middle_exit(
     params: Params, layer: int, examples: Examples, first_logits: np.ndarray, recipe: ExitsRecipe
 ) -> np.ndarray:
-    """Fits an exit on its layer's features and exit 0's logits. Returns the left-out logits."""
+    """Fits an exit on the first chunk's features and exit 0's logits. Returns left-out logits."""
     head, onward = params["exits"][f"layers_{layer}"], params["ngrams"]["onward"][layer]
-    features = examples.texts.features(layer).astype(np.float32)
+    features = examples.texts.first_features(layer).astype(np.float32)
     size, classes = head["kernel"].shape
     current = features @ head["kernel"] + head["bias"] + first_logits @ onward
 

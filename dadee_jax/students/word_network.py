@@ -100,16 +100,18 @@ def learn_network(
     token_head = jax.device_put(_token_head(texts, targets, views, recipe))
     tokens_a_step, epochs = _schedule(tokens, recipe)
     start, step = _programs(recipe)
+    # A step has no room for more of one text than this.
+    cropped = dataclasses.replace(tokens, lengths=tokens.lengths.clip(max=tokens_a_step))
 
     def batches(rows: np.ndarray) -> Iterator[_Batch]:
         order, done = np.concatenate([draw.permutation(rows) for _ in range(epochs)]), 0
-        for taken, stream in streams(tokens, order, tokens_a_step):
+        for taken, stream in streams(cropped, order, tokens_a_step):
             done += len(taken)
             yield _Batch(
                 stream,
                 _padded(targets[taken], stream.slots),
                 _padded(weights[taken], stream.slots),
-                _padded(np.vstack(signs[taken]), tokens_a_step),
+                _padded(np.vstack([x[:tokens_a_step] for x in signs[taken]]), tokens_a_step),
                 np.array(done / len(order), np.float32),
             )
 
@@ -135,7 +137,8 @@ def learn_network(
 def _schedule(tokens: Tokens, recipe: NetworkRecipe) -> tuple[int, int]:
     """The tokens of a step, which are a power of two, and the epochs."""
     usual = 2 ** int(math.log2(recipe.texts_a_step * tokens.lengths.mean()))
-    tokens_a_step = max(usual, recipe.fewest_tokens_a_step, power_of_two(tokens.lengths.max()))
+    longest_chunk = power_of_two(tokens.first_lengths.max())
+    tokens_a_step = max(usual, recipe.fewest_tokens_a_step, longest_chunk)
     wanted_epochs = recipe.wanted_steps * tokens_a_step // int(tokens.lengths.sum())
     return tokens_a_step, int(np.clip(wanted_epochs, recipe.fewest_epochs, recipe.most_epochs))
 

@@ -11,9 +11,10 @@ from dadee_jax.data.tokens import TextTokenizer, Tokens
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.frozen import FrozenEncoder
 from dadee_jax.models import pretrained
-from dadee_jax.models.classifier import Classifier, compute_dtype
+from dadee_jax.models.classifier import Classifier
 from dadee_jax.models.families import FAMILIES
 from dadee_jax.models.layers import ACTIVATIONS
+from dadee_jax.models.precision import compute_dtype, rounds_in_training
 
 _PAIR_TOKENS = 96  # The tokens of a text and a sentence, unless the sentence needs more.
 
@@ -37,7 +38,8 @@ class Entailment:
             wanted[f"{theirs}.weight"] = f"{ours}/weight", (size, a.hidden_size)
             wanted[f"{theirs}.bias"] = f"{ours}/bias", (size,)
         found = pretrained.read_tensors(name, wanted, FAMILIES[a.family].prefix)
-        classifier = Classifier(a, outputs, "first", compute_dtype("auto"))
+        dtype, rounds = compute_dtype("auto"), rounds_in_training("auto", a)
+        classifier = Classifier(a, outputs, "first", dtype, rounds_products=rounds)
         weights = devices.put_state(pretrained.load_encoder(name, a))
         tokenizer = pretrained.load_tokenizer(name, a)[0]
         return cls(

@@ -19,6 +19,7 @@ class Texts:
     labels: Any = None  # [texts] or [texts, labels], for texts whose labels may be learnt.
     features: Any = None  # Takes a layer's index to its pooled features [texts, size].
     signs: Any = None  # Gives each text's `Encoded.signs`, from the same pass.
+    first_features: Any = None  # Like `features`, of each text's first chunk alone.
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -33,6 +34,7 @@ class Texts:
             None if self.labels is None else self.labels[rows],
             lambda layer: self.features(layer)[rows],
             lambda: self.signs()[rows],
+            lambda layer: self.first_features(layer)[rows],
         )
 
     def none(self) -> "Texts":
@@ -49,6 +51,7 @@ def joined(*parts: Texts) -> Texts:
         None,
         lambda layer: np.concatenate([part.features(layer) for part in parts]),
         lambda: np.concatenate([part.signs() for part in parts]),
+        lambda layer: np.concatenate([part.first_features(layer) for part in parts]),
     )
 
 
@@ -56,5 +59,9 @@ def with_features(tokens: Tokens, labels: Any, encode: Callable[[Tokens], Encode
     """`encode` runs once, when a feature is first asked for."""
     encoded = functools.cache(lambda: encode(tokens))
     return Texts(
-        tokens, labels, lambda layer: encoded().features[:, layer], lambda: encoded().signs
+        tokens,
+        labels,
+        lambda layer: encoded().features[:, layer],
+        lambda: encoded().signs,
+        lambda layer: encoded().first_features[:, layer],
     )

@@ -104,7 +104,7 @@ def post_training_step(
 ) -> tuple[Learner, Metrics]:
     def loss(params: Params, batch: MaskedPairs, key: Array) -> tuple[Array, Metrics]:
         encoder = params["encoder"]
-        hidden = apply(classifier.encoder, encoder, batch.texts, key, method="states")[-1]
+        hidden = classifier.states(encoder, batch.texts, key)[-1]
         hidden = hidden.astype(jnp.float32)
         masked = jnp.take_along_axis(hidden, batch.places[..., None], axis=1)
         head = MaskedLm(classifier.architecture)
