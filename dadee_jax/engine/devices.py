@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -127,6 +128,15 @@ def one_ahead(launched: Iterable[T]) -> Iterator[T]:
     """Holds each item back until the next is launched, so the device never waits for the host."""
     items: Iterable[Any] = itertools.chain(launched, [None])
     return (item for item, _ in itertools.pairwise(items))
+
+
+def side_by_side(launch: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """Yields each item's finished result, in order. The programs must have no collective.
+
+    XLA runs many small operations on one core, so a CPU does more when it has several programs.
+    """
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(lambda item: jax.block_until_ready(launch(item)), items)
 
 
 def is_leader() -> bool:

@@ -19,7 +19,15 @@ from dadee_jax.data.chunks import Chunks, chunk_counts, windows_of
 from dadee_jax.data.feature_cache import Entries, FeatureCache
 from dadee_jax.data.packing import Layout, Packed, cover, power_of_two
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import AXIS, Devices, one_ahead, precise_jit, sum_over_hosts, to_host
+from dadee_jax.engine.devices import (
+    AXIS,
+    Devices,
+    one_ahead,
+    precise_jit,
+    side_by_side,
+    sum_over_hosts,
+    to_host,
+)
 from dadee_jax.engine.token_signs import token_signs
 from dadee_jax.models.classifier import Classifier, Params
 from dadee_jax.models.pooling import by_text, first_tokens, mean_tokens
@@ -27,6 +35,7 @@ from dadee_jax.models.pooling import by_text, first_tokens, mean_tokens
 _WINDOW = 512  # Chunks between two writes to the cache. An interruption loses at most these.
 _NARROWEST, _TOKENS_A_SLOT = 64, 8
 _FETCHED_TOGETHER = 32
+_BATCHES_AT_ONCE = 3  # On a CPU.
 _ENTRY_FORMAT = 2  # Raise it when `_entries` changes.
 
 
@@ -100,22 +109,29 @@ class FrozenEncoder:
         lacking = sum_over_hosts(np.array([key not in cached for key in index_of], np.int32))
         missing = dict(itertools.compress(index_of.items(), lacking))
         new = chunks.tokens.subset(np.array([*missing.values()], int))
-        return _Window(rows, chunks, keys, cached, one_ahead(self._launch(new, [*missing], layout)))
+        return _Window(rows, chunks, keys, cached, self._launch(new, [*missing], layout))
 
     def _launch(self, chunks: Tokens, keys: list[bytes], layout: Layout) -> Iterator[_Launched]:
         devices = self.devices
         forward = _forward(self.classifier, devices, self.skipped)
+        weights = self._multiplied if keys else None
         rows_a_device = devices.rows_in_a_pass(layout.width) // devices.count
-        for group in chunked(cover(chunks, layout, rows_a_device), devices.count):
+
+        def launch(group: list[tuple[np.ndarray, Packed]]) -> _Launched:
             indices, batches = zip(*group, strict=True)
             for_all = batches + batches[-1:] * (devices.count - len(batches))
             joined = Packed._make(map(np.concatenate, zip(*for_all, strict=True)))
-            features, signs = forward(self._multiplied, devices.put_rows(joined, 0))
+            features, signs = forward(weights, devices.put_rows(joined, 0))
             features = _leading_rows(features, max(map(len, indices)))
             for shard in (*features.addressable_shards, *signs.addressable_shards):
                 shard.data.copy_to_host_async()
             own_keys = [[keys[index] for index in own] for own in indices]
-            yield _Launched(own_keys, [*batches], features, signs)
+            return _Launched(own_keys, [*batches], features, signs)
+
+        groups = chunked(cover(chunks, layout, rows_a_device), devices.count)
+        if devices.is_cpu and devices.count == 1:
+            return side_by_side(launch, groups, _BATCHES_AT_ONCE)
+        return one_ahead(map(launch, groups))
 
     def _finish(self, window: _Window) -> Encoded:
         new: Entries = {}

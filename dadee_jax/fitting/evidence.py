@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dadee_jax.data.corpus import Corpus
+from dadee_jax.data.families import families
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.exits.calibration import (
@@ -54,9 +55,10 @@ class Evidence(NamedTuple):
             held_out = tokenize(corpus.source_validation.distinct()).joined(held_out)
         if not config.domains and side == "source":
             counts[:] = False
+        learnt = tokenize(trained_on.take(counts))
         return cls(
-            held_out,
-            tokenize(trained_on.take(counts)),
+            _without_kin_of(learnt, held_out),
+            learnt,
             left_out.logits[counts],
             left_out.inverse_temperatures,
             side,
@@ -92,3 +94,8 @@ class Evidence(NamedTuple):
         usual_length = lengths.mean() if len(lengths) else config.max_length
         skipped_share = 1 - np.array(config.depths) / config.num_layers
         return np.asarray(skipped_share / usual_length)
+
+
+def _without_kin_of(learnt: Tokens, held_out: Tokens) -> Tokens:
+    of_learnt, of_held_out = np.split(families(learnt.joined(held_out)), [len(learnt)])
+    return held_out.subset(~np.isin(of_held_out, of_learnt))

@@ -31,17 +31,26 @@ class Stream(NamedTuple):
         return jax.ops.segment_sum(values, self.owners, self.slots, indices_are_sorted=True)
 
 
-def streams(tokens: Tokens, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Stream]]:
-    """Yields those texts in their order, in streams of `size` tokens, each with its rows."""
+def groups(tokens: Tokens, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Splits the rows, in their order, into groups that each fit a stream of `size` tokens."""
     slots, ends, start = size // _TOKENS_A_SLOT, np.r_[0, np.cumsum(tokens.lengths[rows])], 0
     while start < len(rows):
         stop = min(start + slots, int(np.searchsorted(ends, ends[start] + size, "right")) - 1)
-        taken, used = rows[start:stop], ends[stop] - ends[start]
-        stream = Stream(np.zeros(size, np.int32), np.full(size, slots, np.int32))
-        stream.ids[:used] = np.concatenate([tokens[row] for row in taken])
-        stream.owners[:used] = np.repeat(np.arange(len(taken)), tokens.lengths[taken])
-        yield taken, stream
+        yield rows[start:stop]
         start = stop
+
+
+def stream_of(tokens: Tokens, group: np.ndarray, size: int) -> Stream:
+    lengths = tokens.lengths[group]
+    stream = Stream(np.zeros(size, np.int32), np.full(size, size // _TOKENS_A_SLOT, np.int32))
+    stream.ids[: lengths.sum()] = np.concatenate([tokens[row] for row in group])
+    stream.owners[: lengths.sum()] = np.repeat(np.arange(len(group)), lengths)
+    return stream
+
+
+def streams(tokens: Tokens, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Stream]]:
+    """Yields those texts in their order, in streams of `size` tokens, each with its rows."""
+    return ((group, stream_of(tokens, group, size)) for group in groups(tokens, rows, size))
 
 
 class WordNetwork(nn.Module):

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dadee_jax.base.progress import tracked
+from dadee_jax.data.families import families
 from dadee_jax.data.label_space import LabelSpace
 from dadee_jax.exits.ngrams import Vocabulary
 from dadee_jax.models.classifier import Params
@@ -26,6 +27,7 @@ from dadee_jax.training.regression import (
     dense_ridge,
     deviation,
     fit_scaling,
+    folds_of,
     sparse_ridge,
 )
 from dadee_jax.training.texts import Texts
@@ -126,8 +128,9 @@ def _fit_first_exit(
     head = params["ngrams"]
     vectors = Vocabulary.from_arrays(head).vectors(examples.texts.tokens)
     current = vectors @ head["kernel"] + head["bias"]  # The logits that the fit is to correct.
+    folds = folds_of(families(examples.texts.tokens))
     fit = sparse_ridge(
-        vectors, examples.logits - current, examples.early_weights, recipe.ngram_penalty
+        vectors, examples.logits - current, examples.early_weights, folds, recipe.ngram_penalty
     )
     head["kernel"] += fit.head.kernel
     head["bias"] += fit.head.bias

@@ -1,14 +1,11 @@
-"""Teaches the word network a teacher's logits, for whole texts and for each of their tokens.
-
-A linear head on mean-pooled states is the mean of one logit for each token. Those logits tell the
-network which words carry the answer, so a text gives as many examples as it has tokens.
-"""
+"""Teaches the word network a teacher's logits, for whole texts and for each of their tokens."""
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import chex
 import jax
@@ -16,18 +13,24 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from more_itertools import chunked
 
 from dadee_jax.base.progress import tracked
+from dadee_jax.data.families import families
 from dadee_jax.data.packing import power_of_two
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import from_leader, precise_jit
+from dadee_jax.engine.devices import from_leader, precise_jit, side_by_side
 from dadee_jax.engine.first_exit import network_logits
 from dadee_jax.exits.ngrams import Counts
 from dadee_jax.models.classifier import Params
-from dadee_jax.models.word_network import WIDTH, Stream, WordNetwork, streams
-from dadee_jax.training.regression import Views, dense_ridge, folds_of
+from dadee_jax.models.word_network import WIDTH, Stream, WordNetwork, groups, stream_of
+from dadee_jax.students.token_logits import TokenHeadRecipe, token_logits
+from dadee_jax.training.regression import Views, folds_of
 from dadee_jax.training.texts import Texts
 from dadee_jax.training.updates import Learner
+
+_STEPS_A_CALL = 64
+_NO_FOLD = -1  # The last network leaves no text out.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +51,7 @@ class NetworkRecipe:
     # A step holds about this number of texts, in at least `fewest_tokens_a_step`.
     texts_a_step: int = 8
     fewest_tokens_a_step: int = 256
-    # The linear copy of the teacher that labels tokens has this ridge penalty for each text, and
-    # takes its scale from a sample of `texts_for_scale`.
-    token_head_penalty: float = 1e-4
-    texts_for_scale: int = 100
+    token_head: TokenHeadRecipe = TokenHeadRecipe()
 
 
 class LearntNetwork(NamedTuple):
@@ -63,21 +63,24 @@ class LearntNetwork(NamedTuple):
 class _Embedding(NamedTuple):
     """A word's vector is a projection of the encoder's, plus a learnt one if the word is common."""
 
-    pretrained: Array  # [vocabulary, size]
-    centre: Array  # [size]
+    pretrained: Array  # [vocabulary, size], standardised.
     learnt_rows: Array  # [vocabulary]: each word's row of learnt vectors. Rare words share row 0.
 
     def __call__(self, params: Params, ids: Array) -> Array:
-        standardised = jax.nn.standardize(self.pretrained[ids] - self.centre, epsilon=1e-12)
-        return standardised @ params["projection"] + params["learnt"][self.learnt_rows[ids]]
+        return self.pretrained[ids] @ params["projection"] + params["learnt"][self.learnt_rows[ids]]
+
+
+class _Step(NamedTuple):
+    rows: np.ndarray  # Its texts.
+    progress: float  # The share of the training that it completes.
 
 
 class _Batch(NamedTuple):
     stream: Stream
     logits: np.ndarray  # [slots, classes]
     weights: np.ndarray  # [slots]
-    signs: np.ndarray  # [tokens, bytes], as `engine/token_signs.py` describes them.
-    progress: np.ndarray  # The share of the training that this step completes.
+    token_logits: np.ndarray  # [tokens, directions]
+    progress: np.ndarray
 
 
 def learn_network(
@@ -90,41 +93,49 @@ def learn_network(
     seed: int,
     recipe: NetworkRecipe,
 ) -> LearntNetwork:
-    """Trains a network without each fold of the texts, and then one on them all.
+    """Trains a network without each fold of the texts, and one on them all, side by side.
 
     `logits` is [texts, classes], `weights` [texts], and `word_vectors` [vocabulary, size].
     """
-    tokens, signs, draw = texts.tokens, texts.signs(), np.random.default_rng(seed)
+    tokens, draw = texts.tokens, np.random.default_rng(seed)
     targets = ((logits - logits.mean(0)) / max(logits.std(0).mean(), 1e-6)).astype(np.float32)
     embedding = _embedding(word_vectors, counts, recipe)
-    token_head = jax.device_put(_token_head(texts, targets, views, recipe))
-    tokens_a_step, epochs = _schedule(tokens, recipe)
-    start, step = _programs(recipe)
-    # A step has no room for more of one text than this.
-    cropped = dataclasses.replace(tokens, lengths=tokens.lengths.clip(max=tokens_a_step))
+    size, epochs = _schedule(tokens, recipe)
+    # A step has no room for more of one text than its size.
+    cropped = dataclasses.replace(tokens, lengths=tokens.lengths.clip(max=size))
+    by_token = token_logits(texts, targets, views, WIDTH, recipe.token_head)
 
-    def batches(rows: np.ndarray) -> Iterator[_Batch]:
-        order, done = np.concatenate([draw.permutation(rows) for _ in range(epochs)]), 0
-        for taken, stream in streams(cropped, order, tokens_a_step):
-            done += len(taken)
-            yield _Batch(
-                stream,
-                _padded(targets[taken], stream.slots),
-                _padded(weights[taken], stream.slots),
-                _padded(np.vstack([x[:tokens_a_step] for x in signs[taken]]), tokens_a_step),
-                np.array(done / len(order), np.float32),
-            )
+    def batch_of(step: _Step) -> _Batch:
+        stream = stream_of(cropped, step.rows, size)
+        return _Batch(
+            stream,
+            _padded(targets[step.rows], stream.slots),
+            _padded(weights[step.rows], stream.slots),
+            _padded(np.concatenate([by_token[row][:size] for row in step.rows]), size),
+            np.array(step.progress, np.float32),
+        )
 
-    def train(rows: np.ndarray) -> Params:
-        learner = start(jax.random.key(seed), embedding, token_head)
-        for batch in batches(rows):
-            learner = step(learner, embedding, token_head, batch)
-        return dict(_for_inference(learner.params, embedding))
+    def advanced(learner_and_steps: tuple[Learner, Sequence[_Step] | None]) -> Learner:
+        learner, steps = learner_and_steps
+        if steps is None:
+            return learner
+        # The rate of the very last step is zero, so repeating that step changes no weight.
+        batches = map(batch_of, [*steps, *steps[-1:] * (_STEPS_A_CALL - len(steps))])
+        stacked = jax.tree.map(lambda *fields: np.stack(fields), *batches)
+        return cast(Learner, _descend(recipe, learner, embedding, stacked))
 
-    folds, left_out = folds_of(len(texts)), np.empty_like(targets)
-    no_fold = -1  # The last network leaves no text out.
-    for fold in tracked([*np.unique(folds), no_fold], "teaching exit 0", "network"):
-        network = train(np.flatnonzero(folds != fold))
+    folds = folds_of(families(tokens))
+    left_out_folds = [*np.unique(folds), _NO_FOLD]
+    plans = [_plan(cropped, folds != fold, size, epochs, draw) for fold in left_out_folds]
+    outputs = targets.shape[1], by_token[0].shape[1]
+    learners = [_start(recipe, outputs, jax.random.key(seed), embedding)] * len(plans)
+    calls = [*itertools.zip_longest(*(chunked(plan, _STEPS_A_CALL) for plan in plans))]
+    for steps in tracked(calls, "teaching exit 0", "round"):
+        learners = [*side_by_side(advanced, zip(learners, steps, strict=True), len(learners))]
+
+    left_out = np.empty_like(targets)
+    for fold, learner in zip(left_out_folds, learners, strict=True):
+        network = dict(_for_inference(learner.params, embedding))
         left_out[folds == fold] = network_logits(network, tokens.subset(folds == fold))
     fitted = network_logits(network, tokens)
 
@@ -132,6 +143,14 @@ def learn_network(
     error_on_new = weights @ np.square(left_out - targets).sum(1)
     error_on_learnt = weights @ np.square(fitted - targets).sum(1)
     return LearntNetwork(network, left_out, float(error_on_new / max(error_on_learnt, 1e-9)))
+
+
+def _plan(
+    tokens: Tokens, is_learnt: np.ndarray, size: int, epochs: int, draw: np.random.Generator
+) -> list[_Step]:
+    order = np.concatenate([draw.permutation(np.flatnonzero(is_learnt)) for _ in range(epochs)])
+    by_step = [*groups(tokens, order, size)]
+    return [*map(_Step, by_step, np.cumsum([len(rows) for rows in by_step]) / len(order))]
 
 
 def _schedule(tokens: Tokens, recipe: NetworkRecipe) -> tuple[int, int]:
@@ -149,20 +168,8 @@ def _embedding(word_vectors: np.ndarray, counts: Counts, recipe: NetworkRecipe) 
     learnt_rows = np.zeros(len(word_vectors), np.int32)
     learnt_rows[common] = 1 + np.arange(len(common))
     centre = word_vectors[common].mean(0) if len(common) else word_vectors.mean(0)
-    return _Embedding(*jax.device_put((word_vectors, centre, learnt_rows)))
-
-
-def _token_head(
-    texts: Texts, logits: np.ndarray, views: Views, recipe: NetworkRecipe
-) -> np.ndarray:
-    """[2 * size, classes]: a linear copy of any teacher, for a token's signs, at unit deviation."""
-    penalty = recipe.token_head_penalty * len(texts)
-    kernel = dense_ridge(views(texts), logits, np.ones(len(texts), np.float32), penalty).head.kernel
-    view_scales = np.repeat(views.layer_weights.sum(1), len(kernel) // 2)
-    kernel = kernel * view_scales[:, None]
-    sample = np.vstack(texts.signs()[:: max(1, len(texts) // recipe.texts_for_scale)])
-    token_logits = np.unpackbits(sample, 1, len(kernel)) @ kernel
-    return np.asarray(kernel / max(token_logits.std(0).mean(), 1e-12), np.float32)
+    standardised = jax.nn.standardize(word_vectors - centre, epsilon=1e-12)
+    return _Embedding(standardised, jax.device_put(learnt_rows))
 
 
 def _padded(values: np.ndarray, size: int) -> np.ndarray:
@@ -171,22 +178,20 @@ def _padded(values: np.ndarray, size: int) -> np.ndarray:
     return padded
 
 
-def _loss(
-    recipe: NetworkRecipe, params: Params, embedding: _Embedding, token_head: Array, batch: _Batch
-) -> Array:
-    stream, network = batch.stream, WordNetwork(token_head.shape[1])
+def _loss(recipe: NetworkRecipe, params: Params, embedding: _Embedding, batch: _Batch) -> Array:
+    stream, classes = batch.stream, batch.logits.shape[1]
+    network = WordNetwork(classes)
     vectors = embedding(params, stream.ids)  # [tokens, WIDTH]
     logits, states = network.apply({"params": params["network"]}, vectors, stream)
     chex.assert_equal_shape([logits, batch.logits])
     text_loss = jnp.average(jnp.square(logits - batch.logits).mean(1), weights=batch.weights)
 
-    # Signs are relative to their text's mean, so a token's error counts from its text's mean error.
-    taught = jnp.unpackbits(batch.signs, 1, len(token_head)).astype(jnp.float32) @ token_head
-    errors = states @ params["token_output"] - taught  # [tokens, classes]
+    # A token's logits are relative to its text's, so its error counts from its text's mean error.
+    errors = states @ params["token_output"] - batch.token_logits  # [tokens, directions]
     text_lengths = jnp.maximum(stream.sums(jnp.ones((len(errors), 1))), 1)
     errors -= (stream.sums(errors) / text_lengths).take(stream.owners, axis=0, mode="clip")
     is_token = stream.owners < stream.slots
-    token_loss = jnp.average(jnp.square(errors).mean(1), weights=is_token)
+    token_loss = jnp.average(jnp.square(errors).sum(1) / classes, weights=is_token)
     return text_loss + recipe.token_loss_weight * token_loss
 
 
@@ -203,27 +208,33 @@ def _optimizer(recipe: NetworkRecipe, progress: Array | float) -> optax.Gradient
     return optax.partition(groups, lambda params: {name: name == "learnt" for name in params})
 
 
-@functools.cache
-def _programs(recipe: NetworkRecipe) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The jitted start and step."""
+@functools.partial(precise_jit, static_argnums=(0, 1))
+def _start(
+    recipe: NetworkRecipe, outputs: tuple[int, int], key: Array, embedding: _Embedding
+) -> Learner:
+    size, (classes, directions) = embedding.pretrained.shape[1], outputs
+    of_network, of_projection, of_output = jax.random.split(key, 3)
+    inputs = jnp.zeros((8, WIDTH)), Stream(*jnp.zeros((2, 8), jnp.int32))
+    params = {
+        "network": WordNetwork(classes).init(of_network, *inputs)["params"],
+        "projection": 0.3 * size**-0.5 * jax.random.normal(of_projection, (size, WIDTH)),
+        "learnt": jnp.zeros((1 + recipe.learnt_words, WIDTH)),
+        "token_output": 0.1 * WIDTH**-0.5 * jax.random.normal(of_output, (WIDTH, directions)),
+    }
+    return Learner.start(_optimizer(recipe, 0.0), params)
 
-    def start(key: Array, embedding: _Embedding, token_head: Array) -> Learner:
-        size, classes = embedding.pretrained.shape[1], token_head.shape[1]
-        of_network, of_projection, of_output = jax.random.split(key, 3)
-        inputs = jnp.zeros((8, WIDTH)), Stream(*jnp.zeros((2, 8), jnp.int32))
-        params = {
-            "network": WordNetwork(classes).init(of_network, *inputs)["params"],
-            "projection": 0.3 * size**-0.5 * jax.random.normal(of_projection, (size, WIDTH)),
-            "learnt": jnp.zeros((1 + recipe.learnt_words, WIDTH)),
-            "token_output": 0.1 * WIDTH**-0.5 * jax.random.normal(of_output, (WIDTH, classes)),
-        }
-        return Learner.start(_optimizer(recipe, 0.0), params)
 
-    def step(learner: Learner, embedding: _Embedding, token_head: Array, batch: _Batch) -> Learner:
-        gradients = jax.grad(_loss, 1)(recipe, learner.params, embedding, token_head, batch)
-        return learner.descend(_optimizer(recipe, jnp.asarray(batch.progress)), gradients)
+@functools.partial(precise_jit, static_argnums=0)
+def _descend(
+    recipe: NetworkRecipe, learner: Learner, embedding: _Embedding, batches: _Batch
+) -> Learner:
+    """Takes a step for each index of the batches' first axis."""
 
-    return precise_jit(start), precise_jit(step)
+    def step(learner: Learner, batch: _Batch) -> tuple[Learner, None]:
+        gradients = jax.grad(_loss, 1)(recipe, learner.params, embedding, batch)
+        return learner.descend(_optimizer(recipe, jnp.asarray(batch.progress)), gradients), None
+
+    return jax.lax.scan(step, learner, batches)[0]
 
 
 @precise_jit

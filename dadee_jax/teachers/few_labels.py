@@ -114,7 +114,7 @@ def _cross_validated(
 ) -> np.ndarray:
     """[labelled texts, classes]: logits from fits without each text, at a `logit_scale` of 1."""
     rows = np.flatnonzero(target.labels >= 0)
-    folds, left_out = folds_of(len(rows)), []
+    folds, left_out = folds_of(np.arange(len(rows))), []
     for fold in np.unique(folds):
         logits = fit(target.take(rows[folds != fold])).on(target)
         left_out.append(logits[rows] / logit_scale(logits[:, source_classes]))

@@ -125,12 +125,17 @@ def logit_scale(logits: np.ndarray) -> float:
     return max(float(np.sqrt(logits.var(1).mean())), _TINY)
 
 
-def folds_of(count: int) -> np.ndarray:
-    return np.arange(count) % _FOLDS
+def folds_of(families: np.ndarray) -> np.ndarray:
+    """[texts]: each one's fold, from its family's number. Kin are left out together."""
+    return families % _FOLDS
 
 
 def sparse_ridge(
-    inputs: sparse.csr_matrix, values: np.ndarray, weights: np.ndarray, penalty: float
+    inputs: sparse.csr_matrix,
+    values: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray,
+    penalty: float,
 ) -> RidgeFit:
     """Each text is left out together with its fold, since sparse inputs have no closed form."""
     from sklearn.linear_model import Ridge as SparseRidge  # Slow to import.
@@ -140,7 +145,7 @@ def sparse_ridge(
         model.fit(inputs[rows], values[rows], weights[rows])
         return Head(model.coef_.T.astype(np.float32), model.intercept_.astype(np.float32))
 
-    folds, counts, left_out = folds_of(len(values)), weights > 0, np.zeros_like(values)
+    counts, left_out = weights > 0, np.zeros_like(values)
     for fold in np.unique(folds):
         if (others := counts & (folds != fold)).any():
             left_out[folds == fold] = fit(others)(inputs[folds == fold])
