@@ -91,7 +91,7 @@ def test_without_a_target_every_label_is_learnt_and_no_score_flatters(tmp_path):
     rows = [(" ".join(draw.choices(letters, k=8)), f"class {n % 12}") for n in range(60)]
     write_csv(tmp_path / "source.csv", rows)
     # Validation would raise the penalty against such noise, and the head would then learn less.
-    head = HeadRecipe(noise_penalty_times=(1,), texts_for_both_views=1)
+    head = HeadRecipe(penalty_times=(1,), texts_for_both_views=1)
     recipe = Recipe(linear_teacher=LinearRecipe(head=head))
     job, results = fitted(probe_config(tmp_path, {"target.path": ""}), recipe)
     validation, labels = job.corpus.source_validation, job.inputs.validation.labels

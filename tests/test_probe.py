@@ -290,6 +290,17 @@ def test_a_full_cache_drops_its_oldest_and_stays_within_its_limit(tmp_path, monk
     assert sum(x.stat().st_size for x in (tmp_path / "dadee_jax/features").iterdir()) <= 2**20
 
 
+def test_a_run_larger_than_the_cache_keeps_its_first_texts(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("DADEE_FEATURE_CACHE_MB", "2")
+    values, cache = {bytes([n]): bytes([n]) * 40_000 for n in range(100)}, FeatureCache()
+    for key, value in values.items():
+        if cache.has_room:
+            cache.put({key: value})
+    kept = FeatureCache().get(values)
+    assert 30 < len(kept) < 100 and [*kept] == [*values][: len(kept)]
+
+
 @pytest.mark.parametrize(
     "damage",
     [

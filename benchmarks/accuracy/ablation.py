@@ -54,6 +54,7 @@ _PLAIN = (
     *("rte-scitail", "issues", "mattresses", "gaming", "films", "requests"),
 )
 _FEW_A_CLASS = ("banking+noise", "banking", "intent", "mattresses", "gaming")
+_PAIRS = ("qqp-mrpc", "mrpc-qqp", "rte-scitail")
 _TINY_TARGET, _TINY_TARGET_TEXTS = "airline-books, 8 target texts", 8
 _LABELS = ("spam+labels", "finance+labels")
 _VOTES = (
@@ -74,9 +75,9 @@ _EXITS, _NETWORK = "ridge_student.exits", "ridge_student.network"
 REMOVALS = {
     "a lower penalty for few texts": Removal(f"{_HEAD}.texts_for_full_penalty", 1),
     "a choice of penalty for labels": Removal(f"{_HEAD}.label_penalty_times", (1,), ["requests"]),
-    "a higher penalty for noisy labels": Removal(
-        f"{_HEAD}.noise_penalty_times", (1,), _FEW_A_CLASS
-    ),
+    "a choice of a higher penalty": Removal(f"{_HEAD}.penalty_times", (1,)),
+    "a higher penalty for pairs": Removal(f"{_HEAD}.pair_penalty_times", (1, 4, 16), _PAIRS),
+    "a low penalty in self-training": Removal(f"{_HEAD}.most_penalty_with_target", np.inf),
     "one view for few texts": Removal(f"{_HEAD}.texts_for_both_views", 1, _FEW_A_CLASS),
     "no self-training on outsiders": Removal(
         "linear_teacher.outsiders.most_for_self_training", 1, _FEW_A_CLASS

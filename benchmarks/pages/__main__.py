@@ -9,6 +9,7 @@ from benchmarks.common import RESULTS
 from benchmarks.pages import default_blocks as default
 from benchmarks.pages import study_blocks as studies
 from benchmarks.pages import sweep_blocks as sweeps
+from benchmarks.pages import verdict_blocks as verdict
 from dadee_jax.base import storage
 from dadee_jax.reports.clusters import draw_clusters
 from dadee_jax.reports.tree_report import draw_tree
@@ -37,6 +38,7 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
         "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),
         **{k: partial(sweeps.last_layer_block, *x, records) for k, x in sweeps.PLUS_SWEEPS.items()},
+        **{k: partial(block, records) for k, block in verdict.BLOCKS.items()},
         **default.BLOCKS,
         **studies.BLOCKS,
     }
@@ -50,6 +52,8 @@ def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
 def pictures(records: dict[str, CellRecord]) -> Iterator[tuple[str, bytes]]:
     yield "tree.png", draw_tree(studies.hierarchy_results("many"), "png")
     yield "clusters.png", draw_clusters(studies.hierarchy_results("many"), "png")
+    if gains := verdict.gains_plot(records):
+        yield "verdict.png", gains
     cells = sweeps.planned(*sweeps.SWEEPS["every method"])[1]
     for row, columns in by_row([(cell, records.get(cell.key, {})) for cell in cells]).items():
         for name, png in pair_figures(row.title, columns):

@@ -18,10 +18,9 @@ def families(tokens: Tokens) -> np.ndarray:
 
     A pair belongs with whichever of its two texts is in more pairs.
     """
-    pairs = np.flatnonzero(tokens.second_starts < tokens.lengths)
     halves = {
         row: [half.tobytes() for half in np.split(tokens[row], [tokens.second_starts[row]])]
-        for row in pairs
+        for row in np.flatnonzero(tokens.is_pair)
     }
     holders = Counter(half for both in halves.values() for half in both)
     numbers: dict[bytes | int, int] = {}

@@ -47,6 +47,10 @@ class Tokens:
         return self.lengths.clip(max=self.chunking.size) if self.chunking else self.lengths
 
     @property
+    def is_pair(self) -> np.ndarray:
+        return np.asarray(self.second_starts < self.lengths)
+
+    @property
     def truncated_share(self) -> float:
         return float(self.truncated.mean()) if len(self) else 0.0
 

@@ -37,7 +37,7 @@ PROBE = Pairing(
     ProbeOptions,
     model_spec=lambda _: ModelSpec(frozen=True),
     defaults=lambda _: PROBE_DEFAULTS,
-    version=5,
+    version=6,
 )
 DADEE_PLUS = Pairing(
     PlusOptions,

@@ -19,7 +19,13 @@ from dadee_jax.base.progress import tracked
 from dadee_jax.data.families import families
 from dadee_jax.data.packing import power_of_two
 from dadee_jax.data.tokens import Tokens
-from dadee_jax.engine.devices import from_leader, precise_jit, side_by_side
+from dadee_jax.engine.devices import (
+    from_leader,
+    precise_jit,
+    share_of_host,
+    side_by_side,
+    sum_over_hosts,
+)
 from dadee_jax.engine.first_exit import network_logits
 from dadee_jax.exits.ngrams import Counts
 from dadee_jax.models.classifier import Params
@@ -30,7 +36,7 @@ from dadee_jax.training.texts import Texts
 from dadee_jax.training.updates import Learner
 
 _STEPS_A_CALL = 64
-_NO_FOLD = -1  # The last network leaves no text out.
+_NO_FOLD = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +103,7 @@ def learn_network(
 
     `logits` is [texts, classes], `weights` [texts], and `word_vectors` [vocabulary, size].
     """
-    tokens, draw = texts.tokens, np.random.default_rng(seed)
+    tokens = texts.tokens
     targets = ((logits - logits.mean(0)) / max(logits.std(0).mean(), 1e-6)).astype(np.float32)
     embedding = _embedding(word_vectors, counts, recipe)
     size, epochs = _schedule(tokens, recipe)
@@ -125,29 +131,33 @@ def learn_network(
         return cast(Learner, _descend(recipe, learner, embedding, stacked))
 
     folds = folds_of(families(tokens))
-    left_out_folds = [*np.unique(folds), _NO_FOLD]
-    plans = [_plan(cropped, folds != fold, size, epochs, draw) for fold in left_out_folds]
+    # Hosts share the networks out, and the leader has the one that leaves no text out.
+    every_fold = np.r_[_NO_FOLD, np.unique(folds)]
+    own_folds = every_fold[share_of_host(len(every_fold))]
+    plans = [_plan(cropped, folds != x, size, epochs, [seed, x - _NO_FOLD]) for x in own_folds]
     outputs = targets.shape[1], by_token[0].shape[1]
-    learners = [_start(recipe, outputs, jax.random.key(seed), embedding)] * len(plans)
+    untrained = _start(recipe, outputs, jax.random.key(seed), embedding)
+    learners = [untrained] * len(plans)
     calls = [*itertools.zip_longest(*(chunked(plan, _STEPS_A_CALL) for plan in plans))]
     for steps in tracked(calls, "teaching exit 0", "round"):
         learners = [*side_by_side(advanced, zip(learners, steps, strict=True), len(learners))]
 
-    left_out = np.empty_like(targets)
-    for fold, learner in zip(left_out_folds, learners, strict=True):
-        network = dict(_for_inference(learner.params, embedding))
+    networks = [dict(_for_inference(x.params, embedding)) for x in learners or [untrained]]
+    left_out = np.zeros_like(targets)
+    for fold, network in zip(own_folds, networks, strict=False):
         left_out[folds == fold] = network_logits(network, tokens.subset(folds == fold))
-    fitted = network_logits(network, tokens)
+    left_out, network = sum_over_hosts(left_out), from_leader(networks[0])
 
-    network, left_out, fitted = from_leader((network, left_out, fitted))
+    fitted = network_logits(network, tokens)
     error_on_new = weights @ np.square(left_out - targets).sum(1)
     error_on_learnt = weights @ np.square(fitted - targets).sum(1)
     return LearntNetwork(network, left_out, float(error_on_new / max(error_on_learnt, 1e-9)))
 
 
 def _plan(
-    tokens: Tokens, is_learnt: np.ndarray, size: int, epochs: int, draw: np.random.Generator
+    tokens: Tokens, is_learnt: np.ndarray, size: int, epochs: int, seed: Sequence[int]
 ) -> list[_Step]:
+    draw = np.random.default_rng(seed)
     order = np.concatenate([draw.permutation(np.flatnonzero(is_learnt)) for _ in range(epochs)])
     by_step = [*groups(tokens, order, size)]
     return [*map(_Step, by_step, np.cumsum([len(rows) for rows in by_step]) / len(order))]

@@ -143,8 +143,13 @@ def papers_figure(table: str, cell: Cell, column: str) -> float | None:
     """Returns the paper's figure, but only for a cell with the paper's backbone and settings."""
     if not _is_as_in_paper(table, cell.settings) or column not in (FINAL, cell.settings.method):
         return None
-    line = _paper().get((table, *cell.row), {})
+    line = papers_row(table, cell.row)
     return float(figure) if (figure := line.get(column.removeprefix("dadee "))) else None
+
+
+def papers_row(table: str, row: DomainPair) -> dict[str, str]:
+    """Returns the paper's figures by column, or none if its table lacks the row."""
+    return _paper().get((table, *row), {})
 
 
 def _is_as_in_paper(table: str, settings: Settings) -> bool:

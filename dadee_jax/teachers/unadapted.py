@@ -31,12 +31,17 @@ class HeadRecipe:
     # The penalty is 1 from this number of texts a class. With fewer it is less in proportion, or it
     # would drown them.
     texts_for_full_penalty: int = 800
-    # Source validation may raise a lower penalty by these factors, since some labels may be wrong.
-    noise_penalty_times: tuple[float, ...] = (1, 4, 16)
+    # Source validation chooses among these multiples of it, since some labels may be wrong.
+    penalty_times: tuple[float, ...] = (1, 4, 16)
+    # A cross-encoder's main directions already compare two texts, and its others transfer badly.
+    pair_penalty_times: tuple[float, ...] = (8, 32)
+    # A head that also learns target texts has at most this penalty. Under a higher one, its bias
+    # would outweigh its kernel, and self-training would drift towards the commonest answer.
+    most_penalty_with_target: float = 1
     # The deeper half's view counts in full from this number of texts a class. With fewer it counts
     # less in proportion, or it would add more variance than it explains.
     texts_for_both_views: int = 100
-    # With several labels a text, source validation chooses among these multiples of that penalty.
+    # With several labels a text, source validation chooses among these multiples instead.
     label_penalty_times: tuple[float, ...] = (1, 0.2, 4)
     # With domains, it chooses among these shares of a head for the nodes below the tree's root.
     own_shares: tuple[float, ...] = (0.25, 0.6, 0.95)
@@ -49,7 +54,7 @@ class Start(NamedTuple):
     """Where one question stands before any unlabelled text is seen."""
 
     question: Question  # With any learnt validation texts added to its source.
-    settings: HeadSettings
+    settings: HeadSettings  # For fits that learn target texts too.
     source_heads: Heads  # From the source's labels alone.
     heads: Heads  # From those and any labelled target texts. They never say "none".
     source_weight: float | None  # The source's share of the weight beside such texts.
@@ -97,26 +102,28 @@ def fit_unadapted(
     views = views_for(inputs, inputs.source if has_source else inputs.whole_target, recipe)
     questions = questions_of(inputs, views)
     trials = (
-        _best_trials(questions, recipe, learns_validation)
+        _best_trials(questions, _penalty_times(inputs, recipe), recipe, learns_validation)
         if has_source
         else _blank_trials(questions, recipe)
     )
 
     starts, model_heads = [], []
     for question, trial in each_question([*zip(questions, trials, strict=True)], "fitting heads"):
+        penalty = min(trial.settings.penalty, recipe.most_penalty_with_target)
+        settings = trial.settings._replace(penalty=penalty)
         source_heads = trial.heads.times(trial.inverse_temperature)
-        heads, weight = learn_few_labels(question, trial.settings, source_heads, few_labels)
+        heads, weight = learn_few_labels(question, settings, source_heads, few_labels)
         held_out = heads
         if has_source and learns_validation:
             question = question._replace(source=question.source.joined(question.validation))
             source_heads = question.fit(question.source, trial.settings)
             source_heads = source_heads.times(trial.inverse_temperature)
-            heads, weight = learn_few_labels(question, trial.settings, source_heads, few_labels)
+            heads, weight = learn_few_labels(question, settings, source_heads, few_labels)
         answering = heads
         if question.none_class is not None:
             answering, held_out = _with_none(heads, held_out, question, outsiders)
         held_out_logits = held_out.on(question.validation)
-        starts.append(Start(question, trial.settings, source_heads, heads, weight, held_out_logits))
+        starts.append(Start(question, settings, source_heads, heads, weight, held_out_logits))
         model_heads.append(answering)
     return UnadaptedHeads(LinearModel(views, model_heads, inputs.label_space), starts)
 
@@ -137,16 +144,24 @@ def _with_none(
     return with_none(heads, question, cutoffs), with_none(held_out, question, cutoffs)
 
 
+def _penalty_times(inputs: Inputs, recipe: HeadRecipe) -> Sequence[float]:
+    num_questions, _ = inputs.label_space.shape(inputs.num_classes)
+    if num_questions > 1:
+        return recipe.label_penalty_times
+    return recipe.pair_penalty_times if inputs.source.tokens.is_pair.any() else recipe.penalty_times
+
+
 def _best_trials(
-    questions: Sequence[Question], recipe: HeadRecipe, learns_validation: bool
+    questions: Sequence[Question],
+    penalty_times: Sequence[float],
+    recipe: HeadRecipe,
+    learns_validation: bool,
 ) -> list[_Trial]:
     """One for each question, under the settings that are best for all of them together."""
     first = questions[0]
     texts = first.source.count + (first.validation.count if learns_validation else 0)
     usual_penalty = recipe.usual_penalty(texts, first.num_classes)
-    penalties = [times * usual_penalty for times in recipe.label_penalty_times]
-    if not first.is_label:
-        penalties = sorted({min(1, times * usual_penalty) for times in recipe.noise_penalty_times})
+    penalties = [times * usual_penalty for times in penalty_times]
     own_shares = recipe.own_shares if len(first.paths) > 1 else [0.0]
     candidates = [
         [_trial(question, HeadSettings(penalty, share)) for question in questions]
