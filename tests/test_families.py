@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from dadee_jax.data.families import families
-from dadee_jax.fitting.evidence import _without_kin_of
+from dadee_jax.data.families import families, is_first_of_family
 from dadee_jax.training.regression import folds_of
 from tests.helpers import table
 
@@ -37,6 +36,5 @@ def test_single_texts_and_pairs_with_the_tasks_own_question_have_no_kin():
     assert families(pairs(*one_question)).tolist() == [*range(50)]
 
 
-def test_a_held_out_pair_whose_query_was_learnt_does_not_calibrate():
-    learnt, held_out = pairs(*SEARCHES[:398]), pairs(*SEARCHES[398:], ([500, 1], [501]))
-    assert [x.tolist() for x in _without_kin_of(learnt, held_out)] == [[500, 1, 501]]
+def test_one_pair_of_each_family_is_evidence():
+    assert np.flatnonzero(is_first_of_family(pairs(*SEARCHES))).tolist() == [*range(0, 400, 4)]

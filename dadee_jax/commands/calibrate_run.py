@@ -11,6 +11,7 @@ from dadee_jax.base.tables import draw_table, listed
 from dadee_jax.commands.export_run import empty_destination, write_export
 from dadee_jax.commands.inputs import InputFile, all_rows, once_each, unseen
 from dadee_jax.data import splits
+from dadee_jax.data.families import is_first_of_family
 from dadee_jax.data.parts import Part
 from dadee_jax.exits.calibration import calibrate_policy, check_exit_settings, texts_to_calibrate
 from dadee_jax.exits.rules import FULL_DEPTH, ExitPolicy, rule_to_json
@@ -42,6 +43,7 @@ def calibrate_run(
     limit = aim.max_calibration_examples
     rows = splits.sample_by_turns(new, texts.hashes, texts.domains, limit, seed=0)
     tokens = saved.tokenize(Part(texts, rows))
+    tokens = tokens.subset(is_first_of_family(tokens))
     counts = np.bincount(tokens.domains, minlength=len(config.paths))
     is_set = counts >= (needed if config.domains else 0)  # Any other domain keeps its threshold.
     if not is_set.any():

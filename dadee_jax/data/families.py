@@ -30,3 +30,9 @@ def families(tokens: Tokens) -> np.ndarray:
         return numbers.setdefault(max(shared, key=holders.__getitem__, default=row), len(numbers))
 
     return np.array([number(row) for row in range(len(tokens))], int)
+
+
+def is_first_of_family(tokens: Tokens) -> np.ndarray:
+    """[texts]. Kin change their answers together, so only one of them is independent evidence."""
+    _, firsts = np.unique(families(tokens), return_index=True)
+    return np.isin(np.arange(len(tokens)), firsts)

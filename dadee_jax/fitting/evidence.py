@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dadee_jax.data.corpus import Corpus
-from dadee_jax.data.families import families
+from dadee_jax.data.families import is_first_of_family
 from dadee_jax.data.parts import Part
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.exits.calibration import (
@@ -56,10 +56,14 @@ class Evidence(NamedTuple):
         if not config.domains and side == "source":
             counts[:] = False
         learnt = tokenize(trained_on.take(counts))
+        # The learnt texts come first, so no held-out text counts whose kin the exits have seen.
+        of_learnt, of_held_out = np.split(
+            is_first_of_family(learnt.joined(held_out)), [len(learnt)]
+        )
         return cls(
-            _without_kin_of(learnt, held_out),
-            learnt,
-            left_out.logits[counts],
+            held_out.subset(of_held_out),
+            learnt.subset(of_learnt),
+            left_out.logits[counts][of_learnt],
             left_out.inverse_temperatures,
             side,
         )
@@ -94,8 +98,3 @@ class Evidence(NamedTuple):
         usual_length = lengths.mean() if len(lengths) else config.max_length
         skipped_share = 1 - np.array(config.depths) / config.num_layers
         return np.asarray(skipped_share / usual_length)
-
-
-def _without_kin_of(learnt: Tokens, held_out: Tokens) -> Tokens:
-    of_learnt, of_held_out = np.split(families(learnt.joined(held_out)), [len(learnt)])
-    return held_out.subset(~np.isin(of_held_out, of_learnt))

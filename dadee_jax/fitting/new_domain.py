@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from dadee_jax.assembly.model import JaxModel
+from dadee_jax.data.families import is_first_of_family
 from dadee_jax.data.tokens import Tokens
 from dadee_jax.engine.first_exit import network_logits
 from dadee_jax.exits.calibration import Record, calibrate_policy
@@ -40,6 +41,7 @@ def with_domain(
     config = dataclasses.replace(
         config, domains=[*config.domains, name], tree=config.tree.with_leaf(name, nearest_leaf)
     )
+    left_out = ExitOutputs.of(exits.left_out, tokens.in_domains(new_index), config.label_space)
     policy, record = calibrate_policy(
         config,
         _with_new_row(model.rule, new_index, exits.inverse_temperatures),
@@ -47,7 +49,7 @@ def with_domain(
         held_out=tokens.subset(np.arange(0)),
         full_pass=model.outputs,
         aim=aim,
-        left_out=ExitOutputs.of(exits.left_out, tokens.in_domains(new_index), config.label_space),
+        left_out=left_out.take(is_first_of_family(tokens)),
     )
     heads = over_domains(lambda weights, new: np.r_[weights, new[None]], older, exits.params)
     grown = JaxModel(
