@@ -24,11 +24,13 @@ from dadee_jax.reports.evaluation import format_evaluation
 from dadee_jax.settings import DEFAULT_DATA_DIR, ExitSettings, Format, Reading
 
 _RUN = "a run's folder, an export, or a zip of either"
+_TUNING_STEPS = 200
 _TRAIN_KEYS = {
     "source": "source.path",
     "target": "target.path",
     "model": "model.name",
     "method": "method",
+    "tune": "model.tuning_steps",
     "test": "target.test_path",
     "labels": "target.labelled_path",
     "class_shares": "target.class_shares",
@@ -237,6 +239,12 @@ def _parser() -> Parser:
     )
     add("--model", help="a hub name or a folder (default: one that reads the texts' languages)")
     add("--method", help="default: probe")
+    add(
+        "--tune",
+        action="store_const",
+        const=_TUNING_STEPS,
+        help="first train the encoder on the source: slower, and better with many close classes",
+    )
     add("--test", metavar="FILE", help="labelled target texts, for the final score alone")
     add("--labels", metavar="FILE", help="labelled target texts to learn from")
     add("--class-shares", metavar="A=0.3,B=0.7", help="what you know of the target's classes")

@@ -46,6 +46,7 @@ class ModelSettings(_Pinned):
     revision: str | None = None
     tree: Any = None  # The domains, as nested lists and groups. None finds their tree.
     dropout: Rate | None = None  # None is the backbone's own.
+    tuning_steps: Whole = 0  # On the source's labels, before `probe` freezes the encoder.
 
 
 @dataclasses.dataclass(frozen=True)

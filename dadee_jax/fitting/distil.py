@@ -9,6 +9,7 @@ from dadee_jax.fitting.descriptions import with_described_votes
 from dadee_jax.fitting.exit_policy import choose_exit_rules
 from dadee_jax.fitting.job import Job
 from dadee_jax.fitting.students import FinetunedStudent, RidgeStudent, Student
+from dadee_jax.fitting.tuning import tune_encoder
 from dadee_jax.teachers.corrected import Unadapted, corrected_teacher, plain_teacher
 from dadee_jax.teachers.linear import linear_teacher
 from dadee_jax.training.inputs import Inputs
@@ -16,6 +17,8 @@ from dadee_jax.training.lesson import Teacher, write_lesson
 
 
 def distil(job: Job) -> None:
+    if job.settings.model.tuning_steps:
+        tune_encoder(job)
     store, inputs = job.store, job.inputs
     if not job.settings.adapt.is_on:
         inputs = inputs.without_unlabelled()

@@ -68,6 +68,10 @@ def _check_supported(settings: Settings) -> None:
         raise InputError("target.path is not set: give the unlabelled texts to adapt to.")
     if settings.exit.per_layer and not settings.exit.calibrates:
         raise InputError("exit.per_layer needs exit.tolerance or exit.speedup to aim at.")
+    if settings.model.tuning_steps and not is_frozen:
+        raise InputError(f"model.tuning_steps (--tune) is for probe. {name} trains its own way.")
+    if settings.model.tuning_steps and not settings.source.path:
+        raise InputError("model.tuning_steps (--tune) needs a labelled source.")
     if settings.adapt.guard and is_frozen:
         raise InputError(f"{name} has no checkpoints for adapt.guard to choose among.")
 

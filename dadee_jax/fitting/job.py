@@ -22,6 +22,7 @@ from dadee_jax.fitting.language import with_backbone
 from dadee_jax.fitting.recipe import RECIPE, Recipe
 from dadee_jax.fitting.registry import find_method, method_options, with_method_defaults
 from dadee_jax.fitting.store import Store
+from dadee_jax.models.classifier import Params
 from dadee_jax.models.pretrained import load_encoder
 from dadee_jax.settings import Settings
 from dadee_jax.training.context import Context
@@ -125,6 +126,11 @@ class Job:
             encoder = load_encoder(self.settings.model.reference, self.config.architecture)
         devices = self.store.devices
         return FrozenEncoder(self.classifier, devices.put_state(encoder), devices)
+
+    def freeze(self, encoder: Params) -> None:
+        """From now on, every feature comes from this encoder in place of the backbone's."""
+        self.pretrained = dataclasses.replace(self.pretrained, weights=encoder)
+        self.inputs = self.inputs_encoded_by(self.pretrained.encode)
 
     def run_stage(self, stage: str, make_work: Callable[[], Task | Trained]) -> None:
         """Does a stage's work, in the training loop if it takes steps, and stores the result."""

@@ -6,6 +6,7 @@ from dadee_jax.exits.calibration import CalibrationRecipe
 from dadee_jax.fitting.reading import ReadingRecipe
 from dadee_jax.students.finetuned import FinetunedRecipe
 from dadee_jax.students.ridge import RidgeRecipe
+from dadee_jax.students.tuning import TuningRecipe
 from dadee_jax.teachers.corrected import CorrectionRecipe
 from dadee_jax.teachers.linear import LinearRecipe
 from dadee_jax.teachers.zero_shot import ZeroShotRecipe
@@ -14,6 +15,7 @@ from dadee_jax.teachers.zero_shot import ZeroShotRecipe
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     reading: ReadingRecipe = ReadingRecipe()
+    tuning: TuningRecipe = TuningRecipe()
     zero_shot: ZeroShotRecipe = ZeroShotRecipe()
     linear_teacher: LinearRecipe = LinearRecipe()
     corrected_teacher: CorrectionRecipe = CorrectionRecipe()

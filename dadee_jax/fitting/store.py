@@ -85,7 +85,8 @@ class Store:
 
     def tidy(self) -> None:
         """Drops what only unfinished stages need."""
-        self._weights = {k: x for k, x in self._weights.items() if k in ("source", "adapt")}
+        if self.summary("adapt"):
+            self._weights = {k: x for k, x in self._weights.items() if k in ("source", "adapt")}
 
 
 class FolderStore(Store):

@@ -55,6 +55,7 @@ _FIRST_HIERARCHY_STAGE: dict[str, str | None] = {
 _IDLE = {
     "exit.rule": None,
     "model.dropout": None,
+    "model.tuning_steps": 0,
     "target.none_label": None,
     "train.gradient_clip": None,
     "train.warmup_share": None,

@@ -1,0 +1,93 @@
+"""Tunes the encoder on the source's labels, before `probe` freezes it.
+
+Each text is drawn towards its class's *prototype*, and away from the other classes', by a softmax
+over cosines. A prototype starts as the mean of its class, so the first steps already pull the right
+way, and none is spent on a random head.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from dadee_jax.data.chunks import Chunks
+from dadee_jax.data.label_space import LabelSpace
+from dadee_jax.evaluation.answers import memberships
+from dadee_jax.models.classifier import Params
+from dadee_jax.paper.joint import Objective, joint_task
+from dadee_jax.paper.losses import Outputs
+from dadee_jax.paper.source_task import new_model
+from dadee_jax.settings import StepSettings
+from dadee_jax.training.context import Context
+from dadee_jax.training.loop import Task
+from dadee_jax.training.schedules import WeightPath
+from dadee_jax.training.texts import Texts
+from dadee_jax.training.updates import Metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class TuningRecipe:
+    batch_size: int = 32
+    learning_rate: float = 1e-4
+    inverse_temperature: float = 10  # Of the cosines.
+
+
+class _Start(NamedTuple):
+    centre: np.ndarray  # [size]: the mean of all the texts, from which angles are measured.
+    prototypes: np.ndarray  # [classes, size]
+    log_priors: np.ndarray  # [questions, options], so that cosines need not explain rarity.
+
+
+def tuning_task(
+    context: Context, encoder: Params, labelled: Texts, steps: int, recipe: TuningRecipe
+) -> Task:
+    """`labelled` has the features of `encoder`. Only the first chunk of a long text is learnt."""
+    classifier, space = context.classifier, context.classifier.label_space
+    features = labelled.first_features(classifier.architecture.num_layers - 1).astype(np.float32)
+    start = _start(features, labelled.labels, classifier.num_classes, space)
+
+    def terms(outputs: Outputs) -> Metrics:
+        cosines = _unit(outputs.source_features[-1] - start.centre) @ _unit(outputs.own).T
+        logits = space.logits_as_questions(recipe.inverse_temperature * cosines) + start.log_priors
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, outputs.source_labels)
+        return {"label_loss": losses.mean(1) @ outputs.source_weights}
+
+    def rate(path: WeightPath) -> float:
+        """The word vectors stay, so that an export cannot show which words the texts held."""
+        return 0 if path[0] == "exits" or "embeddings" in path else recipe.learning_rate
+
+    objective = Objective(
+        terms=terms,
+        rate=rate,
+        init_own=lambda _: jnp.asarray(start.prototypes),
+        reads_target=False,
+        rate_shape="warmup_decay",
+        source_weights=np.ones(len(labelled), np.float32),
+    )
+    chunks = Chunks.of(labelled.tokens)
+    source = Texts(chunks.tokens.subset(chunks.firsts), space.chosen_options(labelled.labels))
+    context = dataclasses.replace(context, source=source)
+    schedule = StepSettings(
+        epochs=steps,
+        max_steps=steps,
+        batch_size=recipe.batch_size,
+        micro_batches=context.settings.train.micro_batches,
+    )
+    task = joint_task(context, new_model(context, encoder), objective, schedule)
+    # No exit has been fitted yet, so an epoch's end has nothing to score.
+    return dataclasses.replace(task, validate=lambda _: {}, steps_per_epoch=steps)
+
+
+def _start(features: np.ndarray, labels: np.ndarray, classes: int, space: LabelSpace) -> _Start:
+    members = memberships(labels, classes).astype(np.float32)  # [texts, classes]
+    centre, counts = features.mean(0), members.sum(0)
+    prototypes = members.T @ (features - centre) / counts.clip(1)[:, None]
+    shares = (counts + 1) / (len(members) + 2)  # Smoothed, so that every logarithm is finite.
+    return _Start(centre, prototypes, np.log(space.as_questions(shares)))
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / optax.safe_norm(vectors, 1e-6, axis=-1, keepdims=True)
