@@ -64,18 +64,21 @@ def test_a_stopped_run_does_not_tune_twice_and_answers_as_it_would_have(
 
 @pytest.mark.parametrize("kind", ["several labels", "domains", "long texts"])
 def test_other_kinds_of_job_are_tuned_too(corpus, tmp_path, kind):
+    logged = TUNED | {"log.every_steps": 10}
     if kind == "domains":
         write_teams(tmp_path)
-        config = team_config(tmp_path, TUNED)
+        config = team_config(tmp_path, logged)
     elif kind == "several labels":
         rows = [(text, ";".join(labels)) for text, labels in tagged(200, "the it for on", 0)]
         source = write_csv(tmp_path / "tags.csv", rows)
         changes = {"source.path": source, "source.label_separator": ";", "target.path": ""}
-        config = probe_config(corpus, TUNED | changes)
+        config = probe_config(corpus, logged | changes)
     else:
-        config = probe_config(corpus, TUNED | {"model.max_length": 6, "model.truncation": "chunks"})
+        config = probe_config(
+            corpus, logged | {"model.max_length": 6, "model.truncation": "chunks"}
+        )
     losses = [line["loss"] for line in fitted(config).store.log.records if "loss" in line]
-    assert losses[-1] < np.log(2)
+    assert len(losses) == 3 and losses[-1] < 0.9 * losses[0]
 
 
 def test_prototypes_start_at_their_classes_means():

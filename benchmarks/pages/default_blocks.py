@@ -134,6 +134,24 @@ def cost_block() -> str:
     return markdown_table([["Source + target", "Seconds", "Peak MB"], *lines])
 
 
+def host_block() -> str:
+    return (
+        "With the device's programs replaced by stubs, `python -m benchmarks.speed.host` trains on "
+        "{reviews:,} reviews in {cpu_seconds:.0f} CPU-seconds.\n".format(**result_file("host"))
+    )
+
+
+def tuning_block() -> str:
+    measured, frozen = result_file("tuning"), result_file("suite")["rows"]["banking"]["scores"]
+    ways = ("unadapted", "full_depth", "early_exit")
+    rows = {"dadee train": frozen, "with --tune": measured["tuned"], "SetFit": measured["setfit"]}
+    lines = [["", *(_WAYS[way] for way in ways), "Minutes"]]
+    for name, figures in rows.items():
+        minutes = f"{figures['seconds'] / 60:.0f}" if "seconds" in figures else ""
+        lines.append([name, *(percent(figures.get(way)) for way in ways), minutes])
+    return markdown_table(lines)
+
+
 def promises_block() -> str:
     header = ["Row", "Promise", "Labels", "Made", "False", "Recall", "Precision", "% flagged"]
     lines = [
@@ -247,6 +265,8 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "mislabelled": mislabelled_block,
     "none": none_block,
     "cost": cost_block,
+    "host": host_block,
+    "tuning": tuning_block,
     "deployed": deployed_block,
     "drift": drift_block,
     "finds": finds_block,

@@ -29,7 +29,10 @@ from dadee_jax.data.examples import Text
 from dadee_jax.evaluation.cost import Work, estimated_speedup
 
 EXPORT, FULL_DEPTH, PYTORCH, STOCK = "export", "full depth", "PyTorch", "stock ONNX Runtime int8"
-_OTHER_ROWS = ("finance", "intent", "banking", "qqp-mrpc", "sentiment3", "toxic", "emotions")
+_OTHER_ROWS = (
+    *("films", "spam", "finance", "intent", "banking", "requests", "qqp-mrpc"),
+    *("sentiment3", "toxic", "emotions"),
+)
 _ROUNDS, _TIMED_TEXTS, _TEXTS_TO_PREPARE = 4, 1000, 8
 _SAMPLED_TOKENS = {"bulk": 6000, "single": 2400}  # In one round of full depth.
 

@@ -23,10 +23,10 @@ _FLAGS = {
 }
 
 
-def train(split: Split, folder: Path, backbone: str | None) -> Path:
+def train(split: Split, folder: Path, backbone: str | None, *flags: str) -> Path:
     """Fills `folder` with the files, the run and its log. Returns the run's folder."""
     files = write_files(split, folder)
-    words: list[Any] = [files.pop("source.path"), files.pop("target.path")]
+    words: list[Any] = [files.pop("source.path"), files.pop("target.path"), *flags]
     words += [word for key, path in files.items() for word in (_FLAGS[key], path)]
     if split.none_label:
         words += ["--none-label", split.none_label]
