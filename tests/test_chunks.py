@@ -113,7 +113,10 @@ def test_the_loop_the_pure_function_the_full_pass_and_onnx_agree(run, export):
     np.testing.assert_allclose(exported.exit_probabilities(TEXTS), by_exit, atol=1e-4)
     outputs = saved.outputs(saved.text_tokenizer.encode(TEXTS))
     np.testing.assert_allclose(outputs.probabilities, by_exit, atol=0.01)  # It rounds to float16.
-    for rule in (None, 0, *np.quantile(by_exit[:, 1].max(1), [0.21, 0.52, 0.83]), False):
+    # Some texts share a first chunk, and so a confidence. A threshold must not fall on such a tie.
+    distinct = np.unique(by_exit[:, 1].max(1).round(4))
+    between = np.quantile(distinct, [0.21, 0.52, 0.83], method="midpoint")
+    for rule in (None, 0, *between, False):
         ours, theirs = model.predict(TEXTS, rule), exported.predict(TEXTS, rule)
         assert ours.exit_layers.tolist() == theirs.exit_layers.tolist()
         for found in (ours, theirs):

@@ -78,7 +78,7 @@ def test_texts_that_left_do_no_further_work(pooling, monkeypatch):
     monkeypatch.setattr(early_exit, "_advance", counted)
     tokens = encoder.encode(TEXTS)
     ids = np.stack([tokens[index] for index in range(64)])
-    chunk = early_exit.Chunk(ids, tokens.lengths, tokens.second_starts, tokens.domains)
+    batch = early_exit.Batch(ids, tokens.lengths, tokens.second_starts, tokens.domains)
     confidences = model(pooling)[1](TEXTS).max(-1)
     rule = ExitPolicy.of(float(np.quantile(confidences[:, :2].max(-1), 0.3)))
     loop = jax.jit(
@@ -86,7 +86,7 @@ def test_texts_that_left_do_no_further_work(pooling, monkeypatch):
             early_exit.early_exit, classifier, early_exit.Tiling(ids.shape[1], 4, 12, 64)
         )
     )
-    exits = np.asarray(loop(params, rule, True, chunk)[1])
+    exits = np.asarray(loop(params, rule, True, batch)[1])
     jax.effects_barrier()
     needed = [-(-(exits > layer).sum() // 4) for layer in range(3)]
     assert np.bincount(ran).tolist() == needed and needed[2] < needed[0]

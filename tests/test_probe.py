@@ -45,7 +45,11 @@ def domain(shares, is_target, count=900, bias=0):
         x[..., 16:] += 2
     x[..., 0] += bias
     words = np.random.default_rng(1).integers(12, size=(count, 5)) + 3 * labels[:, None]
-    return Texts(table(words), labels, lambda layer: x[:, layer].astype(np.float16))
+
+    def features(layer):
+        return x[:, layer].astype(np.float16)
+
+    return Texts(table(words), labels, features, first_features=features)
 
 
 def job(priors, target, few=None, stated=None, classes=None, weighting="balanced"):
@@ -217,7 +221,9 @@ def learnt(inputs, teacher, test):
     heads, left_out, _ = without_network(inputs, lesson, None, 100, 0, recipe=recipe)
     features = np.stack([*map(test.features, range(LAYERS))], 1)
     logits = NgramExit(heads["ngrams"]).logits(test.tokens)
-    return logits + feature_logits(heads, features, test.domains), left_out.inverse_temperatures[0]
+    return logits + feature_logits(
+        heads, features, features, test.domains
+    ), left_out.inverse_temperatures[0]
 
 
 def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_it():

@@ -30,6 +30,7 @@ from dadee_jax.deploy.engine import OnnxEngine
 from dadee_jax.run_folder.layout import RunFolder
 from dadee_jax.serving.protocol import RefusedError, parse_query
 from dadee_jax.serving.server import Limits, Server
+from tests.helpers import probe_config
 from tests.test_onnx import TEXTS
 
 HEAD = "POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
@@ -60,16 +61,25 @@ def call(url, path, body=None, key="secret", **options):
 
 
 @pytest.fixture(scope="module")
-def url(quantized):
-    with serving(quantized, "--payload-limit=9000", "--threshold=0.99", API_KEY="secret") as both:
+def cutting(corpus, tmp_path_factory):
+    """An export that cuts a text at 16 tokens. test_chunks.py serves one that reads it whole."""
+    folder = tmp_path_factory.mktemp("cutting")
+    dadee_jax.run(probe_config(corpus, {"model.truncation": "head_tail"}), folder / "run")
+    assert main(["export", str(folder / "run"), str(folder / "onnx"), "--format", "onnx"]) == 0
+    return folder / "onnx"
+
+
+@pytest.fixture(scope="module")
+def url(cutting):
+    with serving(cutting, "--payload-limit=9000", "--threshold=0.99", API_KEY="secret") as both:
         yield both[1]
 
 
-def test_many_clients_each_get_their_own_answer(url, quantized):
+def test_many_clients_each_get_their_own_answer(url, cutting):
     texts = [text for text in TEXTS if text]
     with ThreadPoolExecutor(16) as pool:
         found = [*pool.map(lambda text: call(url, "/predict", {"inputs": text}).json(), texts)]
-    for scores, answer in zip(found, dadee_jax.load(quantized).predict(texts, 0.99), strict=True):
+    for scores, answer in zip(found, dadee_jax.load(cutting).predict(texts, 0.99), strict=True):
         best = {"score": answer.confidence, "label": answer.label, "exit_layer": answer.exit_layer}
         assert len(scores) == 2 and scores[0] == best
     assert call(url, "/", {"inputs": [[text] for text in texts[:32]]}).json() == found[:32]

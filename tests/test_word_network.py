@@ -20,7 +20,7 @@ from dadee_jax.data.packing import Layout, cover
 from dadee_jax.engine.devices import Devices
 from dadee_jax.engine.first_exit import network_logits
 from dadee_jax.engine.frozen import FrozenEncoder
-from dadee_jax.evaluation.cost import estimated_speedup
+from dadee_jax.evaluation.cost import Work, estimated_speedup
 from dadee_jax.exits.calibration import calibrate
 from dadee_jax.exits.ngrams import Counts, PrivacyRecipe, Vocabulary
 from dadee_jax.exits.outputs import ExitOutputs
@@ -110,7 +110,7 @@ def test_signs_say_which_tokens_are_above_their_texts_mean(pooling, family):
         batch
     )[0]
     pooled = last[0] if pooling == "first" else last.mean(0)
-    for features, signs in (computed, cached):
+    for features, _, signs in (computed, cached):
         assert [len(x) for x in signs] == [5, 20, 9]
         assert np.mean(np.unpackbits(signs[2], 1, len(pooled)) == (last > last.mean(0))) > 0.99
         np.testing.assert_allclose(features[2, -1], pooled, atol=5e-3)
@@ -124,7 +124,11 @@ def negated(count, classes):
     states = np.eye(10)[ids][..., :8] * (1 - 2 * is_turned[..., None])
     states += 0.01 * draw.normal(size=states.shape)
     signs = np.packbits(np.tile(states > states.mean(1, keepdims=True), 2), -1)
-    texts = Texts(table(ids), None, lambda _: states.mean(1), lambda: np.fromiter(signs, object))
+
+    def features(_):
+        return states.mean(1)
+
+    texts = Texts(table(ids), None, features, lambda: np.fromiter(signs, object), features)
     return texts, states.mean(1)[:, :classes].astype("f4")
 
 
@@ -230,7 +234,7 @@ def test_counting_tokens_saves_work_under_the_same_guarantee():
     outputs, aim = ExitOutputs(logits, None, 0 * lengths, lengths), ExitSettings(tolerance=0.05)
     seen, new = outputs.take(np.arange(4000)), outputs.take(np.arange(4000, 24_000))
     for saving in (np.zeros(4), np.array([3, 2, 1, 0]) / 3 / 77):
-        costs = np.outer(seen.lengths, saving), seen.lengths
+        costs = np.outer(seen.lengths, saving), Work(seen.lengths)
         bars, record = calibrate(seen.probabilities, "ab", aim, 0, ONE_CLASS, *costs)
         found, exits = new.under(rule := ExitPolicy.of(bars, 1, saving))
         assert record["speedup"] == pytest.approx(3 / seen.under(rule)[1].mean())

@@ -33,6 +33,8 @@ class HeadRecipe:
     texts_for_full_penalty: int = 800
     # Source validation chooses among these multiples of it, since some labels may be wrong.
     penalty_times: tuple[float, ...] = (1, 4, 16)
+    # A smaller fall in validation loss than this is a tie, which the first multiple wins.
+    least_gain: float = 1e-3
     # A cross-encoder's main directions already compare two texts, and its others transfer badly.
     pair_penalty_times: tuple[float, ...] = (8, 32)
     # A head that also learns target texts has at most this penalty. Under a higher one, its bias
@@ -167,7 +169,12 @@ def _best_trials(
         [_trial(question, HeadSettings(penalty, share)) for question in questions]
         for penalty, share in itertools.product(penalties, own_shares)
     ]
-    return min(candidates, key=lambda trials: sum(trial.validation_loss for trial in trials))
+
+    def loss(trials: list[_Trial]) -> float:
+        handicap = 0 if trials[0].settings.penalty == penalties[0] else recipe.least_gain
+        return handicap + sum(trial.validation_loss for trial in trials)
+
+    return min(candidates, key=loss)
 
 
 def _trial(question: Question, settings: HeadSettings) -> _Trial:
