@@ -219,11 +219,10 @@ def learnt(inputs, teacher, test):
     recipe = RidgeRecipe()
     lesson = write_lesson(inputs, ridge_syllabus(inputs, recipe), teacher)
     heads, left_out, _ = without_network(inputs, lesson, None, 100, 0, recipe=recipe)
-    features = np.stack([*map(test.features, range(LAYERS))], 1)
+    features = np.stack([*map(test.features, range(LAYERS))]).astype(np.float32)
     logits = NgramExit(heads["ngrams"]).logits(test.tokens)
-    return logits + feature_logits(
-        heads, features, features, test.domains
-    ), left_out.inverse_temperatures[0]
+    logits[:, 1:] += feature_logits(heads, features, features, test.domains).swapaxes(0, 1)
+    return logits, left_out.inverse_temperatures[0]
 
 
 def test_the_last_exit_is_the_teacher_and_the_others_know_when_they_agree_with_it():
