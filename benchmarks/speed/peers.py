@@ -10,6 +10,7 @@ import numpy as np
 from more_itertools import chunked
 from safetensors.numpy import load_file
 
+from dadee_jax.data.chunks import Chunks
 from dadee_jax.run_folder.configs import ModelConfig
 from dadee_jax.run_folder.layout import RunFolder
 
@@ -42,14 +43,15 @@ class Peer:
         return self._batch_size
 
     def bulk(self, texts: list[str]) -> list[tuple[str, int]]:
-        tokens, answers = self._tokenizer.encode(texts), np.empty(len(texts), int)
+        chunks = Chunks.of(self._tokenizer.encode(texts))
+        tokens, logits = chunks.tokens, np.empty((len(chunks.tokens), len(self._bias)), np.float32)
         for rows in chunked(np.argsort(tokens.lengths), self._batch_size):
             mask = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
             ids = np.zeros(mask.shape, np.int64)
             ids[mask] = np.concatenate([tokens[row] for row in rows])
             batch = dict(zip(_INPUTS, (ids, mask.astype(np.int64), 0 * ids), strict=True))
-            logits = np.einsum("tls,lcs->tc", self.features(batch), self._head) + self._bias
-            answers[rows] = logits.argmax(-1)
+            logits[rows] = np.einsum("tls,lcs->tc", self.features(batch), self._head) + self._bias
+        answers = chunks.mean(logits).argmax(-1)
         return [(self._config.label_names[answer], self._config.num_layers) for answer in answers]
 
     def single(self, texts: list[str]) -> list[tuple[str, int]]:
