@@ -7,7 +7,7 @@ import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ml_collections import ConfigDict
 
@@ -168,7 +168,8 @@ def _stored(path: str) -> ConfigDict:
 
 def _literal(text: str, hint: object) -> object:
     is_names = hint == tuple[str, ...] | None and not text.startswith(("None", "[", "("))
-    if hint is str or (hint == str | None and text != "None") or is_names:
+    is_choice = text in get_args(hint)  # Such as "none", of `train.class_weights`.
+    if hint is str or (hint == str | None and text != "None") or is_names or is_choice:
         return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

@@ -21,7 +21,11 @@ def tune_encoder(job: Job) -> None:
 
 def _task(job: Job) -> Task:
     steps, encoder = job.settings.model.tuning_steps, job.pretrained.weights
-    return tuning_task(job.context, encoder, _with_class_names(job), steps, job.recipe.tuning)
+    labelled = _with_class_names(job)
+    text_weights = np.ones(len(labelled), np.float32)
+    if (sample_weights := job.inputs.sample_weights) is not None:
+        text_weights[: len(sample_weights)] = sample_weights
+    return tuning_task(job.context, encoder, labelled, text_weights, steps, job.recipe.tuning)
 
 
 def _with_class_names(job: Job) -> Texts:

@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from dadee_jax.data.chunks import Chunks
-from dadee_jax.data.label_space import LabelSpace
+from dadee_jax.data.label_space import LabelSpace, class_weights
 from dadee_jax.evaluation.answers import memberships
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, joint_task
@@ -38,22 +38,35 @@ class TuningRecipe:
 class _Start(NamedTuple):
     centre: np.ndarray  # [size]: the mean of all the texts, from which angles are measured.
     prototypes: np.ndarray  # [classes, size]
-    log_priors: np.ndarray  # [questions, options], so that cosines need not explain rarity.
+    priors: np.ndarray  # [questions, options]
 
 
 def tuning_task(
-    context: Context, encoder: Params, labelled: Texts, steps: int, recipe: TuningRecipe
+    context: Context,
+    encoder: Params,
+    labelled: Texts,
+    text_weights: np.ndarray,
+    steps: int,
+    recipe: TuningRecipe,
 ) -> Task:
     """`labelled` has the features of `encoder`. Only the first chunk of a long text is learnt."""
     classifier, space = context.classifier, context.classifier.label_space
     features = labelled.first_features(classifier.architecture.num_layers - 1).astype(np.float32)
-    start = _start(features, labelled.labels, classifier.num_classes, space)
+    options = space.chosen_options(labelled.labels)  # [texts, questions]
+    _, num_options = space.shape(classifier.num_classes)
+    weighting = context.settings.train.class_weights
+    option_weights = np.stack([class_weights(x, num_options, weighting) for x in options.T])
+    is_member = memberships(labelled.labels, classifier.num_classes)
+    start = _start(features, is_member, text_weights, space)
+    # The priors are those of the weighted texts, so that cosines need not explain rarity.
+    log_priors = np.log(start.priors * option_weights)  # [questions, options]
 
     def terms(outputs: Outputs) -> Metrics:
         cosines = _unit(outputs.source_features[-1] - start.centre) @ _unit(outputs.own).T
-        logits = space.logits_as_questions(recipe.inverse_temperature * cosines) + start.log_priors
+        logits = space.logits_as_questions(recipe.inverse_temperature * cosines) + log_priors
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, outputs.source_labels)
-        return {"label_loss": losses.mean(1) @ outputs.source_weights}
+        weights = jnp.asarray(option_weights)[jnp.arange(len(log_priors)), outputs.source_labels]
+        return {"label_loss": (weights * losses).mean(1) @ outputs.source_weights}
 
     def rate(path: WeightPath) -> float:
         """The word vectors stay, so that an export cannot show which words the texts held."""
@@ -65,10 +78,10 @@ def tuning_task(
         init_own=lambda _: jnp.asarray(start.prototypes),
         reads_target=False,
         rate_shape="warmup_decay",
-        source_weights=np.ones(len(labelled), np.float32),
+        source_weights=text_weights,
     )
     chunks = Chunks.of(labelled.tokens)
-    source = Texts(chunks.tokens.subset(chunks.firsts), space.chosen_options(labelled.labels))
+    source = Texts(chunks.tokens.subset(chunks.firsts), options)
     context = dataclasses.replace(context, source=source)
     schedule = StepSettings(
         epochs=steps,
@@ -81,12 +94,15 @@ def tuning_task(
     return dataclasses.replace(task, validate=lambda _: {}, steps_per_epoch=steps)
 
 
-def _start(features: np.ndarray, labels: np.ndarray, classes: int, space: LabelSpace) -> _Start:
-    members = memberships(labels, classes).astype(np.float32)  # [texts, classes]
-    centre, counts = features.mean(0), members.sum(0)
+def _start(
+    features: np.ndarray, is_member: np.ndarray, text_weights: np.ndarray, space: LabelSpace
+) -> _Start:
+    """`is_member` is [texts, classes]."""
+    members = text_weights[:, None] * is_member
+    centre, counts = np.average(features, 0, text_weights), members.sum(0)
     prototypes = members.T @ (features - centre) / counts.clip(1)[:, None]
-    shares = (counts + 1) / (len(members) + 2)  # Smoothed, so that every logarithm is finite.
-    return _Start(centre, prototypes, np.log(space.as_questions(shares)))
+    shares = (counts + 1) / (text_weights.sum() + 2)  # Smoothed, so that no prior is zero.
+    return _Start(centre, prototypes, space.as_questions(shares))
 
 
 def _unit(vectors: Array) -> Array:
