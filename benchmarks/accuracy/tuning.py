@@ -1,6 +1,7 @@
 """`dadee train --tune` beside SetFit (Tunstall et al., 2022), on the same backbone and texts."""
 
 import argparse
+import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -9,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import RESULTS, processor
+from benchmarks.common import RESULTS, processor, write_json
 from benchmarks.suite.answers import answer
 from benchmarks.suite.record import recipe, rounded
 from benchmarks.suite.scores import decided, score
 from benchmarks.suite.splits import Split, job_splits
 from benchmarks.suite.training import train
-from dadee_jax.base import storage
 from dadee_jax.fitting.language import ENGLISH
 from dadee_jax.models.conventions import usual_prefix
 from dadee_jax.settings import DEFAULT_DATA_DIR
@@ -59,16 +59,14 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy.tuning", description=__doc__)
     parser.add_argument("way", choices=WAYS, help="the file keeps the other's figures")
     parser.add_argument("--data-dir", type=Path, default=DEFAULT_DATA_DIR)
-    parser.add_argument("--out", type=storage.resolve, default=str(RESULTS / "tuning.json"))
+    parser.add_argument("--out", type=Path, default=RESULTS / "tuning.json")
     flags = parser.parse_args()
     (split,) = job_splits(_JOB, flags.data_dir.expanduser())
     with tempfile.TemporaryDirectory() as scratch:
         figures: dict[str, Any] = rounded(WAYS[flags.way](split, Path(scratch)))
-    earlier = storage.read_json(flags.out) if flags.out.exists() else {}
+    earlier = json.loads(flags.out.read_text()) if flags.out.exists() else {}
     about = {"recipe": recipe()} if flags.way == "tuned" else {}
-    storage.write_json(
-        flags.out, earlier | about | {flags.way: figures | {"hardware": processor()}}
-    )
+    write_json(flags.out, earlier | about | {flags.way: figures | {"hardware": processor()}})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ not finish sooner than this.
 
 import argparse
 import contextlib
+import functools
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -28,28 +30,24 @@ from dadee_jax.students import token_logits, word_network
 
 _DOMAINS = {"source": ("books", "kitchen", "airline"), "target": ("dvd", "electronics", "imdb")}
 _SPARE_ROWS = 1000  # Of a stub's noise, so that no two batches get the same.
+_DRAW = np.random.default_rng(0)
 
 
-def noise_like() -> Callable[..., jax.Array]:
-    """Makes a function from a shape and a type to noise, which copies and draws next to nothing."""
-    draw, tables = np.random.default_rng(0), {}
+def noise(shape: tuple[int, ...], dtype: Any = np.float32) -> jax.Array:
+    """A random stretch of a stored table, since drawing anew would count as the host's time."""
+    size, spare = math.prod(shape), _SPARE_ROWS * shape[-1]
+    start = _DRAW.integers(spare)
+    return jax.device_put(_table(size + spare, dtype)[start : start + size].reshape(shape))
 
-    def noise(shape: tuple[int, ...], dtype: Any = np.float32) -> jax.Array:
-        if (key := (shape, dtype)) not in tables:
-            size = int(np.prod(shape)) + _SPARE_ROWS * shape[-1]
-            tables[key] = (
-                256 * draw.random(size) if dtype == np.uint8 else draw.random(size)
-            ).astype(dtype)
-        start = draw.integers(_SPARE_ROWS * shape[-1])
-        return jax.device_put(tables[key][start : start + np.prod(shape)].reshape(shape))
 
-    return noise
+@functools.cache
+def _table(size: int, dtype: Any) -> np.ndarray:
+    highest = 256 if dtype == np.uint8 else 1
+    return (highest * _DRAW.random(size)).astype(dtype)
 
 
 @contextlib.contextmanager
 def stubbed_device() -> Iterator[None]:
-    noise = noise_like()
-
     def encoder(classifier: Classifier, *_: Any) -> Callable[..., Any]:
         a = classifier.architecture
 

@@ -18,9 +18,11 @@ def families(tokens: Tokens) -> np.ndarray:
 
     A pair belongs with whichever of its two texts is in more pairs.
     """
+    if not tokens.is_pair.any():
+        return np.arange(len(tokens))
     halves = {
         row: [half.tobytes() for half in np.split(tokens[row], [tokens.second_starts[row]])]
-        for row in np.flatnonzero(tokens.is_pair)
+        for row in np.flatnonzero(tokens.is_pair).tolist()
     }
     holders = Counter(half for both in halves.values() for half in both)
     numbers: dict[bytes | int, int] = {}

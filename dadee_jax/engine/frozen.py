@@ -112,9 +112,10 @@ class FrozenEncoder:
         return _Window(rows, chunks, keys, cached, self._launch(new, [*missing], layout))
 
     def _launch(self, chunks: Tokens, keys: list[bytes], layout: Layout) -> Iterator[_Launched]:
-        devices = self.devices
+        if not keys:  # All are cached, so the weights need not go to the devices.
+            return iter(())
+        devices, weights = self.devices, self._multiplied
         forward = _forward(self.classifier, devices, self.skipped)
-        weights = self._multiplied if keys else None
         rows_a_device = devices.rows_in_a_pass(layout.width) // devices.count
 
         def launch(group: list[tuple[np.ndarray, Packed]]) -> _Launched:

@@ -36,7 +36,6 @@ from dadee_jax.training.texts import Texts
 from dadee_jax.training.updates import Learner
 
 _STEPS_A_CALL = 64
-_NO_FOLD = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +88,42 @@ class _Batch(NamedTuple):
     progress: np.ndarray
 
 
+@dataclasses.dataclass(frozen=True)
+class _Course:
+    """What every network is taught, and in what portions."""
+
+    tokens: Tokens  # No text is longer than a step.
+    logits: np.ndarray  # [texts, classes]
+    weights: np.ndarray  # [texts]
+    token_logits: Sequence[np.ndarray]  # For each text, [tokens, directions].
+    tokens_a_step: int
+    epochs: int
+
+    def plan(self, is_learnt: np.ndarray, seed: Sequence[int]) -> list[_Step]:
+        draw, rows = np.random.default_rng(seed), np.flatnonzero(is_learnt)
+        order = np.concatenate([draw.permutation(rows) for _ in range(self.epochs)])
+        by_step = [*groups(self.tokens, order, self.tokens_a_step)]
+        return [*map(_Step, by_step, np.cumsum([len(rows) for rows in by_step]) / len(order))]
+
+    def batches(self, steps: list[_Step]) -> _Batch:
+        """Stacked, and always `_STEPS_A_CALL` of them."""
+        # The rate of the very last step is zero, so repeating that step changes no weight.
+        filled = steps + steps[-1:] * (_STEPS_A_CALL - len(steps))
+        stacked = jax.tree.map(lambda *fields: np.stack(fields), *map(self._batch, filled))
+        return cast(_Batch, stacked)
+
+    def _batch(self, step: _Step) -> _Batch:
+        size = self.tokens_a_step
+        stream = stream_of(self.tokens, step.rows, size)
+        return _Batch(
+            stream,
+            _padded(self.logits[step.rows], stream.slots),
+            _padded(self.weights[step.rows], stream.slots),
+            _padded(np.concatenate([self.token_logits[row][:size] for row in step.rows]), size),
+            np.array(step.progress, np.float32),
+        )
+
+
 def learn_network(
     texts: Texts,
     logits: np.ndarray,
@@ -99,54 +134,36 @@ def learn_network(
     seed: int,
     recipe: NetworkRecipe,
 ) -> LearntNetwork:
-    """Trains a network without each fold of the texts, and one on them all, side by side.
+    """Trains one network on all the texts, and one without each fold of them.
 
     `logits` is [texts, classes], `weights` [texts], and `word_vectors` [vocabulary, size].
     """
     tokens = texts.tokens
     targets = ((logits - logits.mean(0)) / max(logits.std(0).mean(), 1e-6)).astype(np.float32)
     embedding = _embedding(word_vectors, counts, recipe)
-    size, epochs = _schedule(tokens, recipe)
-    # A step has no room for more of one text than its size.
-    cropped = dataclasses.replace(tokens, lengths=tokens.lengths.clip(max=size))
+    tokens_a_step, epochs = _schedule(tokens, recipe)
+    cropped = dataclasses.replace(tokens, lengths=tokens.lengths.clip(max=tokens_a_step))
     by_token = token_logits(texts, targets, views, WIDTH, recipe.token_head)
+    course = _Course(cropped, targets, weights, by_token, tokens_a_step, epochs)
+    classes, directions = targets.shape[1], by_token[0].shape[1]
+    untrained = _start(recipe, classes, directions, jax.random.key(seed), embedding)
 
-    def batch_of(step: _Step) -> _Batch:
-        stream = stream_of(cropped, step.rows, size)
-        return _Batch(
-            stream,
-            _padded(targets[step.rows], stream.slots),
-            _padded(weights[step.rows], stream.slots),
-            _padded(np.concatenate([by_token[row][:size] for row in step.rows]), size),
-            np.array(step.progress, np.float32),
-        )
+    # Network 0 leaves no text out, and each other leaves out one fold. Hosts share them out.
+    left_out_by = 1 + folds_of(families(tokens))  # [texts]
+    numbers = np.union1d(0, left_out_by)
+    own_numbers = numbers[share_of_host(len(numbers))].tolist()
+    plans = [course.plan(left_out_by != number, [seed, number]) for number in own_numbers]
+    networks = dict(
+        zip(own_numbers, _taught(untrained, course, plans, embedding, recipe), strict=True)
+    )
 
-    def advanced(learner_and_steps: tuple[Learner, Sequence[_Step] | None]) -> Learner:
-        learner, steps = learner_and_steps
-        if steps is None:
-            return learner
-        # The rate of the very last step is zero, so repeating that step changes no weight.
-        batches = map(batch_of, [*steps, *steps[-1:] * (_STEPS_A_CALL - len(steps))])
-        stacked = jax.tree.map(lambda *fields: np.stack(fields), *batches)
-        return cast(Learner, _descend(recipe, learner, embedding, stacked))
-
-    folds = folds_of(families(tokens))
-    # Hosts share the networks out, and the leader has the one that leaves no text out.
-    every_fold = np.r_[_NO_FOLD, np.unique(folds)]
-    own_folds = every_fold[share_of_host(len(every_fold))]
-    plans = [_plan(cropped, folds != x, size, epochs, [seed, x - _NO_FOLD]) for x in own_folds]
-    outputs = targets.shape[1], by_token[0].shape[1]
-    untrained = _start(recipe, outputs, jax.random.key(seed), embedding)
-    learners = [untrained] * len(plans)
-    calls = [*itertools.zip_longest(*(chunked(plan, _STEPS_A_CALL) for plan in plans))]
-    for steps in tracked(calls, "teaching exit 0", "round"):
-        learners = [*side_by_side(advanced, zip(learners, steps, strict=True), len(learners))]
-
-    networks = [dict(_for_inference(x.params, embedding)) for x in learners or [untrained]]
     left_out = np.zeros_like(targets)
-    for fold, network in zip(own_folds, networks, strict=False):
-        left_out[folds == fold] = network_logits(network, tokens.subset(folds == fold))
-    left_out, network = sum_over_hosts(left_out), from_leader(networks[0])
+    for number in networks.keys() - {0}:
+        is_unseen = left_out_by == number
+        left_out[is_unseen] = network_logits(networks[number], tokens.subset(is_unseen))
+    left_out = sum_over_hosts(left_out)
+    # The leader has network 0. Any other host brings only weights of the right shapes.
+    network = from_leader(networks.get(0) or dict(_for_inference(untrained.params, embedding)))
 
     fitted = network_logits(network, tokens)
     error_on_new = weights @ np.square(left_out - targets).sum(1)
@@ -154,13 +171,26 @@ def learn_network(
     return LearntNetwork(network, left_out, float(error_on_new / max(error_on_learnt, 1e-9)))
 
 
-def _plan(
-    tokens: Tokens, is_learnt: np.ndarray, size: int, epochs: int, seed: Sequence[int]
-) -> list[_Step]:
-    draw = np.random.default_rng(seed)
-    order = np.concatenate([draw.permutation(np.flatnonzero(is_learnt)) for _ in range(epochs)])
-    by_step = [*groups(tokens, order, size)]
-    return [*map(_Step, by_step, np.cumsum([len(rows) for rows in by_step]) / len(order))]
+def _taught(
+    untrained: Learner,
+    course: _Course,
+    plans: Sequence[list[_Step]],
+    embedding: _Embedding,
+    recipe: NetworkRecipe,
+) -> list[Params]:
+    """A network for each plan. They are trained side by side."""
+
+    def advanced(learner_and_steps: tuple[Learner, list[_Step] | None]) -> Learner:
+        learner, steps = learner_and_steps
+        if steps is None:  # Its plan was shorter than another.
+            return learner
+        return cast(Learner, _descend(recipe, learner, embedding, course.batches(steps)))
+
+    learners = [untrained] * len(plans)
+    rounds = [*itertools.zip_longest(*(chunked(plan, _STEPS_A_CALL) for plan in plans))]
+    for steps in tracked(rounds, "teaching exit 0", "round"):
+        learners = [*side_by_side(advanced, zip(learners, steps, strict=True), len(learners))]
+    return [dict(_for_inference(learner.params, embedding)) for learner in learners]
 
 
 def _schedule(tokens: Tokens, recipe: NetworkRecipe) -> tuple[int, int]:
@@ -218,11 +248,11 @@ def _optimizer(recipe: NetworkRecipe, progress: Array | float) -> optax.Gradient
     return optax.partition(groups, lambda params: {name: name == "learnt" for name in params})
 
 
-@functools.partial(precise_jit, static_argnums=(0, 1))
+@functools.partial(precise_jit, static_argnums=(0, 1, 2))
 def _start(
-    recipe: NetworkRecipe, outputs: tuple[int, int], key: Array, embedding: _Embedding
+    recipe: NetworkRecipe, classes: int, directions: int, key: Array, embedding: _Embedding
 ) -> Learner:
-    size, (classes, directions) = embedding.pretrained.shape[1], outputs
+    size = embedding.pretrained.shape[1]
     of_network, of_projection, of_output = jax.random.split(key, 3)
     inputs = jnp.zeros((8, WIDTH)), Stream(*jnp.zeros((2, 8), jnp.int32))
     params = {

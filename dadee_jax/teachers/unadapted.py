@@ -104,7 +104,12 @@ def fit_unadapted(
     views = views_for(inputs, inputs.source if has_source else inputs.whole_target, recipe)
     questions = questions_of(inputs, views)
     trials = (
-        _best_trials(questions, _penalty_times(inputs, recipe), recipe, learns_validation)
+        _best_trials(
+            questions,
+            _penalty_times(questions[0], inputs.source, recipe),
+            recipe,
+            learns_validation,
+        )
         if has_source
         else _blank_trials(questions, recipe)
     )
@@ -146,11 +151,10 @@ def _with_none(
     return with_none(heads, question, cutoffs), with_none(held_out, question, cutoffs)
 
 
-def _penalty_times(inputs: Inputs, recipe: HeadRecipe) -> Sequence[float]:
-    num_questions, _ = inputs.label_space.shape(inputs.num_classes)
-    if num_questions > 1:
+def _penalty_times(question: Question, source: Texts, recipe: HeadRecipe) -> Sequence[float]:
+    if question.is_label:
         return recipe.label_penalty_times
-    return recipe.pair_penalty_times if inputs.source.tokens.is_pair.any() else recipe.penalty_times
+    return recipe.pair_penalty_times if source.tokens.is_pair.any() else recipe.penalty_times
 
 
 def _best_trials(
