@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -43,6 +44,7 @@ def setfit(split: Split, scratch: Path) -> dict[str, float]:
     prefix, started = usual_prefix(ENGLISH), time.monotonic()
     texts, labels = [prefix + x.text for x in split.source], [x.label for x in split.source]
     model = SetFitModel.from_pretrained(ENGLISH)
+    model.model_body.forward = with_less_padding(model.model_body.forward)
     arguments = TrainingArguments(str(scratch), save_strategy="no", report_to="none", **_SETFIT)
     source = Dataset.from_dict({"text": texts, "label": labels})
     Trainer(model, arguments, train_dataset=source).train()
@@ -50,6 +52,25 @@ def setfit(split: Split, scratch: Path) -> dict[str, float]:
     answers = model.predict([prefix + x.text for x in split.test])
     is_right = np.asarray(answers) == [x.label for x in split.test]
     return {"full_depth": float(is_right.mean()), "seconds": round(seconds)}
+
+
+def with_less_padding(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """The same embeddings in far less time: a batch's longest quarter is padded apart."""
+    import torch
+
+    def in_two_parts(batch: dict[str, Any]) -> dict[str, Any]:
+        lengths = batch["attention_mask"].sum(1)
+        order = lengths.argsort()
+
+        def embeddings(rows: Any) -> Any:
+            width = lengths[rows].max()
+            cut = {name: x[rows, :width] for name, x in batch.items() if torch.is_tensor(x)}
+            return forward(batch | cut)["sentence_embedding"]
+
+        parts = order.split(math.ceil(0.75 * len(order)))
+        return {"sentence_embedding": torch.cat([*map(embeddings, parts)])[order.argsort()]}
+
+    return in_two_parts
 
 
 WAYS: dict[str, Callable[[Split, Path], dict[str, float]]] = {"tuned": tuned, "setfit": setfit}
