@@ -128,6 +128,14 @@ def _times_slower(theirs: dict[str, float], ours: dict[str, float]) -> str:
     return " / ".join(f"{theirs[mode] / ours[mode]:.1f}" for mode in ("bulk", "single"))
 
 
+def added_domain_block() -> str:
+    lines = [["Added domain", "Texts", "Float32, full depth", "Export", "Mean exit, of 12"]]
+    for name, x in result_file("added_domain")["domains"].items():
+        scores = percent(x["float32_full_depth"]), percent(x["export"])
+        lines.append([name, f"{x['test_texts']:,}", *scores, f"{x['mean_exit_layer']:.1f}"])
+    return markdown_table(lines)
+
+
 def cost_block() -> str:
     runs = result_file("cost")["runs"]
     lines = [[name, str(x["seconds"]), f"{x['peak_mb']:,}"] for name, x in runs.items()]
@@ -267,6 +275,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "explanations": explanations_block,
     "mislabelled": mislabelled_block,
     "none": none_block,
+    "added domain": added_domain_block,
     "cost": cost_block,
     "host": host_block,
     "tuning": tuning_block,
