@@ -8,13 +8,24 @@ import socket
 import subprocess
 import sys
 
+import chex
 import jax
 import numpy as np
 import pytest
 
 import dadee_jax
 from dadee_jax.training.cluster import HEARTBEAT_SECONDS
-from tests.helpers import ROOT, metrics, probe_settings, start_main, succeed, tiny_flags, weights
+from tests.helpers import (
+    ROOT,
+    metrics,
+    probe_settings,
+    start_main,
+    succeed,
+    tiny_flags,
+    toy_rows,
+    weights,
+    write_csv,
+)
 from tests.test_kills import wait_for
 
 
@@ -74,6 +85,18 @@ def test_probe_on_two_devices_or_hosts(corpus, probed, tmp_path, how):
         ours["devices"].startswith("2 x")
         and ours["target"]["early_exit"] == theirs["target"]["early_exit"]
     )
+
+
+@pytest.mark.thorough
+def test_hosts_that_share_out_the_word_networks_get_one_hosts_result(tmp_path):
+    write_csv(tmp_path / "source.csv", toy_rows(800, "the it is a to of in", 0))
+    write_csv(tmp_path / "target.csv", toy_rows(900, "the it for on my with", 1))
+    flags = ["--config=auto", *(f"--config.{k}={v}" for k, v in probe_settings(tmp_path).items())]
+    succeed(start_main([*flags, f"--workdir={tmp_path}/one"]))
+    succeed(*start_pair([*flags, f"--workdir={tmp_path}/two"]))
+    one, two = (weights(tmp_path / name) for name in ("one", "two"))
+    for part in ("network", "exits"):  # The exits learn from the networks that left texts out.
+        chex.assert_trees_all_close(one[part], two[part], atol=1e-4)
 
 
 @pytest.mark.thorough
