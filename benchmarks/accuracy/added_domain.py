@@ -31,9 +31,10 @@ _JOB_OF_DOMAIN = {
 def first_model(split: Split, folder: Path) -> Path:
     files = write_files(split, folder)
     records = ({"text": x.text, "label": x.label, "domain": "books"} for x in split.source)
-    files["source.path"].write_text("".join(json.dumps(x) + "\n" for x in records))
+    source, target = files["source.path"], files["target.path"]
+    source.write_text("".join(json.dumps(x) + "\n" for x in records))
     flags = "--domain-column", "domain", "-o", folder / "run"
-    dadee("train", *files.values(), *flags, log=folder / "train.log")
+    dadee("train", source, target, *flags, log=folder / "train.log")
     return folder / "run"
 
 

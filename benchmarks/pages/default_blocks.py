@@ -152,10 +152,7 @@ def host_block() -> str:
 def tuning_block() -> str:
     measured, frozen = result_file("tuning"), result_file("suite")["rows"]["banking"]["scores"]
     ways = ("unadapted", "full_depth", "early_exit")
-    titles = {"tuned": "with --tune", "setfit": "SetFit"}
-    rows = {"dadee train": frozen} | {
-        x: measured[key] for key, x in titles.items() if key in measured
-    }
+    rows = {"dadee train": frozen, "with --tune": measured["tuned"], "SetFit": measured["setfit"]}
     lines = [["", *(_WAYS[way] for way in ways), "Minutes"]]
     for name, figures in rows.items():
         minutes = f"{figures['seconds'] / 60:.0f}" if "seconds" in figures else ""

@@ -22,7 +22,7 @@ def tune_encoder(job: Job) -> None:
 def _task(job: Job) -> Task:
     steps, encoder = job.settings.model.tuning_steps, job.pretrained.weights
     labelled = _with_class_names(job)
-    text_weights = np.ones(len(labelled), np.float32)
+    text_weights = np.ones(len(labelled), np.float32)  # The names come last, and each weighs 1.
     if (sample_weights := job.inputs.sample_weights) is not None:
         text_weights[: len(sample_weights)] = sample_weights
     return tuning_task(job.context, encoder, labelled, text_weights, steps, job.recipe.tuning)

@@ -53,7 +53,7 @@ def tuning_task(
     classifier, space = context.classifier, context.classifier.label_space
     features = labelled.first_features(classifier.architecture.num_layers - 1).astype(np.float32)
     options = space.chosen_options(labelled.labels)  # [texts, questions]
-    _, num_options = space.shape(classifier.num_classes)
+    num_questions, num_options = space.shape(classifier.num_classes)
     weighting = context.settings.train.class_weights
     option_weights = np.stack([class_weights(x, num_options, weighting) for x in options.T])
     is_member = memberships(labelled.labels, classifier.num_classes)
@@ -65,7 +65,7 @@ def tuning_task(
         cosines = _unit(outputs.source_features[-1] - start.centre) @ _unit(outputs.own).T
         logits = space.logits_as_questions(recipe.inverse_temperature * cosines) + log_priors
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, outputs.source_labels)
-        weights = jnp.asarray(option_weights)[jnp.arange(len(log_priors)), outputs.source_labels]
+        weights = jnp.asarray(option_weights)[jnp.arange(num_questions), outputs.source_labels]
         return {"label_loss": (weights * losses).mean(1) @ outputs.source_weights}
 
     def rate(path: WeightPath) -> float:
