@@ -15,8 +15,8 @@ from dadee_jax.settings import DEFAULT_DATA_DIR
 
 
 def run_parts(flags: argparse.Namespace) -> None:
-    for part in PARTS.values():
-        config = part.config()
+    for name in flags.parts:
+        config = PARTS[name].config()
         override(config, "data_dir", flags.data_dir)
         override(config, "sweep.cells_dir", str(flags.cells_dir))
         override(config, "sweep.keep_models", True)  # Later parts share the source models.
@@ -26,6 +26,7 @@ def run_parts(flags: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("python -m benchmarks.verdict", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS], help="in this order")
     parser.add_argument("--data-dir", default=DEFAULT_DATA_DIR, help="holds sentiment/ and pairs/")
     parser.add_argument("--cells-dir", type=Path, default=RESULTS / "cells")
     parser.add_argument("--workdir", type=Path, default="runs/verdict", help="needs 20 GB")
