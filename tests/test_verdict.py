@@ -37,6 +37,12 @@ def test_a_verdict_compares_the_interval_with_zero_and_with_the_claim(low, high,
     assert verdict(Interval((low + high) / 2, low, high), claimed=2) == expected
 
 
+def calls_positive(share):
+    """Of 200 texts, 60% are positive."""
+    per_class = {"negative": {"support": 80}, "positive": {"support": 120}}
+    return {"per_class": per_class, "predicted_shares": {"negative": 1 - share, "positive": share}}
+
+
 def made_up(part):
     """Of 200 texts, DAdEE gets 162 right, its last layer 164, and any other model 160."""
 
@@ -48,17 +54,24 @@ def made_up(part):
             "texts": 200,
             "right": {way: pack_bits(np.arange(200) < count) for way, count in counts.items()},
             "speedup": 1.7,
-            "auroc": {"gain": {"mean": 0.004}},
+            "auroc": {"unadapted": 0.9, "final_layer": 0.904, "gain": {"mean": 0.004}},
         }
         distance = {"unadapted": [2, 1.9], "adapted": [2, 1.85]}
-        return {"results": {"a_distance": distance}, "scored": {"held_out": scored}}
+        results = {
+            "a_distance": distance,
+            "target": {"unadapted": calls_positive(0.45), "final_layer": calls_positive(0.62)},
+        }
+        return {"results": results, "scored": {"held_out": scored}}
 
     return {cell.key: record(cell.column) for cell in plan(PARTS[part].config().to_dict())[1]}
 
 
+def rows(table):
+    return [[x.strip() for x in line.strip("|").split("|")] for line in table.splitlines()[2:]]
+
+
 def lines(records):
-    rows = (line.strip("|").split("|") for line in verdict_blocks.claims_block(records).split("\n"))
-    return {(x[0].strip(), x[1].strip()): [y.strip() for y in x[2:]] for x in rows if x[1:]}
+    return {(x[0], x[1]): x[2:] for x in rows(verdict_blocks.claims_block(records))}
 
 
 def test_a_claim_is_judged_only_once_all_its_pairs_have_run():
@@ -78,3 +91,21 @@ def test_a_claim_is_judged_only_once_all_its_pairs_have_run():
     assert found["The domains come closer", "MiniLM"][3] == "real, but smaller"
     assert found["Adaptation gains", "BERT-base"][::3] == ["0 of 4", ""]
     assert verdict_blocks.gains_plot(records).startswith(b"\x89PNG")
+
+
+def test_a_pairs_line_has_each_method_that_ran_and_its_lean_from_the_true_shares():
+    first, *others = rows(verdict_blocks.every_pair_block(made_up("amazon")))
+    assert len(others) == 11
+    assert first[:8] == ["books→dvd, MiniLM", "200", "80.0", "80.0", "80.0", "82.0", "81.0", ""]
+    assert first[8:] == ["1.70", "90.0→90.4", "15→2", "1.90→1.85"]
+
+
+def test_pairs_are_halved_by_the_lean_of_their_source_model():
+    records = made_up("amazon")
+    for record in [*records.values()][:18]:  # The cells of the first six pairs.
+        record["results"]["target"]["unadapted"] = calls_positive(0.9)
+        record["scored"]["held_out"]["auroc"]["gain"]["mean"] = 0.01
+    assert rows(verdict_blocks.boundary_block(records)) == [
+        ["the 6 that lean least", "15.0", "2.0", "2.0", "0.4"],
+        ["the 6 that lean most", "30.0", "2.0", "2.0", "1.0"],
+    ]

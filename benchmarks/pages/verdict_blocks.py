@@ -6,14 +6,21 @@ from collections.abc import Callable, Mapping
 from benchmarks.pages.study_blocks import gain
 from benchmarks.pages.sweep_blocks import markdown_table
 from benchmarks.verdict.claims import (
+    AAD,
+    ALL_THREE,
     CLAIMS,
     DADEE,
+    ITS_LAST_LAYER,
     ITS_SOURCE_MODEL,
+    PLAIN,
     Cells,
     Claim,
+    accuracy,
     finished_cells,
+    gain_in_auroc,
     is_right,
     jackknife,
+    lean,
     papers_lead,
     verdict,
 )
@@ -27,6 +34,14 @@ Records = Mapping[str, CellRecord]
 _BACKBONES = {
     "MiniLM": ("amazon", "other-reviews", "authors-options"),
     "BERT-base": ("bert-base",),
+}
+_ACCURACIES = {
+    "source_only": PLAIN,
+    "aad": AAD,
+    "dadee unadapted": ITS_SOURCE_MODEL,
+    "dadee final": ITS_LAST_LAYER,
+    "dadee": DADEE,
+    "all_three": ALL_THREE,
 }
 
 
@@ -56,6 +71,46 @@ def _judged(claim: Claim, by_pair: Mapping[DomainPair, Cells]) -> list[str]:
     ]
 
 
+def boundary_block(records: Records) -> str:
+    """The last layer's gains on MiniLM, in the halves of the pairs by the source model's lean."""
+    by_lean = sorted(
+        _adapted_pairs(records, "MiniLM").values(), key=lambda cells: lean(cells, ITS_SOURCE_MODEL)
+    )
+    measures: dict[str, Callable[[Cells], float]] = {
+        "Lean before": lambda cells: lean(cells, ITS_SOURCE_MODEL),
+        "Lean after": lambda cells: lean(cells, ITS_LAST_LAYER),
+        "Gain in accuracy": lambda x: accuracy(x, ITS_LAST_LAYER) - accuracy(x, ITS_SOURCE_MODEL),
+        "Gain in AUROC": gain_in_auroc,
+    }
+    half = len(by_lean) // 2
+    lines = [["Pairs", *measures]]
+    for title, pairs in (("least", by_lean[:half]), ("most", by_lean[half:])):
+        means = (statistics.fmean(map(measure, pairs)) for measure in measures.values())
+        lines.append([f"the {len(pairs)} that lean {title}", *(f"{x:.1f}" for x in means)])
+    return markdown_table(lines)
+
+
+def every_pair_block(records: Records) -> str:
+    """Each method's accuracy, and what DAdEE's adaptation did to its last layer."""
+    lines = [["Pair", "Texts", *_ACCURACIES, "Speed-up", "AUROC", "Lean", "A-distance"]]
+    for backbone in _BACKBONES:
+        for pair, cells in _adapted_pairs(records, backbone).items():
+            scored = cells["dadee"]["scored"]["held_out"]
+            auroc, distance = scored["auroc"], cells["dadee"]["results"]["a_distance"]
+            answers = _ACCURACIES.values()
+            line = [
+                f"{pair.title}, {backbone}",
+                f"{scored['texts']:,}",
+                *(f"{accuracy(cells, x):.1f}" if x[0] in cells else "" for x in answers),
+                f"{scored['speedup']:.2f}",
+                f"{100 * auroc['unadapted']:.1f}→{100 * auroc['final_layer']:.1f}",
+                f"{lean(cells, ITS_SOURCE_MODEL):.0f}→{lean(cells, ITS_LAST_LAYER):.0f}",
+                f"{distance['unadapted'][-1]:.2f}→{distance['adapted'][-1]:.2f}",
+            ]
+            lines.append(line)
+    return markdown_table(lines)
+
+
 def pairs_block(records: Records) -> str:
     """The tasks of sentence pairs, singly."""
     lines = [["Task", "Gain from adaptation", "The paper's"]]
@@ -78,9 +133,8 @@ def gains_plot(records: Records) -> bytes | None:
     """Each pair's gain from adaptation, with its paired interval over the test texts."""
     gains = {
         f"{pair.title}, {backbone}": (_own_gain(cells), papers_lead("table1", "source_only", pair))
-        for backbone, names in _BACKBONES.items()
-        for pair, cells in finished_cells([PARTS[name] for name in names], records).items()
-        if "dadee" in cells
+        for backbone in _BACKBONES
+        for pair, cells in _adapted_pairs(records, backbone).items()
     }
     if not gains:
         return None
@@ -99,12 +153,20 @@ def gains_plot(records: Records) -> bytes | None:
         return rendered(figure, "png")
 
 
+def _adapted_pairs(records: Records, backbone: str) -> dict[DomainPair, Cells]:
+    """The pairs of review domains on which DAdEE has run."""
+    by_pair = finished_cells([PARTS[name] for name in _BACKBONES[backbone]], records)
+    return {pair: cells for pair, cells in by_pair.items() if "dadee" in cells}
+
+
 def _own_gain(cells: Cells) -> dict[str, float]:
     return paired_gain(is_right(cells, ITS_SOURCE_MODEL), is_right(cells, DADEE))
 
 
 BLOCKS: dict[str, Callable[[Records], str]] = {
     "verdict": claims_block,
+    "learning or a moved boundary": boundary_block,
+    "every pair of the verdict": every_pair_block,
     "verdict on sentence pairs": pairs_block,
     "cells of the verdict": cells_block,
 }

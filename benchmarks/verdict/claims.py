@@ -15,6 +15,13 @@ from dadee_jax.sweeps.tables import papers_row
 Cells = Mapping[str, CellRecord]  # One pair's finished cells, by method.
 Answer = tuple[str, str]  # A method, and which of its answers.
 
+DADEE = "dadee", "early_exit"
+ITS_LAST_LAYER = "dadee", "final_layer"
+ITS_SOURCE_MODEL = "dadee", "unadapted"
+PLAIN = "source_only", "final_layer"
+AAD = "aad", "final_layer"
+ALL_THREE = "all_three", "early_exit"
+
 _PAPERS_SPEEDUP = 1.61
 _NEGLIGIBLE_FALL = 0.1  # Of the A-distance, which runs from 0 to 2.
 
@@ -52,6 +59,19 @@ def is_right(cells: Cells, answer: Answer) -> np.ndarray:
     return unpack_bits(cells[method]["scored"]["held_out"], way)
 
 
+def accuracy(cells: Cells, answer: Answer) -> float:
+    return float(100 * is_right(cells, answer).mean())
+
+
+def lean(cells: Cells, answer: Answer) -> float:
+    """Points between the share of reviews that are called positive and the share that are."""
+    method, way = answer
+    scores = cells[method]["results"]["target"][way]
+    texts = {name: of_class["support"] for name, of_class in scores["per_class"].items()}
+    true_share = texts["positive"] / sum(texts.values())
+    return float(100 * abs(scores["predicted_shares"]["positive"] - true_share))
+
+
 def papers_lead(table: str, over: str, pair: DomainPair) -> float:
     row = papers_row(table, pair)
     return float(row["dadee"]) - float(row[over])
@@ -61,7 +81,7 @@ def _lead(title: str, ours: Answer, over: Answer, papers_over: str) -> Claim:
     """In points of accuracy. `papers_over` is the column of Table 1 that stands for `over`."""
 
     def measured(cells: Cells) -> float:
-        return float(100 * (is_right(cells, ours).mean() - is_right(cells, over).mean()))
+        return accuracy(cells, ours) - accuracy(cells, over)
 
     return Claim(title, (ours[0], over[0]), measured, partial(papers_lead, "table1", papers_over))
 
@@ -75,22 +95,21 @@ def _fall_in_distance(cells: Cells) -> float:
     return float(by_layer["unadapted"][-1] - by_layer["adapted"][-1])
 
 
-def _gain_in_auroc(cells: Cells) -> float:
+def gain_in_auroc(cells: Cells) -> float:
     return float(100 * cells["dadee"]["scored"]["held_out"]["auroc"]["gain"]["mean"])
 
 
-DADEE, ITS_SOURCE_MODEL = ("dadee", "early_exit"), ("dadee", "unadapted")
 CLAIMS = (
     _lead("Adaptation gains", DADEE, ITS_SOURCE_MODEL, "source_only"),
-    _lead("It beats a model without exits", DADEE, ("source_only", "final_layer"), "source_only"),
-    _lead("It beats adapting the last layer", DADEE, ("aad", "final_layer"), "aad"),
-    _lead("Early exit gains accuracy", DADEE, ("dadee", "final_layer"), "final"),
+    _lead("It beats a model without exits", DADEE, PLAIN, "source_only"),
+    _lead("It beats adapting the last layer", DADEE, AAD, "aad"),
+    _lead("Early exit gains accuracy", DADEE, ITS_LAST_LAYER, "final"),
     Claim("Early exit is faster", ("dadee",), _extra_speed, lambda _: _PAPERS_SPEEDUP - 1),
     Claim("The domains come closer", ("dadee",), _fall_in_distance, negligible=_NEGLIGIBLE_FALL),
-    Claim("The last layer's AUROC rises", ("dadee",), _gain_in_auroc),
+    Claim("The last layer's AUROC rises", ("dadee",), gain_in_auroc),
     _lead(
         "Adaptation gains with the authors' options",
-        ("all_three", "early_exit"),
+        ALL_THREE,
         ("all_three", "unadapted"),
         "source_only",
     ),
