@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, log_softmax, rel_entr, softmax
 
 from dadee_jax.data.batches import Batcher
-from dadee_jax.data.label_space import class_weights
+from dadee_jax.data.label_space import SEVERAL_LABELS, class_weights
 from dadee_jax.models.discriminator import Discriminators
 from dadee_jax.paper import dadee, dadee_task, source, source_task
 from dadee_jax.settings import AdaptSettings, Settings, TrainSettings
@@ -53,6 +53,12 @@ def test_balanced_weights_match_scikit_learn():
     labels = np.array([0] * 9 + [1] * 2 + [2])
     expected = compute_class_weight("balanced", classes=np.arange(3), y=labels)
     np.testing.assert_allclose(class_weights(labels, 3, "balanced"), expected, rtol=1e-6)
+
+
+def test_each_of_several_labels_balances_its_own_yes_and_no():
+    labels = np.array([[1, 1], [0, 1], [0, 0], [0, 0]])
+    weights = SEVERAL_LABELS.option_weights(labels, 2, "balanced")
+    np.testing.assert_allclose(weights, [[2 / 3, 2], [1, 1]], rtol=1e-6)
 
 
 @pytest.fixture(scope="module")

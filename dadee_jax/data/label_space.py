@@ -68,6 +68,11 @@ class LabelSpace(abc.ABC):
         questions, options = self.as_questions(np.zeros(classes)).shape
         return questions, options
 
+    def option_weights(self, labels: np.ndarray, classes: int, mode: str) -> np.ndarray:
+        """[questions, options]: the `class_weights` of each question."""
+        _, options = self.shape(classes)
+        return np.stack([class_weights(x, options, mode) for x in self.chosen_options(labels).T])
+
 
 @dataclasses.dataclass(frozen=True)
 class OneClass(LabelSpace):

@@ -17,7 +17,7 @@ from jax import Array
 from scipy.special import softmax
 
 from dadee_jax.base.schema import NonNegative
-from dadee_jax.data.label_space import LabelSpace, class_weights
+from dadee_jax.data.label_space import LabelSpace
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, TargetState, joint_task
 from dadee_jax.paper.losses import Outputs
@@ -161,10 +161,11 @@ def _first_task(
 
 def _with_weighted_labels(context: Context, inputs: Inputs) -> Context:
     """Each source label becomes a row of probabilities, times the weight of its class."""
-    _, num_options = inputs.label_space.shape(inputs.num_classes)
+    space, labels = inputs.label_space, inputs.source.labels
+    option_weights = space.option_weights(labels, inputs.num_classes, inputs.class_weighting)
     by_question = [
-        np.diag(class_weights(labels, num_options, inputs.class_weighting))[labels]
-        for labels in inputs.label_space.chosen_options(inputs.source.labels).T
+        np.diag(weights)[options]
+        for weights, options in zip(option_weights, space.chosen_options(labels).T, strict=True)
     ]
     source = dataclasses.replace(inputs.source, labels=np.stack(by_question, 1))
     return dataclasses.replace(context, source=source)

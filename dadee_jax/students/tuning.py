@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from dadee_jax.data.chunks import Chunks
-from dadee_jax.data.label_space import LabelSpace, class_weights
+from dadee_jax.data.label_space import LabelSpace
 from dadee_jax.evaluation.answers import memberships
 from dadee_jax.models.classifier import Params
 from dadee_jax.paper.joint import Objective, joint_task
@@ -53,9 +53,9 @@ def tuning_task(
     classifier, space = context.classifier, context.classifier.label_space
     features = labelled.first_features(classifier.architecture.num_layers - 1).astype(np.float32)
     options = space.chosen_options(labelled.labels)  # [texts, questions]
-    num_questions, num_options = space.shape(classifier.num_classes)
+    num_questions, _ = space.shape(classifier.num_classes)
     weighting = context.settings.train.class_weights
-    option_weights = np.stack([class_weights(x, num_options, weighting) for x in options.T])
+    option_weights = space.option_weights(labelled.labels, classifier.num_classes, weighting)
     is_member = memberships(labelled.labels, classifier.num_classes)
     start = _start(features, is_member, text_weights, space)
     # The priors are those of the weighted texts, so that cosines need not explain rarity.
