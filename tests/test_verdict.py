@@ -89,7 +89,7 @@ def test_a_claim_is_judged_only_once_all_its_pairs_have_run():
     ]
     assert found["Early exit is faster", "MiniLM"][2:] == ["+0.61", "confirmed"]
     assert found["The domains come closer", "MiniLM"][3] == "real, but smaller"
-    assert found["Adaptation gains", "BERT-base"][::3] == ["0 of 4", ""]
+    assert ("Adaptation gains", "BERT-base") not in found
     assert verdict_blocks.gains_plot(records).startswith(b"\x89PNG")
 
 

@@ -30,10 +30,6 @@ PAGES = (
 def rebuilt_pages(records: dict[str, CellRecord]) -> dict[Path, str]:
     blocks: dict[str, Callable[[], str]] = {
         **{k: partial(sweeps.sweep_block, *x, records) for k, x in sweeps.SWEEPS.items()},
-        **{
-            f"{k}, in short": partial(sweeps.summary_block, *x, records)
-            for k, x in sweeps.SWEEPS.items()
-        },
         "best": partial(sweeps.best_block, records),
         "schedule": partial(sweeps.schedule_block, records),
         "guarded": partial(sweeps.guarded_block, records),

@@ -8,7 +8,7 @@ from dadee_jax.config import override
 from dadee_jax.sweeps.outputs import shown_tables
 from dadee_jax.sweeps.plan import Cell, Sweep, plan
 from dadee_jax.sweeps.records import CellRecord, unpack_bits
-from dadee_jax.sweeps.tables import FINAL, entries, paired
+from dadee_jax.sweeps.tables import entries, paired
 
 FOUR = "books:dvd,dvd:electronics,kitchen:airline,airline:books"
 TWO = "airline:books,airline:electronics"
@@ -96,19 +96,6 @@ def sweep_block(
 
 def last_layer_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
     return sweep_block(table, keys, records, titled="The last layer")
-
-
-def summary_block(table: str, keys: dict[str, str], records: dict[str, CellRecord]) -> str:
-    """A line a method, on the held-out texts of all the sweep's pairs."""
-    figures = [e for e in entries(*planned(table, keys), records) if e.test_set == "held_out"]
-    overall = [e for e in figures if e.pair == figures[-1].pair and e.method != FINAL]
-    (_, scores), (_, learnt) = shown_tables(overall, overall[0].seeds)
-    gains = [index for index, heading in enumerate(learnt[0]) if heading.startswith("gain")]
-    own = {row[0]: [row[index] for index in gains] for row in learnt[1:]}
-    first = f"gain over {overall[0].method}"
-    header = ["method", "accuracy", first, scores[0][-1], "own gain", "own gain in AUROC"]
-    rows = [[*row, *own.get(row[0], ["-"] * len(gains))] for row in scores[1:]]
-    return markdown_table([header[: 4 + len(gains)], *rows])
 
 
 def schedule_block(records: dict[str, CellRecord]) -> str:

@@ -46,6 +46,7 @@ _ACCURACIES = {
 
 
 def claims_block(records: Records) -> str:
+    """A line for each claim and backbone of which some pair has run."""
     lines = [["Claim", "Backbone", "Pairs", "Ours", "The paper's", "Verdict"]]
     for backbone, names in _BACKBONES.items():
         parts = [PARTS[name] for name in names]
@@ -53,14 +54,14 @@ def claims_block(records: Records) -> str:
         for claim in CLAIMS:
             due = {x for part in parts if {*claim.methods} <= {*part.methods} for x in part.pairs}
             own = {x: cells for x, cells in by_pair.items() if f"{x.source}:{x.target}" in due}
-            if own:
+            if any({*claim.methods} <= {*cells} for cells in own.values()):
                 lines.append([claim.title, backbone, *_judged(claim, own)])
     return markdown_table(lines)
 
 
 def _judged(claim: Claim, by_pair: Mapping[DomainPair, Cells]) -> list[str]:
     ours = {x: claim.ours(cells) for x, cells in by_pair.items() if {*claim.methods} <= {*cells}}
-    papers = claim.papers and statistics.fmean(map(claim.papers, ours or by_pair))
+    papers = claim.papers and statistics.fmean(map(claim.papers, ours))
     claimed, interval = claim.negligible if papers is None else papers, jackknife(ours)
     is_whole = len(ours) == len(by_pair)
     return [
