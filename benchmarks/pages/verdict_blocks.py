@@ -52,15 +52,15 @@ def claims_block(records: Records) -> str:
         parts = [PARTS[name] for name in names]
         by_pair = finished_cells(parts, records)
         for claim in CLAIMS:
-            due = {x for part in parts if {*claim.methods} <= {*part.methods} for x in part.pairs}
+            due = {x for part in parts if claim.is_measured_by(part.methods) for x in part.pairs}
             own = {x: cells for x, cells in by_pair.items() if f"{x.source}:{x.target}" in due}
-            if any({*claim.methods} <= {*cells} for cells in own.values()):
+            if any(map(claim.is_measured_by, own.values())):
                 lines.append([claim.title, backbone, *_judged(claim, own)])
     return markdown_table(lines)
 
 
 def _judged(claim: Claim, by_pair: Mapping[DomainPair, Cells]) -> list[str]:
-    ours = {x: claim.ours(cells) for x, cells in by_pair.items() if {*claim.methods} <= {*cells}}
+    ours = {x: claim.ours(cells) for x, cells in by_pair.items() if claim.is_measured_by(cells)}
     papers = claim.papers and statistics.fmean(map(claim.papers, ours))
     claimed, interval = claim.negligible if papers is None else papers, jackknife(ours)
     is_whole = len(ours) == len(by_pair)
@@ -102,7 +102,7 @@ def every_pair_block(records: Records) -> str:
             line = [
                 f"{pair.title}, {backbone}",
                 f"{scored['texts']:,}",
-                *(f"{accuracy(cells, x):.1f}" if x[0] in cells else "" for x in answers),
+                *(f"{accuracy(cells, x):.1f}" if x.method in cells else "" for x in answers),
                 f"{scored['speedup']:.2f}",
                 f"{100 * auroc['unadapted']:.1f}→{100 * auroc['final_layer']:.1f}",
                 f"{lean(cells, ITS_SOURCE_MODEL):.0f}→{lean(cells, ITS_LAST_LAYER):.0f}",

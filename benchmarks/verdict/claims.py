@@ -1,6 +1,6 @@
 """Measures each of the paper's claims on the finished cells, as docs/verdict.md lays down."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,14 +13,19 @@ from dadee_jax.sweeps.records import CellRecord, unpack_bits
 from dadee_jax.sweeps.tables import papers_row
 
 Cells = Mapping[str, CellRecord]  # One pair's finished cells, by method.
-Answer = tuple[str, str]  # A method, and which of its answers.
 
-DADEE = "dadee", "early_exit"
-ITS_LAST_LAYER = "dadee", "final_layer"
-ITS_SOURCE_MODEL = "dadee", "unadapted"
-PLAIN = "source_only", "final_layer"
-AAD = "aad", "final_layer"
-ALL_THREE = "all_three", "early_exit"
+
+class Answer(NamedTuple):
+    method: str
+    way: str  # "unadapted", "final_layer" or "early_exit".
+
+
+DADEE = Answer("dadee", "early_exit")
+ITS_LAST_LAYER = Answer("dadee", "final_layer")
+ITS_SOURCE_MODEL = Answer("dadee", "unadapted")
+PLAIN = Answer("source_only", "final_layer")
+AAD = Answer("aad", "final_layer")
+ALL_THREE = Answer("all_three", "early_exit")
 
 _PAPERS_SPEEDUP = 1.61
 _NEGLIGIBLE_FALL = 0.1  # Of the A-distance, which runs from 0 to 2.
@@ -40,6 +45,9 @@ class Claim(NamedTuple):
     # Where the paper has no figure, a smaller effect than this refutes the claim.
     negligible: float | None = None
 
+    def is_measured_by(self, methods: Iterable[str]) -> bool:
+        return {*self.methods} <= {*methods}
+
 
 def finished_cells(
     parts: Sequence[Part], records: Mapping[str, CellRecord]
@@ -55,8 +63,7 @@ def finished_cells(
 
 
 def is_right(cells: Cells, answer: Answer) -> np.ndarray:
-    method, way = answer
-    return unpack_bits(cells[method]["scored"]["held_out"], way)
+    return unpack_bits(cells[answer.method]["scored"]["held_out"], answer.way)
 
 
 def accuracy(cells: Cells, answer: Answer) -> float:
@@ -65,8 +72,7 @@ def accuracy(cells: Cells, answer: Answer) -> float:
 
 def lean(cells: Cells, answer: Answer) -> float:
     """Points between the share of reviews that are called positive and the share that are."""
-    method, way = answer
-    scores = cells[method]["results"]["target"][way]
+    scores = cells[answer.method]["results"]["target"][answer.way]
     texts = {name: of_class["support"] for name, of_class in scores["per_class"].items()}
     true_share = texts["positive"] / sum(texts.values())
     return float(100 * abs(scores["predicted_shares"]["positive"] - true_share))
@@ -83,7 +89,8 @@ def _lead(title: str, ours: Answer, over: Answer, papers_over: str) -> Claim:
     def measured(cells: Cells) -> float:
         return accuracy(cells, ours) - accuracy(cells, over)
 
-    return Claim(title, (ours[0], over[0]), measured, partial(papers_lead, "table1", papers_over))
+    methods = ours.method, over.method
+    return Claim(title, methods, measured, partial(papers_lead, "table1", papers_over))
 
 
 def _extra_speed(cells: Cells) -> float:
@@ -110,7 +117,7 @@ CLAIMS = (
     _lead(
         "Adaptation gains with the authors' options",
         ALL_THREE,
-        ("all_three", "unadapted"),
+        Answer("all_three", "unadapted"),
         "source_only",
     ),
 )
