@@ -50,11 +50,12 @@ def made_up(part):
         counts = {"unadapted": 160, "final_layer": 160, "early_exit": 160}
         if method == "dadee":
             counts |= {"final_layer": 164, "early_exit": 162}
+        auroc_gain = {"mean": 0.004, "low": 0.001, "high": 0.007}
         scored = {
             "texts": 200,
             "right": {way: pack_bits(np.arange(200) < count) for way, count in counts.items()},
             "speedup": 1.7,
-            "auroc": {"unadapted": 0.9, "final_layer": 0.904, "gain": {"mean": 0.004}},
+            "auroc": {"unadapted": 0.9, "final_layer": 0.904, "gain": auroc_gain},
         }
         distance = {"unadapted": [2, 1.9], "adapted": [2, 1.85]}
         results = {
@@ -109,3 +110,13 @@ def test_pairs_are_halved_by_the_lean_of_their_source_model():
         ["the 6 that lean least", "15.0", "2.0", "2.0", "0.4"],
         ["the 6 that lean most", "30.0", "2.0", "2.0", "1.0"],
     ]
+
+
+def test_a_task_of_sentence_pairs_has_a_line_once_both_its_cells_have_run():
+    records = made_up("sentence-pairs")
+    records.popitem()  # DAdEE's cell of the second task.
+    (line,) = rows(verdict_blocks.pairs_block(records))
+    assert line[:5] == ["mnli→snli", "200", "80.0", "80.0", "81.0"]
+    assert line[5].startswith("+1.0 (")
+    # Table 3 has 83.3 for DAdEE, and 80.5 for BERT.
+    assert line[6:] == ["+2.8", "+0.4 (+0.1 to +0.7)", "1.70"]

@@ -113,12 +113,23 @@ def every_pair_block(records: Records) -> str:
 
 
 def pairs_block(records: Records) -> str:
-    """The tasks of sentence pairs, singly."""
-    lines = [["Task", "Gain from adaptation", "The paper's"]]
+    """The tasks of sentence pairs, singly, with intervals over their test texts."""
+    answers = {"source_only": PLAIN, "Unadapted": ITS_SOURCE_MODEL, "DAdEE": DADEE}
+    lines = [["Task", "Texts", *answers, "Gain", "The paper's", "Gain in AUROC", "Speed-up"]]
     for pair, cells in finished_cells([PARTS["sentence-pairs"]], records).items():
-        papers = papers_lead("table3", "source_only", pair)
-        ours = gain(_own_gain(cells)) if "dadee" in cells else "not run"
-        lines.append([pair.title, ours, f"{papers:+.1f}"])
+        if not all(answer.method in cells for answer in answers.values()):
+            continue
+        scored = cells["dadee"]["scored"]["held_out"]
+        line = [
+            pair.title,
+            f"{scored['texts']:,}",
+            *(f"{accuracy(cells, answer):.1f}" for answer in answers.values()),
+            gain(_own_gain(cells)),
+            f"{papers_lead('table3', 'source_only', pair):+.1f}",
+            gain(scored["auroc"]["gain"]),
+            f"{scored['speedup']:.2f}",
+        ]
+        lines.append(line)
     return markdown_table(lines)
 
 
